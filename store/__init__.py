@@ -1,0 +1,17 @@
+"""Versions of sorted, immutable tables, and the log that says which one is live."""
+
+from .errors import DamagedError, LimitError, NightkvError, NotFoundError, RefusedError
+from .manifest import Manifest
+from .snapshot import Snapshot
+from .store import Store
+
+__all__ = [
+    "DamagedError",
+    "LimitError",
+    "Manifest",
+    "NightkvError",
+    "NotFoundError",
+    "RefusedError",
+    "Snapshot",
+    "Store",
+]

@@ -1,0 +1,1 @@
+"""The release log, and every decision that is written to it."""

@@ -1,0 +1,100 @@
+"""The release log: numbered records, each created only if its number is free.
+
+That is the only coordination between commands. One that loses a race for a number reads the
+winner's record and decides again.
+"""
+
+import getpass
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+from .. import clock
+from ..errors import DamagedError
+from ..storage import Storage
+from .record import Release
+
+T = TypeVar("T")
+_FILE = re.compile(r"\d{10}\.json")
+
+
+def file_name(number: int) -> str:
+    return f"{number:010}.json"
+
+
+class ReleaseLog:
+    def __init__(self, folder: Storage) -> None:
+        self.folder = folder
+
+    def numbers(self) -> list[int]:
+        return [int(name[:10]) for name in sorted(filter(_FILE.fullmatch, self.folder.names()))]
+
+    def highest(self) -> int:
+        names = filter(_FILE.fullmatch, sorted(self.folder.names(), reverse=True))
+        return int(next(names, "0")[:10])
+
+    def read(self, number: int) -> Release:
+        name = file_name(number)
+        return Release.decode(self.folder.read(name), self.folder.locate(name), number)
+
+    def latest(self) -> Release:
+        """The highest record. A damaged one is never skipped: it may have withdrawn a version."""
+        highest = self.highest()
+        try:
+            return self.read(highest) if highest else Release()
+        except DamagedError as error:
+            remedy = "`nightkv rollback STORE --to VERSION --force` writes past it"
+            raise DamagedError(error.file, f"{error.fault}. {remedy}") from None
+
+    def history(self) -> Iterator[Release]:
+        """The records, newest first. A damaged one appears as the action `damaged`."""
+        for number in reversed(self.numbers()):
+            try:
+                yield self.read(number)
+            except DamagedError as error:
+                yield Release(number, action="damaged", reason=str(error))
+
+    def change(self, decide: Callable[[Release], T], *, past_damage: bool = False) -> T:
+        """Let `decide` edit the next record, and append it. Return what `decide` returned.
+
+        `decide` may run several times. If it describes no action, nothing is written.
+        """
+        operation = os.urandom(8).hex()
+        while True:
+            release = self._salvage() if past_damage else self.latest()
+            release.number += 1
+            release.operation, release.who, release.time = operation, _who(), clock.stamp()
+            release.describe("")
+            outcome = decide(release)
+            if not release.action or self._append(release):
+                return outcome
+
+    def _append(self, release: Release) -> bool:
+        # A create can succeed and still report otherwise, so the record itself has the last word.
+        try:
+            if self.folder.create(file_name(release.number), release.encode()):
+                return True
+        except OSError:
+            if not self.folder.exists(file_name(release.number)):
+                raise
+        return self.read(release.number).operation == release.operation
+
+    def _salvage(self) -> Release:
+        """The highest sound record's state, under the highest record's number."""
+        numbers, release = self.numbers(), Release()
+        for number in reversed(numbers):
+            with suppress(DamagedError):
+                release = self.read(number)
+                break
+        release.number = max(numbers, default=0)
+        return release
+
+
+def _who() -> str:
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # containers often run under an ID that has no name
+        user = str(os.getuid())
+    return f"{user}@{os.uname().nodename}"

@@ -1,0 +1,64 @@
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from mmap import mmap
+from typing import BinaryIO, Self
+
+
+class Mapped:
+    """A file's bytes in memory. `need` a range before reading it."""
+
+    def __init__(self, data: mmap | bytes) -> None:
+        self.data = data
+
+    def need(self, start: int, end: int) -> None:
+        """Nothing to do for a local file: the kernel pages it in."""
+
+
+class Storage(ABC):
+    """Files that are created whole and never changed. A missing one is a `FileNotFoundError`."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(self.locate(name))
+
+    def locate(self, name: str) -> str:
+        return f"{self.location}/{name}"
+
+    def read(self, name: str) -> bytes:
+        return b"".join(self.stream(name))
+
+    @abstractmethod
+    def stream(self, name: str) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def map(self, name: str) -> Mapped: ...
+
+    @abstractmethod
+    def exists(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The files and folders directly inside, in any order."""
+
+    @abstractmethod
+    def create(self, name: str, data: bytes) -> bool:
+        """Create a file durably, unless its name is taken. Of racing callers, one wins."""
+
+    @abstractmethod
+    def staging(self) -> AbstractContextManager[BinaryIO]:
+        """A local file for `keep` to name. If it is not kept, it vanishes."""
+
+    @abstractmethod
+    def keep(self, staged: BinaryIO, name: str) -> None:
+        """Store a staged file durably, under a name that only this content can have."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Delete a file, if it is there."""
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Delete this folder and the files in it, if it is there."""

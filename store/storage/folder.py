@@ -1,0 +1,92 @@
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from .base import Mapped, Storage
+
+
+class Folder(Storage):
+    """A folder on a disk. A file is written under a hidden name, synced, then linked in."""
+
+    def stream(self, name: str) -> Iterator[bytes]:
+        with open(self.locate(name), "rb", buffering=0) as file:
+            while chunk := file.read(1 << 18):
+                yield chunk
+
+    def map(self, name: str) -> Mapped:
+        with open(self.locate(name), "rb", buffering=0) as file:
+            if not os.fstat(file.fileno()).st_size:
+                return Mapped(b"")
+            return Mapped(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    def exists(self, name: str) -> bool:
+        return os.access(self.locate(name), os.F_OK)
+
+    def names(self) -> list[str]:
+        try:
+            return os.listdir(self.location)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def create(self, name: str, data: bytes) -> bool:
+        with self.staging() as staged:
+            staged.write(data)
+            return self._link(staged, name)
+
+    @contextmanager
+    def staging(self) -> Iterator[BinaryIO]:
+        make_folder(self.location)
+        name = f".{os.urandom(8).hex()}.tmp"
+        try:
+            with open(self.locate(name), "xb", opener=_create_read_only) as file:
+                yield file
+        finally:
+            self.delete(name)
+
+    def keep(self, staged: BinaryIO, name: str) -> None:
+        self._link(staged, name)
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.locate(name))
+
+    def clear(self) -> None:
+        for name in self.names():
+            self.delete(name)
+        with suppress(FileNotFoundError):
+            os.rmdir(self.location)
+
+    def _link(self, staged: BinaryIO, name: str) -> bool:
+        staged.flush()
+        os.fsync(staged.fileno())
+        try:
+            os.link(staged.name, self.locate(name))
+        except FileExistsError:
+            return False
+        finally:
+            # Also for the loser: it may go on to rely on the winner's file.
+            _sync(self.location)
+        return True
+
+
+def make_folder(path: str) -> None:
+    """Like `os.makedirs`, but each new folder survives a power cut."""
+    if not os.path.isdir(path):
+        parent = os.path.dirname(path)
+        make_folder(parent)
+        os.makedirs(path, exist_ok=True)
+        _sync(parent)
+
+
+def _create_read_only(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o444)
+
+
+def _sync(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,74 @@
+import os
+from collections import deque
+
+from . import manifest as manifests
+from .errors import DamagedError, NotFoundError
+from .limits import check_name
+from .manifest import Manifest
+from .releases.log import ReleaseLog
+from .releases.record import Release
+from .snapshot import Snapshot
+from .storage import Storage, open_storage
+from .table.file import verified
+
+
+class Store:
+    """A store's versions and its release log, at a path or an `s3://` URL.
+
+    This class only reads. The functions in `nightkv.store.releases` change what is live.
+    """
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.storage = open_storage(location)
+        self.location = self.storage.location
+        self.name = check_name(self.location.rpartition("/")[2], "store")
+        self.log = ReleaseLog(self.storage / "releases")
+
+    def __repr__(self) -> str:
+        return f"Store({self.location!r})"
+
+    def state(self) -> Release:
+        """The highest release record, which holds the whole state."""
+        release = self.log.latest()
+        if not release.number:
+            raise NotFoundError(f"there is no store at {self.location}: `nightkv build` makes one")
+        return release
+
+    def live(self) -> str:
+        version = self.state().live
+        if version is None:
+            raise NotFoundError(f"{self.location} has no live version: build or publish one")
+        return version
+
+    def snapshot(self, version: str | None = None) -> Snapshot:
+        """Open the live version, or a named one."""
+        if version is not None:
+            return Snapshot(self.folder(version), self.manifest(version))
+        while True:
+            live = self.live()
+            try:
+                return self.snapshot(live)
+            except (NotFoundError, DamagedError):
+                # It may have been replaced and pruned in the meantime.
+                if self.live() == live:
+                    raise
+
+    def folder(self, version: str) -> Storage:
+        return self.storage / "versions" / check_name(version, "version")
+
+    def manifest(self, version: str) -> Manifest:
+        folder = self.folder(version)
+        file = folder.locate(manifests.FILE)
+        try:
+            return Manifest.decode(folder.read(manifests.FILE), file, version)
+        except FileNotFoundError:
+            raise NotFoundError(
+                f"there is no version {version} ({file} is missing): `nightkv versions` lists them"
+            ) from None
+
+    def verify(self, version: str) -> Manifest:
+        """Check every byte of a version, which also brings it into the page cache."""
+        manifest, folder = self.manifest(version), self.folder(version)
+        for table in manifest.tables:
+            deque(verified(folder.stream(table.file), folder.locate(table.file), table), maxlen=0)
+        return manifest

@@ -1,0 +1,98 @@
+"""A table file, mapped, and the checks that vouch for its bytes."""
+
+import mmap
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from xxhash import xxh3_128
+
+from ..errors import DamagedError
+from ..manifest import TableInfo
+from ..storage import Storage
+from .layout import BLOCK_SIZE, FOOTER_SIZE, Footer, block_checksum, blocks_in
+
+if TYPE_CHECKING:
+    from .compression import Decompressor
+
+
+class TableFile:
+    """Opens in constant time: only the footer is read. Threads may share it."""
+
+    def __init__(self, folder: Storage, info: TableInfo) -> None:
+        self.name = folder.locate(info.file)
+        with _listed(self.name):
+            self._mapped = folder.map(info.file)
+        self.data = self._mapped.data
+        _check_size(self.name, len(self.data), info)
+        self._mapped.need(max(0, info.size - FOOTER_SIZE), info.size)
+        self.footer = _footer(self.name, self.data[-FOOTER_SIZE:], info)
+        self._checksums_at = self.footer.checksums_at
+        # One flag a block. The kernel supplies these zeros page by page, as they are touched.
+        self.checked = mmap.mmap(-1, blocks_in(self._checksums_at), flags=mmap.MAP_PRIVATE)
+
+    def check(self, block: int) -> None:
+        start = block * BLOCK_SIZE
+        end = min(start + BLOCK_SIZE, self._checksums_at)
+        at = self._checksums_at + 4 * block
+        self._mapped.need(start, end)
+        self._mapped.need(at, at + 4)
+        if block_checksum(self.data[start:end]) != int.from_bytes(self.data[at : at + 4], "little"):
+            raise self.damaged(f"the checksum of the block at byte {start:,} does not match")
+        self.checked[block] = 1
+
+    def expand(self, frame: bytes) -> bytes:
+        try:
+            return self._decompressor.expand(frame)
+        except DamagedError:
+            raise
+        except Exception as error:
+            raise self.damaged(f"a value does not decompress ({error})") from error
+
+    def damaged(self, fault: str) -> DamagedError:
+        return DamagedError(self.name, fault)
+
+    @cached_property
+    def _decompressor(self) -> "Decompressor":
+        from .compression import Decompressor
+
+        start, end = self.footer.records_size, self.footer.sparse_index_at
+        for block in range(start // BLOCK_SIZE, blocks_in(end)):
+            self.check(block)
+        return Decompressor(self.data[start:end])
+
+
+def verified(chunks: Iterable[bytes], name: str, info: TableInfo) -> Iterator[bytes]:
+    """Pass a table's bytes through, and raise at the end unless all are as the manifest says."""
+    checksum, size, tail = xxh3_128(), 0, b""
+    with _listed(name):
+        for chunk in chunks:
+            before_footer = max(0, info.size - FOOTER_SIZE - size)
+            checksum.update(memoryview(chunk)[:before_footer])
+            tail = (tail + chunk[before_footer:])[-FOOTER_SIZE:]
+            size += len(chunk)
+            yield chunk
+    _check_size(name, size, info)
+    if checksum.digest() != _footer(name, tail, info).checksum:
+        raise DamagedError(name, "its checksum does not match")
+
+
+@contextmanager
+def _listed(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise DamagedError(name, "the manifest lists it, but it is missing") from None
+
+
+def _check_size(name: str, size: int, info: TableInfo) -> None:
+    if size != info.size:
+        raise DamagedError(name, f"it has {size:,} bytes, and the manifest says {info.size}")
+
+
+def _footer(name: str, data: bytes, info: TableInfo) -> Footer:
+    footer = Footer.decode(data, name, info.size)
+    if footer.checksum.hex() != info.checksum:
+        raise DamagedError(name, "it is not the table that the manifest lists")
+    return footer

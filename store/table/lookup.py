@@ -1,0 +1,299 @@
+"""Lookups and scans, straight from the map.
+
+This is plain Python. Where there is a C compiler, Cython compiles it with the types in
+`lookup.pxd`. Compiled code has no bounds checks, so `Table.touch` guards every read.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from .. import limits
+from ..errors import NightkvError
+from . import layout, raw
+from .file import TableFile
+
+COMPILED = not __file__.endswith(".py")
+
+_BLOCK_BITS = layout.BLOCK_BITS
+_MAX_KEY_BYTES = limits.MAX_KEY_BYTES
+_key_digest = layout.key_digest
+_FETCH_AHEAD = 64  # keys whose cache misses `get_many` overlaps
+
+
+class Table:
+    def __init__(self, file: TableFile) -> None:
+        footer = file.footer
+        self.file = file
+        self.data = raw.address(file.data)
+        self.checked = raw.address(file.checked)
+        self.compressed = footer.compressed
+        self.records_size = footer.records_size
+        self.record_blocks = layout.blocks_in(footer.records_size)
+        self.sparse_index_at = footer.sparse_index_at
+        self.hash_index_at = footer.hash_index_at
+        self.checksums_at = footer.checksums_at
+        self.home_slots = footer.home_slots
+        self.slot_size, self.offset_bits, tag_bits = layout.slot_shape(footer.records_size)
+        self.offset_mask = (1 << int(self.offset_bits)) - 1
+        self.tag_mask = (1 << tag_bits) - 1
+
+    def touch(self, start: int, end: int) -> int:
+        """Make sure that these bytes exist and have passed their checksums."""
+        if end > self.checksums_at or start > end:
+            raise self.file.damaged("an offset points outside the table")
+        block = start >> _BLOCK_BITS
+        while block << _BLOCK_BITS < end:
+            if not self.checked[block]:
+                self.file.check(block)
+            block += 1
+        return 0
+
+    def record(self, at: int) -> tuple[int, int, int]:
+        """Where a record's key starts, where its value starts, and where it ends."""
+        data = self.data
+        self.touch(at, at + 2)
+        key_size = data[at] & 127
+        if data[at] & 128:
+            at += 1
+            key_size |= data[at] << 7
+        value_size = shift = 0
+        while shift < 28:
+            at += 1
+            self.touch(at, at + 1)
+            value_size |= (data[at] & 127) << shift
+            if data[at] < 128:
+                break
+            shift += 7
+        value_at = at + 1 + key_size
+        self.touch(at, value_at)
+        return at + 1, value_at, value_at + value_size
+
+    def value(self, start: int, end: int) -> bytes:
+        self.touch(start, end)
+        if not self.compressed or start == end:
+            return self.data[start:end]  # type: ignore[no-any-return]
+        if self.data[start]:
+            return self.file.expand(self.data[start + 1 : end])
+        return self.data[start + 1 : end]  # type: ignore[no-any-return]
+
+    def home(self, hashed: int) -> int:
+        return self.hash_index_at + ((hashed & 0xFFFFFFFF) * self.home_slots >> 32) * self.slot_size
+
+    def probe(self, slot_at: int, hashed: int) -> tuple[int, int]:
+        """The next slot with this hash's tag, and its record's offset plus one, or 0 at the end."""
+        tag = (hashed >> 32) & self.tag_mask
+        while True:
+            self.touch(slot_at, slot_at + self.slot_size)
+            slot = raw.word(self.data, slot_at)
+            offset = slot & self.offset_mask
+            if offset == 0 or (slot >> self.offset_bits) & self.tag_mask == tag:
+                return slot_at, offset
+            slot_at += self.slot_size
+
+    def find(self, key: bytes, hashed: int) -> bytes | None:
+        slot_at, offset = self.probe(self.home(hashed), hashed)
+        while offset:
+            self.fetch_ahead(offset)
+            key_at, value_at, end = self.record(offset - 1)
+            if raw.compare(self.data, key_at, value_at - key_at, key) == 0:
+                return self.value(value_at, end)
+            slot_at, offset = self.probe(slot_at + self.slot_size, hashed)
+        return None
+
+    def fetch_ahead(self, at: int) -> None:
+        raw.prefetch(self.data, at)
+        raw.prefetch(self.data, at + 64)
+        raw.prefetch(self.data, at + 128)
+        raw.prefetch(self.data, at + 192)
+
+    def first_record(self, block: int) -> int:
+        at = self.sparse_index_at + 8 * block
+        self.touch(at, at + 8)
+        return raw.word(self.data, at)
+
+    def step_past(self, at: int, key: bytes) -> int:
+        """Where the next record starts if the one at `at` sorts before `key`, else 0."""
+        if at >= self.records_size:
+            return 0
+        key_at, value_at, end = self.record(at)
+        return end if raw.compare(self.data, key_at, value_at - key_at, key) < 0 else 0
+
+    def seek(self, key: bytes) -> int:
+        """Where the first record at or after `key` starts."""
+        at = low = 0
+        high = self.record_blocks if key else 0
+        while low < high:
+            middle = (low + high) >> 1
+            following = self.step_past(self.first_record(middle), key)
+            if following:
+                at, low = following, middle + 1
+            else:
+                high = middle
+        while following := self.step_past(at, key):
+            at = following
+        return at
+
+
+class Cursor:
+    """A place in one table: the current key, and where its value lies."""
+
+    def __init__(self, table: Table, start: bytes) -> None:
+        self.table = table
+        self.key = b""
+        self.value_at = self.end = self.table.seek(start)
+
+    def advance(self) -> bool:
+        table = self.table
+        if self.end >= table.records_size:
+            return False
+        key_at, self.value_at, self.end = table.record(self.end)
+        table.fetch_ahead(self.end + 256)
+        self.key = table.data[key_at : self.value_at]
+        return True
+
+    def precedes(self, key: bytes) -> bool:
+        return raw.compare(self.key, 0, len(self.key), key) < 0
+
+
+class Scan:
+    """The tables' records merged in key order, through a heap of cursors."""
+
+    def __init__(self, tables: list[Table], start: bytes, end: bytes | None) -> None:
+        self.end = end
+        self.started = False
+        self.heap: list[Cursor] = []
+        self.position(tables, start)
+
+    def __iter__(self) -> "Scan":
+        return self
+
+    def __next__(self) -> tuple[bytes, bytes]:
+        return self.take()
+
+    def position(self, tables: list[Table], start: bytes) -> int:
+        for table in tables:
+            cursor = Cursor(table, start)
+            if cursor.advance():
+                self.heap.append(cursor)
+        for place in range(len(self.heap) // 2 - 1, -1, -1):
+            self.sink(place)
+        return 0
+
+    def take(self) -> tuple[bytes, bytes]:
+        heap = self.heap
+        if self.started and heap:
+            cursor = heap[0]
+            if not cursor.advance():
+                heap[0] = heap[len(heap) - 1]
+                heap.pop()
+            if len(heap) > 1:
+                self.sink(0)
+        if heap:
+            cursor = heap[0]
+            if self.end is None or cursor.precedes(self.end):
+                self.started = False
+                value = cursor.table.value(cursor.value_at, cursor.end)
+                self.started = True
+                return cursor.key, value
+            heap.clear()
+        raise StopIteration
+
+    def sink(self, place: int) -> int:
+        heap = self.heap
+        cursor = heap[place]
+        while (child := 2 * place + 1) < len(heap):
+            least = heap[child]
+            if child + 1 < len(heap):
+                other = heap[child + 1]
+                if other.precedes(least.key):
+                    child, least = child + 1, other
+            if cursor.precedes(least.key):
+                break
+            heap[place], heap[child] = least, cursor
+            place = child
+        return 0
+
+
+class Shards:
+    """A version's tables, read as one. Threads may share it."""
+
+    def __init__(self, files: Iterable[TableFile]) -> None:
+        self._tables = [Table(file) for file in files]
+
+    def get(self, key: bytes | str) -> bytes | None:
+        """The key's value, or None. A str key stands for its UTF-8."""
+        return self._find(_checked_key(key))
+
+    def get_many(self, keys: Iterable[bytes | str]) -> list[bytes | None]:
+        """The keys' values in the same order, with None for each miss."""
+        if isinstance(keys, (str, bytes)):
+            raise TypeError("get_many takes a list of keys; use get for one")
+        wanted = [_checked_key(key) for key in keys]
+        values = []
+        for first in range(0, len(wanted), _FETCH_AHEAD):
+            values += self._find_group(wanted[first : first + _FETCH_AHEAD])
+        return values
+
+    def scan(
+        self,
+        prefix: bytes | str = b"",
+        start: bytes | str | None = None,
+        end: bytes | str | None = None,
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """(key, value) in key order: keys with `prefix`, from `start`, and before `end`."""
+        first = _as_bytes(prefix)
+        stem = first.rstrip(b"\xff")
+        stop = stem[: len(stem) - 1] + bytes([stem[len(stem) - 1] + 1]) if stem else None
+        if start is not None:
+            first = max(first, _as_bytes(start))
+        if end is not None:
+            stop = _as_bytes(end) if stop is None else min(stop, _as_bytes(end))
+        return Scan(self._open_tables(), first, stop)
+
+    def close(self) -> None:
+        """Let go of the maps. They are unmapped once the reads under way have ended."""
+        self._tables = []
+
+    def _find(self, key: bytes) -> bytes | None:
+        digest = _key_digest(key)
+        hashed = raw.word(digest, 0)
+        return self._shard(hashed).find(key, hashed)
+
+    def _find_group(self, keys: list[bytes]) -> list[bytes | None]:
+        """In three passes, so that memory fetches the slots, then the records, side by side."""
+        digests = [_key_digest(key) for key in keys]
+        for digest in digests:
+            hashed = raw.word(digest, 0)
+            table = self._shard(hashed)
+            raw.prefetch(table.data, table.home(hashed))
+        for digest in digests:
+            hashed = raw.word(digest, 0)
+            table = self._shard(hashed)
+            table.fetch_ahead(table.probe(table.home(hashed), hashed)[1])
+        values = []
+        for place in range(len(keys)):
+            digest = digests[place]
+            hashed = raw.word(digest, 0)
+            values.append(self._shard(hashed).find(keys[place], hashed))
+        return values
+
+    def _open_tables(self) -> list[Table]:
+        if not self._tables:
+            raise NightkvError("this snapshot is closed")
+        return self._tables
+
+    def _shard(self, hashed: int) -> Table:
+        tables = self._open_tables()
+        return tables[(hashed >> 48) * len(tables) >> 16]
+
+
+def _as_bytes(key: bytes | str) -> bytes:
+    if type(key) is bytes:
+        return key
+    return key.encode() if isinstance(key, str) else bytes(memoryview(key))
+
+
+def _checked_key(key: bytes | str) -> bytes:
+    encoded = _as_bytes(key)
+    if not 0 < len(encoded) <= _MAX_KEY_BYTES:
+        raise limits.key_error(encoded)
+    return encoded

@@ -1,0 +1,31 @@
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
+from libc.stdint cimport uint64_t
+from libc.string cimport memcmp, memcpy
+
+cdef extern from *:
+    void __builtin_prefetch(const void *)
+
+
+# Valid for as long as the buffer's owner lives: a table keeps its maps and never closes them.
+cdef inline const unsigned char *address(object buffer) except NULL:
+    cdef Py_buffer view
+    PyObject_GetBuffer(buffer, &view, PyBUF_SIMPLE)
+    cdef const unsigned char *start = <const unsigned char *> view.buf
+    PyBuffer_Release(&view)
+    return start
+
+
+cdef inline uint64_t word(const unsigned char *data, uint64_t at) noexcept:
+    cdef uint64_t value
+    memcpy(&value, data + at, 8)
+    return value
+
+
+cdef inline Py_ssize_t compare(const unsigned char *data, uint64_t at, Py_ssize_t size, bytes key) noexcept:
+    cdef Py_ssize_t key_size = PyBytes_GET_SIZE(key)
+    return memcmp(data + at, PyBytes_AS_STRING(key), min(size, key_size)) or size - key_size
+
+
+cdef inline void prefetch(const unsigned char *data, uint64_t at) noexcept:
+    __builtin_prefetch(data + at)

@@ -1,0 +1,24 @@
+"""Access to mapped bytes. When `lookup` is compiled, the one-line C twins in `raw.pxd` stand in."""
+
+from struct import Struct
+from typing import Any
+
+_unpack_word = Struct("<Q").unpack_from
+
+
+def address(buffer: Any) -> Any:
+    return buffer
+
+
+def word(data: Any, at: int) -> int:
+    return _unpack_word(data, at)[0]  # type: ignore[no-any-return]
+
+
+def compare(data: Any, at: int, size: int, key: bytes) -> int:
+    """Below, at or above zero, as the stored key sorts before, with or after `key`."""
+    stored = data[at : at + size]
+    return 0 if stored == key else -1 if stored < key else 1
+
+
+def prefetch(data: Any, at: int) -> None:
+    """Only compiled code can ask the processor to fetch ahead."""
