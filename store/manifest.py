@@ -1,5 +1,6 @@
 """The manifest: what a version holds and how it was made."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -20,6 +21,7 @@ class TableInfo:
     size: int
     keys: int
     checksum: str
+    largest_value: int
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Manifest:
     job: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
     inputs: list[InputInfo] = field(default_factory=list)
+    skipped_later: dict[str, int] = field(default_factory=dict)  # once files were mixed
     newest_event: str | None = None
     counters: dict[str, int] = field(default_factory=dict)
     report: dict[str, Any] = field(default_factory=dict)
@@ -61,8 +64,17 @@ class Manifest:
         return sum(table.size for table in self.tables)
 
     @property
+    def rows_read(self) -> int:
+        return sum(file.rows for file in self.inputs)
+
+    @property
+    def rows_skipped(self) -> dict[str, int]:
+        by_file = (Counter(file.skipped) for file in self.inputs)
+        return dict(sum(by_file, Counter(self.skipped_later)).most_common())
+
+    @property
     def rows_used(self) -> int:
-        return sum(file.used for file in self.inputs)
+        return self.rows_read - sum(self.rows_skipped.values())
 
     @property
     def fingerprint(self) -> str:

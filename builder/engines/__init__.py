@@ -1,0 +1,15 @@
+"""Engines schedule tasks and move their output. What a task computes is none of their business."""
+
+from ..memory import parse_size
+from ..options import BuildOptions
+from .engine import Engine
+from .local import LocalEngine
+
+
+def start_engine(options: BuildOptions, scratch: str) -> Engine:
+    budget = parse_size(options.memory)
+    if options.engine == "local" and options.spark is None:
+        return LocalEngine(scratch, budget, options.workers)
+    from .spark import SparkEngine
+
+    return SparkEngine(scratch, budget, options.spark)

@@ -1,0 +1,1 @@
+"""MapReduce over Polars frames: datasets, the shuffle, sorting and joins."""

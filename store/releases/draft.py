@@ -64,7 +64,13 @@ class Draft:
             return unchanged
         if not self.folder.create(manifests.FILE, built.encode()):
             self._check_same(store.manifest(self.version), built)
-        return self._decide(built, gates, publish, force)
+        store.snapshot(self.version).close()  # executors on other machines may have lost tables
+        outcome = self._decide(built, gates, publish, force)
+        if outcome.status != "unchanged":
+            # What dead workers and earlier tries left. The name is ours for good by now.
+            for name in set(self.folder.names()) - {manifests.FILE, *(t.file for t in built.tables)}:
+                self.folder.delete(name)
+        return outcome
 
     def _enter(self, release: Release) -> tuple[str, Claim]:
         name = self._wanted

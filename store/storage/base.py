@@ -59,6 +59,7 @@ class Storage(ABC):
     def delete(self, name: str) -> None:
         """Delete a file, if it is there."""
 
-    @abstractmethod
     def clear(self) -> None:
         """Delete this folder and the files in it, if it is there."""
+        for name in self.names():
+            self.delete(name)

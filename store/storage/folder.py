@@ -53,8 +53,7 @@ class Folder(Storage):
             os.unlink(self.locate(name))
 
     def clear(self) -> None:
-        for name in self.names():
-            self.delete(name)
+        super().clear()
         with suppress(FileNotFoundError):
             os.rmdir(self.location)
 

@@ -42,7 +42,8 @@ def write_table(
 
     The bytes written do not depend on where the batches are cut.
     """
-    slices = _slices(batches)
+    largest_values = [0]
+    slices = _slices(batches, largest_values)
     dictionary = b""
     if compress:
         dictionary, slices = _compressed(slices)
@@ -50,9 +51,8 @@ def write_table(
         footer = _write(_ChecksummedFile(file), slices, compress, dictionary)
         file.write(footer.encode())
         checksum = footer.checksum.hex()
-        info = TableInfo(f"{shard:05}-{checksum}.sst", footer.file_size, footer.keys, checksum)
-        folder.keep(file, info.file)
-    return info
+        folder.keep(file, name := f"{shard:05}-{checksum}.sst")
+    return TableInfo(name, footer.file_size, footer.keys, checksum, max(largest_values))
 
 
 class _ChecksummedFile:
@@ -113,8 +113,8 @@ def _write(
     )
 
 
-def _slices(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Check the batches, and cut them to about `_SLICE_BYTES`."""
+def _slices(batches: Iterable[pl.DataFrame], largest_values: list[int]) -> Iterator[pl.DataFrame]:
+    """Check the batches, note their largest values, and cut them to about `_SLICE_BYTES`."""
     last = pl.Series([b""])
     for batch in batches:
         if batch.is_empty():
@@ -124,6 +124,7 @@ def _slices(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         for row in (keys <= pl.concat([last, keys.head(-1)])).arg_true():
             raise NightkvError(f"the key {show_key(keys[row])} is repeated or out of order")
         last = pl.Series([keys[-1]])
+        largest_values.append(int(batch["value"].bin.size().to_numpy().max()))
         sizes = (keys.bin.size() + batch["value"].bin.size()).cast(pl.Int64)
         start = 0
         for rows in (sizes.cum_sum() // _SLICE_BYTES).rle().struct.field("len"):

@@ -1,0 +1,1 @@
+"""`recommend`: item-item neighbours, and each user's best unseen items."""

@@ -1,0 +1,118 @@
+"""The local engine: one single-threaded worker process a core, and files between them."""
+
+import os
+import subprocess
+import sys
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Pipe, wait
+from typing import TYPE_CHECKING
+
+from .. import memory
+from ..errors import JobError
+from .engine import Engine
+
+if TYPE_CHECKING:
+    from ..flow.task import Output, Task
+
+ATTEMPTS = 3
+WORKER_ENVIRONMENT = {
+    "POLARS_MAX_THREADS": "1",
+    "POLARS_ROW_GROUP_PREFETCH_SIZE": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONHASHSEED": "0",  # a job that iterates over a set must not vary from run to run
+}
+
+
+class LocalEngine(Engine):
+    def __init__(self, scratch: str, budget: int, workers: int | None = None) -> None:
+        super().__init__(scratch, budget)
+        self.slots = min(workers or available_cores(), memory.tasks_at_once(budget))
+        # Two start now, and load their libraries while the driver loads its own.
+        self._workers = [_Worker() for _ in range(min(2, self.slots))]
+
+    def __exit__(self, *exception: object) -> None:
+        self._resize(0)
+
+    def run(
+        self, work: bytes, tasks: Sequence["Task"], resident: int
+    ) -> Iterator[tuple[int, "Output"]]:
+        allowed = min(self.slots, memory.tasks_at_once(self.budget, resident, "this stage"))
+        self._resize(min(allowed, max(len(tasks), len(self._workers))))
+        share = (self.budget - memory.DRIVER) // len(self._workers)
+        waiting, attempts = deque(range(len(tasks))), Counter[int]()
+        running: dict[_Worker, tuple[int, str]] = {}
+
+        def hand_out() -> None:
+            for worker in self._workers:
+                if waiting and worker not in running:
+                    number, file = running[worker] = waiting.popleft(), self.new_file()
+                    with suppress(ConnectionError):  # a dead worker shows when it is read from
+                        worker.pipe.send((work, tasks[number], file, self.scratch, share))
+
+        try:
+            hand_out()
+            while running:
+                ready = wait([worker.pipe for worker in running])
+                worker = next(worker for worker in running if worker.pipe in ready)
+                number, file = running.pop(worker)
+                try:
+                    result = worker.pipe.recv()
+                except (EOFError, OSError):
+                    attempts[number] += 1
+                    self._bury(worker, file, tasks[number], attempts[number])
+                    waiting.appendleft(number)
+                    hand_out()
+                    continue
+                if isinstance(result, Exception):
+                    raise result
+                hand_out()
+                yield number, result
+        finally:
+            for worker in running:
+                self._dismiss(worker)
+
+    def _bury(self, worker: "_Worker", file: str, task: "Task", attempts: int) -> None:
+        status = self._dismiss(worker)
+        with suppress(FileNotFoundError):
+            os.unlink(file)
+        if attempts == ATTEMPTS:
+            how = f"signal {-status}" if status < 0 else f"exit status {status}"
+            where = getattr(task.source, "place", "one task")
+            raise JobError(
+                f"{ATTEMPTS} workers died on {where}, the last with {how}. "
+                "If the system killed them for memory, lower --memory"
+            )
+        self._workers.append(_Worker())
+
+    def _resize(self, workers: int) -> None:
+        for worker in self._workers[workers:]:
+            self._dismiss(worker)
+        self._workers += [_Worker() for _ in range(workers - len(self._workers))]
+
+    def _dismiss(self, worker: "_Worker") -> int:
+        self._workers.remove(worker)
+        worker.process.kill()
+        worker.pipe.close()
+        assert worker.process.stdin
+        worker.process.stdin.close()
+        return worker.process.wait()
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.pipe, theirs = Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
+                env=os.environ | WORKER_ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=sys.__stderr__,  # a job's prints must not mix with the build's result
+                process_group=0,  # Ctrl-C is for the driver, which then ends its workers
+            )
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

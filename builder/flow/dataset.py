@@ -1,0 +1,249 @@
+"""Datasets: rows spread over tasks, as Polars frames. Nothing runs until a shuffle needs it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import polars as pl
+
+from ..errors import JobError
+from ..inputs.survey import Split
+from ..memory import CHUNK
+from . import joins
+from .exchange import Exchange
+from .shuffle import spans_for
+from .sorting import Combine, in_groups, in_order
+from .spill import BUCKETS, Frames, Span, batched, stacked
+from .task import Context, Task
+
+if TYPE_CHECKING:
+    from .flow import Flow
+    from .pairs import Pair, Pairs
+
+Columns = str | Sequence[str]
+Function = Callable[[pl.DataFrame], pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The tasks of a stage that has not run yet."""
+
+    flow: "Flow"
+    name: str
+    tasks: list[Task]
+    reads: tuple[Exchange, ...] = ()  # held, so that their data stays
+    resident: int = 0  # bytes that each task holds besides its batches
+
+    @property
+    def reads_input(self) -> bool:
+        return bool(self.tasks) and isinstance(self.tasks[0].source, Split)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a function that runs in a task can't use a dataset")
+
+
+class Dataset:
+    """Lazy: each use computes it anew, unless it comes from `keep` or `partition`."""
+
+    def __init__(self, plan: Plan, produce: Callable[[Context], Iterable[pl.DataFrame]]) -> None:
+        self.plan = plan
+        self.produce = produce
+
+    def map(self, function: Function) -> "Dataset":
+        """Apply `function` to each frame. It must treat rows one by one: frames end anywhere."""
+        return self.transform(lambda frames, _: (_frame(function(frame)) for frame in frames))
+
+    def transform(self, function: Callable[[Frames, Context], Iterable[pl.DataFrame]]) -> "Dataset":
+        """Apply `function` to each task's whole stream of frames."""
+        produce = self.produce
+        return Dataset(self.plan, lambda context: function(iter(produce(context)), context))
+
+    def map_records(self, function: "Callable[[dict[str, Any]], Iterable[Pair]]") -> "Pairs":
+        """Go on a record at a time: `function` takes a row as a dict, and yields pairs."""
+        from .pairs import Records
+
+        produce = self.produce
+        return Records(
+            self.plan,
+            lambda context: (
+                (None, row) for frame in produce(context) for row in frame.iter_rows(named=True)
+            ),
+        ).map(function)
+
+    def named(self, name: str) -> "Dataset":
+        """Name the stage, for progress and the report."""
+        return Dataset(replace(self.plan, name=name), self.produce)
+
+    def partition(self, by: Columns) -> "Partitioned":
+        """Run the stage, and shuffle its rows so that equal keys meet."""
+        flow = self.plan.flow
+        return Partitioned(flow, flow.execute(self, _names(by)), _names(by))
+
+    def reduce(self, by: Columns, function: Function, combine: Combine | None = None) -> "Dataset":
+        """Apply `function` to frames of whole keys, each key's rows in their original order.
+
+        `combine` shrinks some of a key's rows to fewer of the same columns. It may run any number
+        of times, before and after the shuffle.
+        """
+        source = self.map(combine) if combine and not isinstance(self, Partitioned) else self
+        return (
+            source.partition(by)
+            .transform(lambda frames, context: in_groups(frames, _names(by), context.scratch, combine))
+            .map(function)
+        )
+
+    def stream(
+        self, by: Columns, function: Callable[[Frames], Iterable[pl.DataFrame]], order: Columns = ()
+    ) -> "Dataset":
+        """Give `function` frames sorted by `by`, then `order`. A key may span several frames."""
+        columns = _names(by) + _names(order)
+        return self.partition(by).transform(
+            lambda frames, context: map(_frame, function(in_order(frames, columns, context.scratch)))
+        )
+
+    def join(
+        self,
+        other: "Dataset",
+        on: Columns,
+        how: joins.How = "inner",
+        strategy: joins.Strategy = "merge",
+    ) -> "Dataset":
+        """Join on equal keys. A side that is partitioned by `on` is not shuffled again."""
+        keys, flow = _names(on), self.plan.flow
+        if how not in joins.HOWS or strategy not in joins.STRATEGIES:
+            raise JobError(f"a join's how is one of {joins.HOWS}, its strategy {joins.STRATEGIES}")
+        if strategy == "broadcast":
+            return self._broadcast_join(other, keys, how)
+        sides = self.partition(keys).exchange, other.partition(keys).exchange
+        if not all(side.schema.width for side in sides):
+            raise JobError("one side of a join has no rows and no known columns")
+        spans = spans_for(sum(side.size for side in sides), flow.fanout, Span())
+        pairs = zip(*(side.by_span(spans) for side in sides), strict=True)
+        join = joins.merge_join if strategy == "merge" else joins.hash_join
+        return Dataset(
+            Plan(flow, f"{strategy} join", [Task(None, list(pair)) for pair in pairs], sides),
+            lambda task: join(task.partitions[0], task.partitions[1], keys, how, task.scratch),
+        )
+
+    def concat(self, other: "Dataset") -> "Dataset":
+        """This dataset's rows, then the other's."""
+        # The rows of an input are accounted for stage by stage, so reading stays one of its own.
+        first, second = (side.keep() if side.plan.reads_input else side for side in (self, other))
+        tasks = [
+            replace(task, branch=2 * task.branch + number)
+            for number, side in enumerate((first, second))
+            for task in side.plan.tasks
+        ]
+        reads = first.plan.reads + second.plan.reads
+        resident = max(first.plan.resident, second.plan.resident)
+        produce = first.produce, second.produce
+        return Dataset(
+            Plan(self.plan.flow, first.plan.name, tasks, reads, resident),
+            lambda task: produce[task.branch % 2](replace(task, branch=task.branch // 2)),
+        )
+
+    def holding(self, size: int, what: str) -> "Dataset":
+        """Declare that each task holds `size` more bytes, so that fewer run at once."""
+        resident = self.plan.resident + size
+        self.plan.flow.engine.check_fits(resident, what)
+        return Dataset(replace(self.plan, resident=resident), self.produce)
+
+    def keep(self) -> "Kept":
+        """Run the stage, and keep its rows for several uses."""
+        return Kept(self.plan.flow, self.plan.flow.execute(self))
+
+    def collect(self) -> pl.DataFrame:
+        """Run the stage, and bring all its rows here. They must fit in memory."""
+        return self.keep().collect()
+
+    def _broadcast_join(self, other: "Dataset", keys: tuple[str, ...], how: joins.How) -> "Dataset":
+        if how == "full":
+            raise JobError("a full join can't be broadcast: use the strategy merge")
+        small = self.plan.flow.broadcast(other.keep().collect("the broadcast side of a join"))
+
+        def join(frames: Frames, _: Context) -> Frames:
+            table = small.frame()
+            for rows in frames:
+                yield from joins.probe(rows, [table], table.clear(), keys, how)
+
+        return self.holding(small.resident, "the broadcast side of a join").transform(join)
+
+
+class Kept(Dataset):
+    """A finished stage's rows."""
+
+    def __init__(self, flow: "Flow", exchange: Exchange) -> None:
+        self.exchange = exchange
+        super().__init__(Plan(flow, "reduce", self._tasks(flow), (exchange,)), _rows_of_partition)
+
+    def _tasks(self, flow: "Flow") -> list[Task]:
+        return [Task(None, [partition]) for partition in self.exchange.by_task()]
+
+    @property
+    def rows(self) -> int:
+        return self.exchange.rows
+
+    def keep(self) -> "Kept":
+        return self
+
+    def replicate(self, tasks: int) -> Dataset:
+        """Stream all the rows to each of `tasks` tasks, whose `context.source` is their number."""
+        each = [Task(number, [self.exchange.whole()]) for number in range(tasks)]
+        return Dataset(replace(self.plan, tasks=each), self.produce)
+
+    def frames(self) -> Frames:
+        """The rows, streamed to this process."""
+        return self.plan.flow.fetch(self.exchange)
+
+    def collect(self, what: str = "collecting a dataset") -> pl.DataFrame:
+        self.plan.flow.check_fits(self.exchange.size, what)
+        return stacked(self.frames())
+
+    def notes(self) -> list[Mapping[str, Any]]:
+        """What the stage's tasks left in their tallies' notes."""
+        return [output.tally.notes for output in self.exchange.outputs]
+
+
+class Partitioned(Kept):
+    """A finished stage's rows, shuffled by the columns `by`."""
+
+    def __init__(
+        self, flow: "Flow", exchange: Exchange, by: tuple[str, ...], span: Span | None = None
+    ) -> None:
+        self.by, self.span = by, span or Span()
+        super().__init__(flow, exchange)
+
+    def _tasks(self, flow: "Flow") -> list[Task]:
+        size = self.exchange.size * (self.span.high - self.span.low) // BUCKETS
+        partitions = self.exchange.by_span(spans_for(size, flow.fanout, self.span))
+        return [Task(None, [partition]) for partition in partitions]
+
+    def partition(self, by: Columns) -> "Partitioned":
+        return self if _names(by) == self.by else super().partition(by)
+
+    def concat(self, other: Dataset) -> Dataset:
+        if not isinstance(other, Partitioned) or other.by != self.by:
+            return super().concat(other)
+        both = Exchange(self.exchange.outputs + other.exchange.outputs)
+        both.parents = self.exchange, other.exchange
+        return Partitioned(self.plan.flow, both, self.by)
+
+    def sample(self, share: float) -> Dataset:
+        """All the rows of about this share of the keys. Only those are read."""
+        span = Span(0, min(BUCKETS, max(1, round(share * BUCKETS))))
+        sampled = Partitioned(self.plan.flow, self.exchange, self.by, span)
+        return Dataset(sampled.plan, sampled.produce)
+
+
+def _rows_of_partition(context: Context) -> Frames:
+    return batched(context.partitions[0].frames(), CHUNK)
+
+
+def _names(columns: Columns) -> tuple[str, ...]:
+    return (columns,) if isinstance(columns, str) else tuple(columns)
+
+
+def _frame(result: object) -> pl.DataFrame:
+    if not isinstance(result, pl.DataFrame):
+        raise JobError(f"a columnar function must give a DataFrame, not {type(result).__name__}")
+    return result

@@ -1,0 +1,166 @@
+"""The driver's side of a job: it plans stages, hands them to the engine and keeps the accounts."""
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+from typing import Any, NoReturn, TypeVar
+
+import polars as pl
+from numpy.typing import NDArray
+from xxhash import xxh3_128
+
+from ..engines.engine import Engine
+from ..errors import JobError
+from ..inputs import reading
+from ..inputs.columns import Column, Selection
+from ..inputs.inputs import Inputs
+from ..ledger import Ledger
+from ..memory import CHUNK
+from ..progress import Progress
+from ..tally import Tally
+from .broadcast import RESIDENT_COPIES, Broadcast, mapped_array
+from .dataset import Dataset, Plan
+from .exchange import Exchange
+from .pairs import Records
+from .shuffle import Partition
+from .spill import Frames, Span, size_of, sliced
+from .task import Context, Output, Task, Work
+
+State = TypeVar("State")
+DEFAULT_FANOUT = 256
+
+
+class Flow:
+    """What a job's `run` is given: the way to its inputs, and the home of its counters."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        inputs: Inputs,
+        tally: Tally,
+        *,
+        ledger: Ledger | None = None,
+        progress: Progress | None = None,
+        fanout: int = DEFAULT_FANOUT,
+    ) -> None:
+        self.engine = engine
+        self.inputs = inputs
+        self.fanout = fanout
+        self.counters: Counter[str] = Counter()
+        self.skipped_later: Counter[str] = Counter()
+        self.rows_given = 0  # as a data frame, not read from a file
+        self.report: dict[str, Any] = {}  # anything put here goes into the manifest
+        self.newest_event: str | None = None
+        self.stages: list[dict[str, Any]] = []
+        self.on_stage: Callable[[str, Exchange], None] = lambda name, exchange: None
+        self._tally = tally
+        self._ledger = ledger
+        self._progress = progress or Progress()
+        self._fetched = xxh3_128()  # all that the job's functions may have captured
+        self._reading_stages = count()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a function that runs in a task can't use the flow")
+
+    def read(self, name: str = "", columns: Sequence[Column] = (), *, rest: bool = False) -> Dataset:
+        """An input's rows as frames: all columns, or those asked for and perhaps the `rest`."""
+        return Dataset(self._reading(name, Selection(tuple(columns), rest)), reading.frames)
+
+    def records(self, name: str = "") -> Records:
+        """An input's rows as dicts."""
+        return Records(self._reading(name, Selection()), reading.records)
+
+    def from_frame(self, frame: pl.DataFrame, rows_a_task: int | None = None) -> Dataset:
+        parts = frame.iter_slices(rows_a_task) if rows_a_task else sliced(frame, CHUNK)
+        tasks = [Task(part) for part in parts] or [Task(frame)]
+        return Dataset(Plan(self, "map", tasks), lambda context: [context.source])
+
+    def repeat(
+        self,
+        step: Callable[[State], State],
+        state: State,
+        until: Callable[[State, State], bool],
+        limit: int = 100,
+    ) -> State:
+        """Apply `step` until `until(previous, next)` holds. Fail after `limit` rounds."""
+        for rounds in range(1, limit + 1):
+            previous, state = state, step(state)
+            if until(previous, state):
+                self.counters["rounds"] += rounds
+                return state
+        raise JobError(f"the job did not converge in {limit} rounds: raise repeat's limit")
+
+    def each(self, name: str, function: Callable[[Context], Any], sources: Iterable[Any]) -> list[Any]:
+        """Run `function` in one task a source, and return the results, which must be small."""
+
+        def produce(context: Context) -> list[pl.DataFrame]:
+            context.tally.notes["result"] = function(context)
+            return []
+
+        tasks = [source if isinstance(source, Task) else Task(source) for source in sources]
+        outputs = self._run(Plan(self, name, tasks), Work(produce, self._tally, (), 1))
+        return [output.tally.notes["result"] for output in outputs]
+
+    def broadcast(self, frame: pl.DataFrame) -> Broadcast:
+        path = self.engine.new_file()
+        frame.write_ipc_stream(path)
+        return Broadcast(self.engine.share(path), RESIDENT_COPIES * size_of(frame))
+
+    def broadcast_array(
+        self, shape: tuple[int, ...], dtype: Any, fill: Callable[[NDArray[Any]], None]
+    ) -> Broadcast:
+        """An array that `fill` writes straight into a mapped file."""
+        path = self.engine.new_file()
+        fill(mapped_array(path, shape, dtype))
+        return Broadcast(self.engine.share(path))
+
+    def check_fits(self, size: int, what: str) -> None:
+        self.engine.check_fits(RESIDENT_COPIES * size, what)
+
+    def fetch(self, exchange: Exchange) -> Frames:
+        self._fetched.update(repr([output.checksum for output in exchange.outputs]).encode())
+        return Partition(exchange.schema, self.engine.fetch(exchange.pieces), Span()).frames()
+
+    def execute(self, dataset: Dataset, by: tuple[str, ...] = ()) -> Exchange:
+        plan = dataset.plan
+        outputs = self._run(plan, Work(dataset.produce, self._tally, by, self.fanout))
+        exchange = Exchange(outputs)
+        weakref.finalize(exchange, self.engine.release, exchange.pieces).atexit = False
+        hot_keys = sum((output.hot_keys for output in outputs), Counter[Any]())
+        self.stages.append(
+            {"name": plan.name, "by": by, "rows": exchange.rows, "hot": hot_keys.most_common(1)}
+        )
+        self.on_stage(plan.name, exchange)
+        return exchange
+
+    def _reading(self, name: str, selection: Selection) -> Plan:
+        splits = self.inputs.splits(name, selection, self.each)
+        return Plan(self, f"read {name}".strip(), [Task(split) for split in splits])
+
+    def _run(self, plan: Plan, work: Work) -> list[Output]:
+        ledger = self._ledger if plan.reads_input else None
+        outputs: dict[int, Output] = {}
+        if ledger:
+            stage = (next(self._reading_stages), work.by, work.fanout, self._fetched.hexdigest())
+            keys = [ledger.key(stage, task.source.identity) for task in plan.tasks]
+            outputs = ledger.recall(keys, self.engine.new_file)
+            self.inputs.tasks_reused += len(outputs)
+        todo = [number for number in range(len(plan.tasks)) if number not in outputs]
+        self._progress.begin(plan.name, len(todo))
+        for done, output in self.engine.run(work.pack(), [plan.tasks[n] for n in todo], plan.resident):
+            outputs[todo[done]] = output
+            if ledger:
+                ledger.remember(keys[todo[done]], output)
+            self._progress.advance()
+        self._progress.end()
+
+        ordered = [outputs[number] for number in range(len(plan.tasks))]
+        for output in ordered:
+            self.counters.update(output.tally.counters)
+            if not plan.reads_input:
+                self.rows_given += output.tally.rows
+                self.skipped_later.update(output.tally.skipped)
+        if plan.reads_input:
+            self.inputs.account([task.source for task in plan.tasks], [o.tally for o in ordered])
+        return ordered

@@ -1,0 +1,91 @@
+"""Joins within one task. Neither side's hot key, nor their product, is ever held whole."""
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from typing import Literal, get_args
+
+import polars as pl
+
+from ..memory import CHUNK, SORT_RUN
+from .shuffle import Partition
+from .sorting import in_order
+from .spill import Frames, PieceWriter, batched, size_of, sliced
+
+How = Literal["inner", "left", "full", "semi", "anti"]
+Strategy = Literal["merge", "hash", "broadcast"]
+HOWS, STRATEGIES = get_args(How), get_args(Strategy)
+
+
+def hash_join(
+    left: Partition, right: Partition, on: Sequence[str], how: How, scratch: str
+) -> Frames:
+    """Hold the right partition and stream the left. If a hot key bloats the right, merge instead."""
+    table = next(batched(right.frames(), SORT_RUN))
+    if how == "full" or size_of(table) >= SORT_RUN:
+        del table
+        yield from merge_join(left, right, on, how, scratch)
+    else:
+        for rows in batched(left.frames(), CHUNK):
+            yield from probe(rows, [table], table.clear(), on, how)
+
+
+def merge_join(
+    left: Partition, right: Partition, on: Sequence[str], how: How, scratch: str
+) -> Frames:
+    """Sort both sides, then meet each run of left rows with the right blocks in its key range."""
+    no_right = next(right.frames()).clear()
+    with open(os.path.join(scratch, os.urandom(8).hex()), "wb") as file:
+        writer = PieceWriter(file)
+        blocks, firsts, lasts = [], [], []
+        for frame in in_order((part.drop_nulls(on) for part in right.frames()), on, scratch):
+            for block in sliced(frame, CHUNK):
+                blocks.append(writer.write(block))
+                firsts.append(block.select(on).row(0))
+                lasts.append(block.select(on).row(-1))
+    for frame in in_order(left.frames(), on, scratch):
+        for rows in sliced(frame, CHUNK) if len(frame) else [frame]:
+            keys, near = rows.select(on).drop_nulls(), []
+            if len(keys):
+                near = blocks[bisect_left(lasts, keys.row(0)) : bisect_right(firsts, keys.row(-1))]
+            loaded = (block.load() for block in near)
+            yield from probe(rows, loaded, no_right, on, "left" if how == "full" else how)
+    if how == "full":
+        no_left = next(left.frames()).clear()
+        for rows in merge_join(right, left, on, "anti", scratch):
+            yield no_left.join(rows, on, how="full", coalesce=True, maintain_order="right")
+
+
+def probe(
+    rows: pl.DataFrame,
+    blocks: Iterable[pl.DataFrame],
+    no_right: pl.DataFrame,
+    on: Sequence[str],
+    how: How,
+) -> Frames:
+    """Join `rows` to the blocks that hold all their possible partners."""
+    unmatched = rows
+    for block in blocks:
+        if how in ("inner", "left"):
+            for part in _within_bounds(rows, block, on):
+                yield part.join(block, on, maintain_order="left_right")
+        if how != "inner":
+            if how == "semi":
+                yield unmatched.join(block, on, how="semi", maintain_order="left")
+            unmatched = unmatched.join(block, on, how="anti", maintain_order="left")
+    if how == "anti":
+        yield unmatched
+    else:  # also when empty, so that the columns are known downstream
+        yield unmatched.join(no_right, on, how=how, maintain_order="left")
+
+
+def _within_bounds(rows: pl.DataFrame, block: pl.DataFrame, on: Sequence[str]) -> Frames:
+    """Cut `rows` so that no part's matches take much more than a chunk."""
+    partners = block.group_by(on).len("__partners")
+    matches = rows.select(on).join(partners, on, how="left", maintain_order="left")["__partners"]
+    row_size = size_of(rows) // max(1, len(rows)) + size_of(block) // max(1, len(block))
+    parts = matches.fill_null(0).cast(pl.Int64).cum_sum() * row_size // (2 * CHUNK)
+    start = 0
+    for length in parts.rle().struct.field("len"):
+        yield rows.slice(start, length)
+        start += length

@@ -1,0 +1,83 @@
+"""Finds a delimited file's separator and header."""
+
+import csv
+import io
+from collections import Counter
+from itertools import islice
+from typing import NamedTuple
+
+from ...errors import InputError
+from ..columns import Selection
+
+SEPARATORS = ",\t;|"
+_SAMPLE_ROWS = 200
+
+
+class Row(NamedTuple):
+    cells: list[str]
+    end: int  # in lines
+
+    @property
+    def width(self) -> int:
+        """Without the empty cells that a spreadsheet pads a title with."""
+        return max((n for n, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
+
+
+def sample_rows(head: str, separator: str) -> list[Row]:
+    """The first rows that are not blank."""
+    lines = io.StringIO(head, newline="\n")
+    if len(separator) > 1:
+        cells = (line.rstrip("\r\n").split(separator) for line in lines)
+        rows = list(map(Row, islice(cells, _SAMPLE_ROWS), range(1, _SAMPLE_ROWS + 1)))
+    else:
+        reader = csv.reader(
+            (line.replace("\r", "") for line in lines), delimiter=separator, skipinitialspace=True
+        )
+        rows = [Row(cells, reader.line_num) for cells in islice(reader, _SAMPLE_ROWS)]
+    return [row for row in rows if row.width]
+
+
+def find_separator(head: str, selection: Selection, width: int | None) -> str:
+    """The one that gives the job its columns; failing that, the most rows of equal length.
+
+    `csv.Sniffer` counts characters, and so is misled by a title or by decimal commas.
+    """
+
+    def merit(separator: str) -> tuple[bool, int, int]:
+        rows = sample_rows(head, separator)
+        usual, count = Counter(len(row.cells) for row in rows).most_common(1)[0] if rows else (1, 0)
+        if usual == 1 or 2 * count < len(rows) - 10:
+            return False, 0, 0
+        fits = usual == width if width else _by_names(rows, selection) is not None
+        return fits, count, usual
+
+    return max(SEPARATORS, key=merit)
+
+
+def find_header(rows: list[Row], selection: Selection) -> Row:
+    """The row that names the job's columns; failing that, the first that is as wide as most."""
+    usual = Counter(row.width for row in rows).most_common(1)[0][0]
+    by_width = next(row for row in rows if row.width >= usual)
+    by_names = _by_names(rows, selection)
+    if by_names and (by_names.end > by_width.end or by_names.width > 1):
+        return by_names
+    return by_width
+
+
+def column_names(cells: list[str]) -> list[str]:
+    """Stripped, and made unique: a second `price` is `price (2)`."""
+    names, seen = [], Counter[str]()
+    for cell in cells:
+        seen[name := cell.strip()] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
+
+
+def _by_names(rows: list[Row], selection: Selection) -> Row | None:
+    for row in rows[:30] if selection.lacking(()) else ():
+        try:
+            if not selection.lacking(selection.resolve(column_names(row.cells))):
+                return row
+        except InputError:  # two candidates for one role: a header all the same
+            return row
+    return None

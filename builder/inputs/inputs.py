@@ -1,0 +1,120 @@
+"""A build's inputs as the driver sees them, and the account of their rows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...store.manifest import InputInfo
+from ..errors import InputError
+from ..options import InputOptions
+from ..tally import MALFORMED, Tally
+from .columns import Selection
+from .files import InputFile, find_files
+from .reading import COLUMNS_SEEN, COLUMNS_TAKEN
+from .survey import Split, survey
+
+_EXAMPLES = 10
+
+
+class Inputs:
+    def __init__(
+        self,
+        sources: Mapping[str, Sequence[str]],
+        options: InputOptions,
+        new_file: Callable[[], str],
+        sample: int | None = None,
+    ) -> None:
+        """`sources` has paths, globs and URLs by input name. The main input's name is empty."""
+        self.options = options
+        self.tasks_reused = 0
+        self._new_file = new_file
+        self._sample = sample
+        self._files: dict[str, list[InputFile]] = {}
+        self._options: dict[str, InputOptions] = {}
+        self._tallies: dict[tuple[str, str], tuple[Split, list[Tally]]] = {}
+        self._tasks = 0
+        for name, listed in sources.items():
+            self.add(name, listed, options)
+
+    def add(self, name: str, sources: Sequence[str], options: InputOptions) -> None:
+        found = (file for source in sources for file in find_files(source, self._new_file))
+        # A file that two patterns match is still one file.
+        self._files[name] = list({file.origin: file for file in found}.values())
+        self._options[name] = options
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._files
+
+    def read_with(self, name: str, options: InputOptions) -> None:
+        """Give one input options of its own."""
+        self._options[name] = options
+
+    def splits(
+        self, name: str, selection: Selection, each: Callable[..., list[list[Split]]]
+    ) -> list[Split]:
+        if not self._files.get(name):
+            wanted = f"an input {name!r}: give it as {name}=PATH" if name else "an unnamed input"
+            raise InputError(f"the job reads {wanted}")
+        files, options = self._files[name], self._options[name]
+        surveyed = each("survey", lambda task: survey(name, task.source, options, selection), files)
+        if self._sample is None:
+            return [split for splits in surveyed for split in splits]
+        rows = -(-self._sample // len(files))
+        return [replace(splits[0], sample=rows) for splits in surveyed[: self._sample]]
+
+    def account(self, splits: list[Split], tallies: list[Tally]) -> None:
+        """Take a stage's tallies. An input that is read twice is counted once."""
+        self._tasks += len(splits)
+        by_file: dict[tuple[str, str], tuple[Split, list[Tally]]] = {}
+        for split, tally in zip(splits, tallies, strict=True):
+            by_file.setdefault((split.input, split.place), (split, []))[1].append(tally)
+        self._tallies |= by_file
+        self._check_columns(splits[0], tallies)
+        for split, of_file in by_file.values():
+            info, limit = _info(split, of_file), split.reader.options.max_malformed
+            if (bad := info.skipped.get(MALFORMED, 0)) > limit * info.rows:
+                raise InputError(
+                    f"{bad:,} of the {info.rows:,} rows of {info.path} are malformed, and "
+                    f"--max-malformed is {100 * limit:g}%:\n  " + "\n  ".join(_examples(split, of_file)[:5])
+                )
+
+    def infos(self) -> list[InputInfo]:
+        for split, _ in self._tallies.values():
+            split.reader.file.check_unchanged()
+        if unread := self._files.keys() - {name for name, _ in self._tallies}:
+            raise InputError(f"the job never reads the input {min(unread) or 'without a name'}")
+        return [_info(split, tallies) for split, tallies in self._tallies.values()]
+
+    def report(self) -> dict[str, Any]:
+        taken = defaultdict(list)
+        for split, tallies in self._tallies.values():
+            for tally in tallies:
+                for role, name in tally.notes.get(COLUMNS_TAKEN, {}).items():
+                    if not name.startswith("__"):
+                        taken[f"{split.input} {role}".strip()].append(name)
+        examples = [line for entry in self._tallies.values() for line in _examples(*entry)]
+        return {
+            "columns": {role: list(dict.fromkeys(names)) for role, names in taken.items()},
+            "malformed": examples[:_EXAMPLES],
+            "read_tasks": self._tasks,
+            "read_tasks_reused": self.tasks_reused,
+        }
+
+    def _check_columns(self, split: Split, tallies: list[Tally]) -> None:
+        """A JSON field may be missing from a line or a file, but not from all of them."""
+        taken = {role for tally in tallies for role in tally.notes.get(COLUMNS_TAKEN, ())}
+        seen = dict.fromkeys(name for tally in tallies for name in tally.notes.get(COLUMNS_SEEN, ()))
+        if seen and (column := split.reader.selection.lacking(taken)):
+            raise InputError(f"{split.place}: {column.missing(seen, split.reader.advice)}")
+
+
+def _info(split: Split, tallies: list[Tally]) -> InputInfo:
+    file, rows = split.reader.file, sum(tally.rows for tally in tallies)
+    skipped = sum((tally.skipped for tally in tallies), Counter[str]())
+    return InputInfo(file.origin, file.size, split.checksum, rows, dict(skipped), split.input)
+
+
+def _examples(split: Split, tallies: Iterable[Tally]) -> list[str]:
+    faults = (example for tally in tallies for example in tally.malformed)
+    return [f"{split.place}, line {line}: {fault}" for line, fault in faults]

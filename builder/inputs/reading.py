@@ -1,0 +1,94 @@
+"""A map task's input: its split's rows, with the columns that the job asked for."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from ..tally import Tally
+from .columns import JSON, LINE, Column
+from .formats.reader import Reader, Record
+from .survey import Split, naming
+from .times import as_time
+from .values import as_id, as_key, as_number, as_text, null_if_empty
+
+if TYPE_CHECKING:
+    from ..flow.task import Context
+
+COLUMNS_TAKEN, COLUMNS_SEEN = "columns taken", "columns seen"  # notes for the driver
+_ADVICE = {"time": " (see --time-format)", "number": " (see --decimal-mark)"}
+_NO_VALUE = ["", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "#N/A"]
+
+
+def frames(context: "Context") -> Iterator[pl.DataFrame]:
+    split: Split = context.source
+    reader, left = split.reader, split.sample
+    with naming(reader.file):
+        for frame in reader.frames(split.part, context.tally, context.scratch):
+            frame = frame.head(len(frame) if left is None else left)
+            yield _selected(frame, reader, context.tally)
+            if left is not None and not (left := left - len(frame)):
+                return
+
+
+def records(context: "Context") -> Iterator[Record]:
+    split: Split = context.source
+    constants = split.reader.file.partition_values
+    with naming(split.reader.file):
+        found = islice(split.reader.records(split.part, context.tally, context.scratch), split.sample)
+        yield from ((line, constants | record) for line, record in found) if constants else found
+
+
+def _selected(frame: pl.DataFrame, reader: Reader, tally: Tally) -> pl.DataFrame:
+    selection, lines = reader.selection, frame.drop_in_place(LINE)
+    constants = {
+        name: pl.repeat(value, len(lines), eager=True)
+        for name, value in reader.file.partition_values.items()
+        if name not in frame.columns
+    }
+    if not selection.columns:
+        return frame.with_columns(**constants)
+    found = selection.resolve(constants) | selection.resolve(frame.columns)
+    if JSON in frame.columns:
+        found["value"] = JSON
+    if (lacking := selection.lacking(found)) and reader.declares_columns:
+        raise lacking.missing(getattr(reader, "names", frame.columns), reader.advice)
+    tally.notes.setdefault(COLUMNS_TAKEN, {}).update(found)
+    tally.notes.setdefault(COLUMNS_SEEN, frame.columns)
+
+    sources = constants | frame.to_dict()
+    nothing = pl.repeat(None, len(lines), dtype=pl.String, eager=True)
+    columns, sound = {}, pl.repeat(True, len(lines), eager=True)
+    for column in selection.columns:
+        source = sources[found[column.role]] if column.role in found else nothing
+        columns[column.role] = values = _converted(source, column, reader)
+        if column.kind in _ADVICE and values.null_count() > source.null_count():
+            given = ~as_text(source).str.strip_chars().is_in(_NO_VALUE).fill_null(True)
+            if len(bad := (values.is_null() & given & sound).arg_true()):
+                fault = f"{source[bad[0]]!r:.60} in {source.name!r} is not a {column.kind}"
+                tally.reject(lines[bad[0]], fault + _ADVICE[column.kind], len(bad))
+                sound = sound.scatter(bad, False)
+    if JSON in frame.columns:
+        columns = {"key": columns["key"], JSON: frame[JSON]}
+    elif selection.rest:
+        rest = {name: source for name, source in frame.to_dict().items() if name not in found.values()}
+        columns["rest"] = pl.DataFrame(rest).to_struct() if rest else nothing
+    selected = pl.DataFrame(columns)
+    return selected if sound.all() else selected.filter(sound)
+
+
+def _converted(source: pl.Series, column: Column, reader: Reader) -> pl.Series:
+    match column.kind:
+        case "time":
+            return as_time(source, reader.options)
+        case "number":
+            return as_number(source, reader.options.decimal_mark, reader.commas_likely)
+        case "any":
+            return source
+        case "key":
+            return as_key(source)
+        case "id":
+            return null_if_empty(as_id(source))
+        case "text":
+            return null_if_empty(as_text(source))

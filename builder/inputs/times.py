@@ -1,0 +1,115 @@
+"""Times in any usual spelling, as epoch seconds. A time without a zone is UTC."""
+
+import re
+
+import polars as pl
+
+from ..errors import InputError
+from ..options import InputOptions
+from .values import as_text
+
+_CLOCKS = (" %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", "")
+_NAMED_DATES = ("%d %B %Y", "%B %d %Y", "%d-%b-%Y", "%d-%b-%y", "%a %d %b %Y")
+# Formats of one fixed width come first, as Polars parses those many times faster.
+_UNAMBIGUOUS = (
+    "%Y-%m-%d %H:%M:%S",
+    "%Y-%m-%dT%H:%M:%SZ",
+    "%Y-%m-%dT%H:%M:%S",
+    "%Y-%m-%dT%H:%M:%S%.fZ",
+    "%Y-%m-%dT%H:%M:%S%.f",
+    "%Y-%m-%dT%H:%M:%S%.f%#z",
+    "%Y-%m-%dT%H:%M",
+    "%Y-%m-%dT%H:%M%#z",
+    "%Y-%m-%d %H:%M:%S%.f UTC",
+    "%Y%m%dT%H%M%SZ",
+    "%d/%b/%Y:%H:%M:%S %z",
+    *(date + clock for date in ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d") for clock in _CLOCKS),
+)
+_DAY_AND_MONTH = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
+_LAST_SECOND = 253_402_300_799  # of the year 9999
+
+
+def as_time(column: pl.Series, options: InputOptions) -> pl.Series:
+    """Null where the column is null, or holds something that is no time."""
+    if isinstance(column.dtype, pl.Datetime | pl.Date):
+        seconds = column.dt.epoch("s")
+    elif options.time_format:
+        seconds = _parsed(as_text(column), options.time_format)
+    elif column.dtype.is_numeric():
+        seconds = _from_number(column.cast(pl.Float64))
+    else:
+        text = as_text(column)
+        seconds = _from_number(text.cast(pl.Float64, strict=False))
+        if seconds.null_count() > text.null_count():
+            seconds = _from_text(text, seconds, options)
+    return seconds.set(~seconds.is_between(-(10**10), _LAST_SECOND).fill_null(True), None)
+
+
+def _from_number(numbers: pl.Series) -> pl.Series:
+    """Seconds up to the year 5138; larger numbers are milli-, micro- or nanoseconds."""
+    number = pl.col("n")
+    whole = number.floor().cast(pl.Int64, strict=False)
+    seconds = whole
+    if (numbers >= 1e11).any():
+        for power in (3, 6, 9):
+            seconds = pl.when(number >= 10.0 ** (8 + power)).then(whole // 10**power).otherwise(seconds)
+    # 20260102 and 20260102030405 would be nonsense as epoch times.
+    for scale, layout in ((1, "%Y%m%d"), (1e6, "%Y%m%d%H%M%S")):
+        if numbers.is_between(19_700_101 * scale, 21_000_101 * scale).any():
+            digits = whole.cast(pl.String).str.to_datetime(layout, strict=False).dt.epoch("s")
+            compact = number.is_between(19_700_101 * scale, 21_000_101 * scale)
+            seconds = pl.coalesce(pl.when(compact).then(digits), seconds)
+    return numbers.to_frame("n").select(seconds).to_series()
+
+
+def _from_text(text: pl.Series, seconds: pl.Series, options: InputOptions) -> pl.Series:
+    seconds = _filled(seconds, text, _UNAMBIGUOUS)
+    if seconds.null_count() == text.null_count():
+        return seconds
+    text = text.str.strip_chars()
+    with_comma = text.str.replace(r"(\d),(\d+)", "$1.$2")
+    seconds = seconds.fill_null(_from_number(with_comma.cast(pl.Float64, strict=False)))
+    text = with_comma.str.replace_all(",", "", literal=True).str.replace(r" (?:GMT|UTC)$", "")
+    dates = list(_NAMED_DATES)
+    if text.str.contains(_DAY_AND_MONTH).any():
+        day_and_month = "%d/%m" if (options.date_order or _date_order(text)) == "dmy" else "%m/%d"
+        text = text.str.replace(_DAY_AND_MONTH, "$1/$2/$3")
+        dates = [f"{day_and_month}/%y", f"{day_and_month}/%Y", *dates]
+    return _filled(seconds, text, (*_UNAMBIGUOUS, *(d + clock for d in dates for clock in _CLOCKS)))
+
+
+def _filled(seconds: pl.Series, text: pl.Series, formats: tuple[str, ...]) -> pl.Series:
+    """Fill nulls from each format in turn, trying only those that a sample of the rest takes."""
+    for sample_size in (20, len(text)):
+        for layout in formats:
+            rows = (seconds.is_null() & text.is_not_null()).arg_true()
+            if rows.is_empty():
+                return seconds
+            if _parsed(text.gather(rows.head(sample_size)), layout).is_not_null().any():
+                seconds = seconds.scatter(rows, _parsed(text.gather(rows), layout))
+    return seconds
+
+
+def _parsed(text: pl.Series, layout: str) -> pl.Series:
+    try:
+        times = text.str.to_datetime(layout, time_unit="ms", strict=False, cache=False)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"--time-format {layout!r} can't be used: {error}") from None
+    seconds = times.dt.epoch("s")
+    # A year of two digits is not one of the first century.
+    return seconds.set((seconds < -(10**10)).fill_null(False), None)
+
+
+def _date_order(text: pl.Series) -> str:
+    dates = text.filter(text.str.contains(_DAY_AND_MONTH))
+    first, second = (dates.str.extract(_DAY_AND_MONTH, group).cast(pl.Int8) for group in (1, 2))
+    day_first, month_first = (first > 12).any(), (second > 12).any()
+    if day_first != month_first:
+        return "dmy" if day_first else "mdy"
+    if not day_first and ((first == second).all() or re.match(r"\d+\.", dates[0])):
+        return "dmy"  # nobody writes the month first with dots
+    example = dates.filter(first != second)[0]
+    raise InputError(
+        f"the date {example!r} could have the day or the month first: "
+        "say which with --date-order dmy or --date-order mdy"
+    )

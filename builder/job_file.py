@@ -1,0 +1,56 @@
+"""Loads a user's job from a Python file."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import msgspec
+
+from .errors import JobError
+from .job import Job
+
+MODULE = "nightkv_job"
+
+
+def load_job(reference: str, parameters: dict[str, Any]) -> Job:
+    """The job in `file.py`, or `file.py:Name`. Parameters given as text take their default's type."""
+    file, _, name = reference.partition(".py:")
+    path = Path(f"{file}.py" if name else file).absolute()
+    if not path.is_file():
+        raise JobError(f"there is no job file {path}")
+    spec = importlib.util.spec_from_file_location(MODULE, path)
+    assert spec and spec.loader
+    module = sys.modules[MODULE] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))  # last, so that a neighbour can't shadow a library
+    known = set(sys.modules)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise JobError.reporting(error, str(path)) from error
+    # The file and the modules beside it travel inside the tasks, so a cluster needs no copies.
+    for loaded in {MODULE, *sys.modules.keys() - known}:
+        if Path(getattr(sys.modules[loaded], "__file__", None) or "/").parent == path.parent:
+            cloudpickle.register_pickle_by_value(sys.modules[loaded])
+
+    classes = [value for value in vars(module).values() if isinstance(value, type)]
+    jobs = {job.__name__: job for job in classes if issubclass(job, Job) and job is not Job}
+    own = [job for job in jobs.values() if job.__module__ == MODULE and not job.__subclasses__()]
+    if name not in jobs and (name or len(own) != 1):
+        raise JobError(
+            f"{path} defines these subclasses of Job: {', '.join(jobs) or 'none'}. "
+            f"Define just one, or choose with {path.name}:NAME"
+        )
+    job = jobs[name] if name else own[0]
+    return job(**{key: _typed(job, key, value) for key, value in parameters.items()})
+
+
+def _typed(job: type[Job], name: str, value: Any) -> Any:
+    default = getattr(job, name, None)
+    if not isinstance(value, str) or default is None or isinstance(default, str):
+        return value
+    try:
+        return msgspec.json.decode(value, type=type(default))
+    except (msgspec.MsgspecError, TypeError) as error:
+        raise JobError(f"--param {name}={value} does not suit its default, {default!r}") from error

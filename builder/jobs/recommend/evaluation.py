@@ -1,0 +1,111 @@
+"""`nightkv evaluate`: the recommender beside its baselines, on events that it has not seen."""
+
+import tempfile
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ....store import clock
+from ...builds import Sources, by_name
+from ...engines import start_engine
+from ...errors import InputError
+from ...flow.dataset import Partitioned
+from ...flow.flow import Flow
+from ...flow.spill import Frames
+from ...flow.task import Context
+from ...inputs.inputs import Inputs
+from ...options import BuildOptions
+from ...progress import Progress
+from .histories import Histories, HistoryMaker
+from .job import Recommend, Trained
+from .timeline import time_at_share
+
+TEST_INPUT = "test"
+
+
+def evaluate(
+    job: Recommend,
+    inputs: Sources,
+    options: BuildOptions | None = None,
+    progress: Progress | None = None,
+    test_share: float = 0.2,
+) -> dict[str, Any]:
+    """Recall, NDCG and coverage at `job.top`, averaged over known users who have new items.
+
+    The test events are the input named `test`, or else the latest `test_share` of all.
+    """
+    options = options or BuildOptions()
+    with (
+        tempfile.TemporaryDirectory(prefix="nightkv-", dir=options.work_dir) as scratch,
+        start_engine(options, scratch) as engine,
+    ):
+        given = Inputs(by_name(inputs), options.reading, engine.new_file)
+        flow = Flow(engine, given, job._tally, progress=progress)
+        events, maker, split = _split(job, flow, test_share)
+        trained = job._train(events, maker)
+        return {"split": split, "top": job.top, **_measure(trained, job.top), **flow.report}
+
+
+def _split(job: Recommend, flow: Flow, test_share: float) -> tuple[Partitioned, HistoryMaker, str]:
+    events = job._reader().read(flow)
+    if not events.rows:
+        raise InputError("the input has no usable event")
+    census = job._census(events)
+    if TEST_INPUT in flow.inputs:
+        test = job._reader().read(flow, TEST_INPUT)
+        marked = test.map(lambda rows: rows.with_columns(test=True, time=pl.lit(None, pl.Int64)))
+        events = events.concat(marked.partition("user")).partition("user")
+        # Test items need numbers too, but the window is that of the training events alone.
+        census = replace(job._census(events), typical_amount=census.typical_amount)
+        return events, replace(job._maker(census), held_out=pl.col("test")), "the test file"
+    cutoff = time_at_share(events, census.window, 1 - test_share)
+    if cutoff is None or census.window.newest is None:
+        raise InputError("the events have no times to split by: give --time, or a file with --test")
+    span = max(1, census.window.span - (census.window.newest - cutoff))
+    census = replace(census, window=replace(census.window, newest=cutoff, span=span))
+    maker = replace(job._maker(census), held_out=pl.col("time") >= cutoff)
+    return events, maker, f"the events from {clock.stamp(cutoff)} on"
+
+
+def _measure(trained: Trained, top: int) -> dict[str, Any]:
+    model = trained.model
+
+    def measured(frames: Frames, context: Context) -> Frames:
+        from . import kernels, metrics
+        from .lists import scorer_of
+        from .model import Lists, Scorer
+
+        popularity, scorer = model.popularity(), scorer_of(model)
+        nothing = Lists.empty(len(popularity.overall), 1)
+        timeless = Scorer(nothing, replace(popularity, recent=popularity.overall), model.settings)
+        methods = {"nightkv": scorer.for_users, "popular": timeless.by_popularity}
+        if model.settings.half_life:
+            methods["trending"] = scorer.by_popularity
+        for frame in frames:
+            users = metrics.testable(Histories.of(frame))
+            for method, rank in methods.items() if users.users else ():
+                lists = rank(users, top)
+                yield pl.DataFrame(
+                    {
+                        "method": [method],
+                        "users": users.users,
+                        "recall": metrics.recall(lists, users).sum(),
+                        "ndcg": metrics.ndcg(lists, users).sum(),
+                        "items": pl.Series([np.setdiff1d(lists.items, kernels.NONE).tolist()], dtype=pl.List(pl.UInt32)),
+                    }
+                )
+
+    sums = trained.histories.transform(measured).named("measure").collect()
+    if sums.is_empty():
+        raise InputError("no known user has a new item among the test events")
+    recommendable = int(model.popularity().eligible.sum())
+    means = sums.group_by("method", maintain_order=True).agg(
+        (pl.col("recall", "ndcg").sum() / pl.col("users").sum()).round(4),
+        coverage=(pl.col("items").explode().n_unique() / recommendable).round(4),
+    )
+    return {
+        "users": int(sums.filter(method="nightkv")["users"].sum()),
+        "methods": {row.pop("method"): row for row in means.to_dicts()},
+    }

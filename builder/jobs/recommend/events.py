@@ -1,0 +1,86 @@
+"""Log rows to events. This step is kept in the ledger, so nothing in it may move from night to night."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from ...flow.dataset import Partitioned
+from ...flow.flow import Flow
+from ...flow.spill import Frames
+from ...flow.task import Context
+from ...inputs.columns import Column, plain
+from ...tally import Tally
+from .. import usual_names
+
+VIEW, CART, PURCHASE = 1.0, 3.0, 5.0
+UNKNOWN_EVENT = "unknown event, counted as a view: "
+_NAMES = {
+    VIEW: "view views viewed click clicks clicked pv pageview productview productviewed viewitem "
+    "itemview detail detailview productclicked selectitem visit open play watch listen read rate "
+    "rating checkin",
+    CART: "cart carts addtocart addcart addedtocart cartadd addtobasket basket productadded "
+    "wishlist addtowishlist fav favorite favourite like save share checkout begincheckout",
+    PURCHASE: "purchase purchases purchased buy bought order orders ordered transaction sale "
+    "ordercompleted productpurchased",
+    0.0: "remove removed removal removefromcart removedfromcart cartremove removecart "
+    "removefrombasket productremoved removefromwishlist refund refunds refunded orderrefunded "
+    "return returns returned cancel canceled cancelled cancellation ordercancelled dislike "
+    "unlike hide",
+}
+_WEIGHTS = {name: weight for weight, names in _NAMES.items() for name in names.split()}
+_UNKNOWN_REPORTED = 10
+
+
+@dataclass(frozen=True)
+class EventReader:
+    """Gives `user`, `item`, `time`, `strength` (0 for no sign of liking), `bought`, `amount`."""
+
+    user: str | None
+    item: str | None
+    time: str | None
+    event: str | None
+    weight: str | None
+    event_weights: dict[str, float]
+
+    def read(self, flow: Flow, name: str = "") -> Partitioned:
+        columns = [
+            Column("user", "id", self.user, usual_names.USER),
+            Column("item", "id", self.item, usual_names.ITEM),
+            Column("time", "time", self.time, usual_names.TIME, required=False),
+            Column("event", "text", self.event, usual_names.EVENT, required=False),
+            Column("weight", "number", self.weight, usual_names.QUANTITY, required=False),
+        ]
+        wanted = [column for column in columns if column.required or column.name != "none"]
+        return flow.read(name, wanted).transform(self._events).partition("user")
+
+    def _events(self, frames: Frames, context: Context) -> Frames:
+        for rows in frames:
+            for column in ("user", "item"):
+                context.tally.skip(f"no {column}", rows[column].null_count())
+                rows = rows.drop_nulls(column)
+            strength, bought = self._by_event(rows, context.tally)
+            amount = pl.col("weight") if "weight" in rows.columns else pl.lit(None)
+            events = rows.select(
+                "user",
+                "item",
+                time=pl.col("time") if "time" in rows.columns else pl.lit(None, pl.Int64),
+                strength=pl.when(amount <= 0).then(0).otherwise(strength).cast(pl.Float32),
+                bought=bought & (amount > 0).fill_null(True),
+                **{"amount": amount.cast(pl.Float32)} if self.weight not in (None, "none") else {},
+            )
+            if unliked := int((events["strength"] == 0).sum()):
+                context.tally.counters["rows that are no sign of liking"] += unliked
+            yield events
+
+    def _by_event(self, rows: pl.DataFrame, tally: Tally) -> tuple[pl.Expr, pl.Expr]:
+        """Without an event column, rows are order lines or ratings: all alike, and all bought."""
+        if "event" not in rows.columns or rows["event"].null_count() == len(rows):
+            return pl.lit(VIEW), pl.lit(True)
+        weights = _WEIGHTS | {plain(name): weight for name, weight in self.event_weights.items()}
+        counts = dict(rows["event"].drop_nulls().value_counts().sort("count", "event", descending=True).rows())
+        for name in [name for name in counts if plain(name) not in weights][:_UNKNOWN_REPORTED]:
+            tally.counters[UNKNOWN_EVENT + name[:60]] += counts[name]
+        strengths = {name: float(weights.get(plain(name), VIEW)) for name in counts}
+        purchases = [name for name in counts if _WEIGHTS.get(plain(name)) == PURCHASE]
+        event = pl.col("event")
+        return event.replace_strict(strengths, default=VIEW), event.is_in(purchases).fill_null(False)

@@ -1,0 +1,121 @@
+from dataclasses import asdict, fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ....store import clock
+from ...errors import JobError
+from ...flow.dataset import Dataset, Kept, Partitioned
+from ...flow.flow import Flow
+from ...flow.spill import Frames
+from ...inputs.values import as_id
+from ...job import Job
+from .catalogue import Catalogue
+from .census import Census, take_census
+from .events import EventReader
+from .histories import Exclude, HistoryMaker
+from .settings import Settings
+from .timeline import parse_moment
+from .training import Model, choose_settings, train
+
+_ITEMS_A_TASK = 20_000
+
+
+class Trained(NamedTuple):
+    histories: Kept
+    catalogue: Catalogue
+    model: Model
+
+
+class Recommend(Job):
+    """Each user's best items, each item's neighbours, and the most popular."""
+
+    user: str | None = None
+    item: str | None = None
+    time: str | None = None
+    event: str | None = None
+    weight: str | None = None
+    event_weights: dict[str, float] | None = None
+
+    since: str | None = None
+    as_of: str | None = None
+    block_items: list[str] | None = None
+    catalogue_item: str | None = None
+    catalogue_columns: list[str] | None = None
+    catalogue_header: list[str] | None = None
+
+    top: int = 10
+    exclude: Exclude = "seen"
+    tune: bool = True
+    neighbours: int | None = None
+    pinned: dict[str, float | None] | None = None  # fields of `Settings`
+
+    cache = True
+
+    def run(self, flow: Flow) -> Dataset:
+        events = self._reader().read(flow)
+        if not events.rows:
+            return flow.from_frame(pl.DataFrame(schema={"key": pl.String, "value": pl.Null}))
+        census = self._census(events)
+        histories, catalogue, model = self._train(events, self._maker(census))
+        top = self.top
+
+        # Numba is imported within the tasks: the driver has no use for it.
+        def for_users(frames: Frames, _: object) -> Frames:
+            from .lists import user_lists
+
+            return user_lists(frames, model, catalogue, top)
+
+        def for_items(frames: Frames, _: object) -> Frames:
+            from .lists import item_lists
+
+            return item_lists(frames, model, census, catalogue, top)
+
+        numbers = pl.DataFrame({"item": np.arange(census.item_count, dtype=np.uint32)})
+        items = flow.from_frame(numbers, rows_a_task=_ITEMS_A_TASK).transform(for_items)
+        lists = histories.transform(for_users).concat(items).named("score")
+        return lists.holding(census.resident + catalogue.table.resident, "the catalogue")
+
+    def _identity(self) -> object:
+        return self._reader()
+
+    def _reader(self) -> EventReader:
+        columns = self.user, self.item, self.time, self.event, self.weight
+        return EventReader(*columns, self.event_weights or {})
+
+    def _census(self, events: Partitioned) -> Census:
+        as_of = parse_moment(self.as_of, "--as-of") if self.as_of else None
+        census = take_census(events, self.since, as_of)
+        if census.window.newest is not None:
+            events.plan.flow.newest_event = clock.stamp(census.window.newest)
+        return census
+
+    def _maker(self, census: Census) -> HistoryMaker:
+        blocked = as_id(pl.Series(self.block_items or [], dtype=pl.String))
+        return HistoryMaker(census, self.exclude, blocked.to_list())
+
+    def _train(self, events: Partitioned, maker: HistoryMaker) -> Trained:
+        flow, census = events.plan.flow, maker.census
+        columns = self.catalogue_item, self.catalogue_columns or [], self.catalogue_header or []
+        catalogue = Catalogue.read(flow, census, *columns)
+        pinned = self._pinned()
+        settings = replace(Settings.usual(census.window.span), **pinned)
+        if self.tune:
+            settings, flow.report["tuning"] = choose_settings(events, maker, catalogue, pinned)
+        flow.report["model"] = asdict(settings)
+        histories = maker.apply(events).named("histories").keep()
+        return Trained(histories, catalogue, train(histories, maker, catalogue, settings))
+
+    def _pinned(self) -> dict[str, Any]:
+        pinned: dict[str, Any] = dict(self.pinned or {})
+        known = [field.name for field in fields(Settings)]
+        for name, value in pinned.items():
+            if name not in known:
+                raise JobError(f"there is no setting {name!r} to pin; there are: {', '.join(known)}")
+            highest = 3 if name.endswith(("power", "sharpness")) else 1e12
+            if not (name.endswith("half_life") if value is None else 0 <= value <= highest):
+                raise JobError(f"{name} can't be {value}: it lies between 0 and {highest:g}")
+        if neighbours := self.neighbours or pinned.get("neighbours"):
+            pinned["neighbours"] = int(neighbours)
+        return pinned

@@ -1,0 +1,60 @@
+"""The stored lists: `user/ID`, `item/ID` and `popular`."""
+
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from ...flow.spill import Frames
+from ...inputs.columns import JSON
+from ...memory import CHUNK
+from . import kernels
+from .catalogue import Catalogue
+from .census import Census
+from .histories import Histories
+from .model import Lists, Scorer
+from .training import Model
+
+
+def scorer_of(model: Model) -> Scorer:
+    near = Lists(model.near_items.array(), model.near_scores.array())
+    return Scorer(near, model.popularity(), model.settings)
+
+
+def user_lists(frames: Frames, model: Model, catalogue: Catalogue, top: int) -> Frames:
+    scorer, entries = scorer_of(model), catalogue.table.frame()["entry"]
+    step = _lists_at_once(entries, top)
+    for frame in frames:
+        bounds = [*frame["user"].is_not_null().arg_true().gather_every(step), len(frame)]
+        for start, end in pairwise(bounds):
+            users = frame[start:end]
+            lists = scorer.for_users(Histories.of(users), top)
+            yield _stored("user/" + users["user"].drop_nulls(), lists, entries)
+
+
+def item_lists(frames: Frames, model: Model, census: Census, catalogue: Catalogue, top: int) -> Frames:
+    """For frames of item numbers. The task that has item 0 also gives `popular`."""
+    scorer, entries = scorer_of(model), catalogue.table.frame()["entry"]
+    names, liked = census.items.frame()["item"], model.popularity().overall > 0
+    for frame in frames:
+        numbers = frame["item"].to_numpy()
+        if 0 in numbers and liked.any():
+            yield _stored(pl.Series(["popular"]), scorer.for_strangers(top), entries)
+        numbers, step = numbers[liked[numbers]], _lists_at_once(entries, top)
+        for start in range(0, len(numbers), step):
+            items = numbers[start : start + step]
+            yield _stored("item/" + names.gather(items), scorer.for_items(items, top), entries)
+
+
+def _lists_at_once(entries: pl.Series, top: int) -> int:
+    entry_size = int(entries.estimated_size()) // max(1, len(entries)) + 64
+    return max(1, CHUNK // (top * entry_size))
+
+
+def _stored(keys: pl.Series, lists: Lists, entries: pl.Series) -> pl.DataFrame:
+    kernels.round_scores(*lists)
+    items = pl.Series(lists.items.ravel())
+    texts = entries.gather(items.set(items == kernels.NONE, None)) + pl.Series(lists.scores.ravel()).cast(pl.String)
+    joined = texts.reshape(lists.items.shape).arr.join("},")
+    closing = pl.Series(["}]", "]"]).gather((lists.items[:, 0] == kernels.NONE).astype(np.uint8))
+    return pl.DataFrame({"key": keys, JSON: "[" + joined + closing})

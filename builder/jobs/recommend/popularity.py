@@ -1,0 +1,36 @@
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .arithmetic import power
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class Popularity:
+    """Each item's summed weights: over the whole log, and fading with age."""
+
+    overall: NDArray[np.float64]
+    recent: NDArray[np.float64]
+    eligible: NDArray[np.bool]  # liked by someone, and on sale
+
+    def discount(self, exponent: float, items: Any = slice(None)) -> NDArray[Any]:
+        return power(np.maximum(self.overall[items], 1), -exponent)
+
+    def lift(self, settings: Settings) -> NDArray[Any]:
+        """How much more of an item's popularity is recent than is usual, to the trend power."""
+        if not settings.trend_power or not self.recent.any():
+            return np.ones_like(self.overall)
+        usual = np.cumsum(self.recent)[-1] / np.cumsum(self.overall)[-1]
+        return power((self.recent / usual + 1) / (self.overall + 1), settings.trend_power)
+
+    @cached_property
+    def ranking(self) -> tuple[NDArray[np.float32], NDArray[np.uint32]]:
+        """Recent popularity as a share of the highest, and the eligible items in order of it."""
+        recent = self.recent * self.eligible
+        share = np.maximum(recent / max(recent.max(initial=0), 1e-30), 1e-12).astype(np.float32)
+        order = np.argsort(-share, kind="stable")
+        return share, order[self.eligible[order]].astype(np.uint32)

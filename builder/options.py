@@ -1,0 +1,43 @@
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..store.releases.gates import Gates
+from ..store.releases.retention import Retention
+
+FORMATS = ("csv", "tsv", "jsonl", "parquet", "lines", "access-log", "lmdb", "store")
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    """How to read files. What is None is found out from each file, or refused as ambiguous."""
+
+    format: str | None = None
+    separator: str | None = None
+    columns: tuple[str, ...] | None = None  # the names, for files without a header
+    encoding: str | None = None  # UTF-8 if None
+    unnest: str | None = None  # a JSON list, each of whose entries is a row
+    item_pattern: str | None = None  # its group takes `item` from an access log's path
+    time_format: str | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    decimal_mark: Literal[".", ","] | None = None
+    max_malformed: float = 0.01  # as a share of each file's rows
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    version: str | None = None
+    reading: InputOptions = field(default_factory=InputOptions)
+    compress: bool = False
+    partitions: int = 256  # the most tasks that a shuffle is spread over
+
+    engine: Literal["local", "spark"] = "local"
+    spark: Any = None  # a master's URL, or a SparkSession
+    workers: int | None = None
+    memory: str | int = "2GB"
+    cache: bool = True
+    work_dir: str | None = None
+
+    publish: bool = True
+    force: bool = False
+    gates: Gates = field(default_factory=Gates)
+    retention: Retention = field(default_factory=Retention)

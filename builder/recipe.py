@@ -1,0 +1,74 @@
+"""How a version was made: written into its manifest, and read back to make it again."""
+
+import sys
+import tempfile
+from dataclasses import asdict, replace
+from typing import Any
+
+import msgspec
+
+from ..store import Manifest
+from .errors import InputError, JobError
+from .inputs.files import find_files
+from .inputs.survey import checksum_of
+from .job import Job
+from .job_file import MODULE, load_job
+from .jobs import BUILT_IN, built_in
+from .options import BuildOptions, InputOptions
+
+DATA_FRAME = "(a data frame)"
+
+
+def describe(job: Job, options: BuildOptions) -> tuple[str, dict[str, Any]]:
+    """The job's name, and all the settings that its tables depend on."""
+    kind = type(job)
+    name = f"{kind.__module__}.{kind.__qualname__}"
+    if kind.__module__ == MODULE:
+        name = f"{sys.modules[MODULE].__file__}:{kind.__name__}"
+    elif kind.__module__.startswith(f"{__package__}.jobs."):
+        name = kind.__name__.lower()
+    settings = {
+        "parameters": job.parameters(),
+        "reading": {key: value for key, value in asdict(options.reading).items() if value is not None},
+        "compress": options.compress,
+        "partitions": options.partitions,
+    }
+    return name, as_plain_json(settings)
+
+
+def as_plain_json(value: Any) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=str))
+
+
+def job_of(past: Manifest) -> Job:
+    parameters = past.settings.get("parameters", {})
+    if past.job in BUILT_IN:
+        return built_in(past.job)(**parameters)
+    if ".py:" not in past.job:
+        raise JobError(f"{past.version} was built from Python by {past.job}: pass that job to rebuild")
+    return load_job(past.job, parameters)
+
+
+def options_of(past: Manifest, options: BuildOptions) -> BuildOptions:
+    settings = past.settings
+    reading = msgspec.convert(settings["reading"], InputOptions)
+    return replace(
+        options, reading=reading, compress=settings["compress"], partitions=settings["partitions"]
+    )
+
+
+def sources_of(past: Manifest) -> dict[str, list[str]]:
+    sources: dict[str, list[str]] = {}
+    for file in past.inputs:
+        sources.setdefault(file.name, []).append(file.path)
+    return sources
+
+
+def check_inputs(past: Manifest) -> None:
+    for recorded in past.inputs:
+        if recorded.path in ("-", DATA_FRAME):
+            raise InputError(f"{past.version} came from a pipe or a data frame, which is gone")
+        with tempfile.NamedTemporaryFile() as download:
+            files = find_files(recorded.path, lambda: download.name)
+            if [checksum_of(file) for file in files] != [recorded.checksum]:
+                raise InputError(f"{recorded.path} has changed since {past.version} was built")

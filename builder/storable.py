@@ -1,0 +1,115 @@
+"""Turns what a job gives into the bytes to store."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from ..store.limits import show_key
+from ..store.manifest import ValueType
+from .errors import JobError
+from .flow.dataset import Dataset
+from .flow.pairs import Pair, Pairs
+from .flow.spill import Frames, binary_frames
+from .flow.task import Context
+from .inputs.columns import JSON
+from .inputs.values import as_json, as_text
+
+VALUE_TYPES = "value types"  # the note in which a task lists those that it gave
+_check_json = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def storable(result: Dataset | Pairs, value_type: ValueType | None) -> Dataset:
+    """Frames of binary `key` and `value`."""
+    if not isinstance(result, Dataset | Pairs):
+        raise JobError(f"run must return a dataset or pairs, not {type(result).__name__}")
+    produce, is_pairs = result.produce, isinstance(result, Pairs)
+
+    def frames(context: Context) -> Frames:
+        rows: Any = produce(context)
+        for frame in _pair_frames(rows, value_type or "json") if is_pairs else rows:
+            keys = _keys(frame)
+            kind, values = _values(frame.drop("key"), keys, value_type)
+            if len(frame):
+                context.tally.notes.setdefault(VALUE_TYPES, set()).add(kind)
+            yield pl.DataFrame({"key": keys, "value": values.cast(pl.Binary)})
+
+    return Dataset(result.plan, frames)
+
+
+def _keys(frame: pl.DataFrame) -> pl.Series:
+    if "key" not in frame.columns or frame.width < 2:
+        raise JobError(f"rows to store need a column `key` and another; these have {frame.columns}")
+    keys = frame["key"]
+    if keys.has_nulls():
+        raise JobError(f"a row to store has no key: {frame.filter(keys.is_null()).row(0)}")
+    return keys if keys.dtype == pl.Binary else as_text(keys).cast(pl.Binary)
+
+
+def _values(
+    frame: pl.DataFrame, keys: pl.Series, wanted: ValueType | None
+) -> tuple[ValueType, pl.Series]:
+    if frame.columns == [JSON]:
+        return "json", frame[JSON]
+    values = frame["value"] if frame.columns == ["value"] else frame.to_struct()
+    is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
+    if not is_text and values.dtype != pl.Binary:
+        return wanted or "json", as_json(values) if wanted in (None, "json") else _text(values, keys)
+    kind = wanted or ("text" if is_text else "bytes")
+    if kind == "bytes" and not is_text:
+        return kind, _present(values, keys)
+    texts = _text(values, keys)
+    return kind, _checked_json(texts, keys) if kind == "json" else texts
+
+
+def _present(values: pl.Series, keys: pl.Series) -> pl.Series:
+    for row in values.is_null().arg_true():
+        raise JobError(f"the key {show_key(keys[row])} has no value")
+    return values
+
+
+def _text(values: pl.Series, keys: pl.Series) -> pl.Series:
+    values = _present(values, keys)
+    try:
+        return as_json(values) if values.dtype.is_nested() else values.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        raise JobError("some values are not UTF-8 text: store them with the value type bytes") from None
+
+
+def _checked_json(texts: pl.Series, keys: pl.Series) -> pl.Series:
+    for row, text in enumerate(texts.cast(pl.Binary).to_list()):
+        try:
+            _check_json(text)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise JobError(f"the value of {show_key(keys[row])} is not JSON: {error}") from None
+    # In valid JSON a line break is only spacing. Without any, a value fits on a line of a dump.
+    if texts.str.contains_any(["\n", "\r"]).any():
+        texts = texts.str.replace_all(r"[\r\n]", " ")
+    return texts.str.strip_chars()
+
+
+def _pair_frames(pairs: Iterable[Pair], value_type: ValueType) -> Frames:
+    encode = msgspec.json.Encoder(enc_hook=_plain).encode if value_type == "json" else _bytes
+
+    def encoded() -> Iterator[tuple[bytes, bytes]]:
+        for key, value in pairs:
+            try:
+                yield b"%d" % key if type(key) is int else _bytes(key), encode(value)
+            except (TypeError, ValueError) as error:
+                raise JobError(f"the pair with the key {key!r:.200} can't be stored: {error}") from None
+
+    return binary_frames(encoded(), ("key", JSON if value_type == "json" else "value"))
+
+
+def _bytes(text: Any) -> bytes:
+    if not isinstance(text, str | bytes):
+        raise TypeError(f"expected str or bytes, not {type(text).__name__}")
+    return text.encode() if isinstance(text, str) else text
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays, as Python's."""
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"JSON has no form for a {type(value).__name__}")
+    return value.tolist()

@@ -1,0 +1,40 @@
+"""Copies versions and whole stores between disks and buckets, verifying them on the way."""
+
+from collections.abc import Callable, Iterable
+
+from . import manifest as manifests
+from .errors import RefusedError
+from .manifest import Manifest
+from .releases.log import file_name
+from .store import Store
+from .table.file import verified
+
+Pace = Callable[[Iterable[bytes]], Iterable[bytes]]
+
+
+def copy_version(source: Store, target: Store, manifest: Manifest, pace: Pace = iter) -> None:
+    """Copy the tables that the target's folder lacks, and the manifest last."""
+    origin, folder = source.folder(manifest.version), target.folder(manifest.version)
+    for table in manifest.tables:
+        if not folder.exists(table.file):
+            with folder.staging() as staged:
+                chunks = verified(origin.stream(table.file), origin.locate(table.file), table)
+                staged.writelines(pace(chunks))
+                folder.keep(staged, table.file)
+    folder.create(manifests.FILE, manifest.encode())
+
+
+def copy_store(source: Store, target: Store) -> int:
+    """Copy the kept versions and the history. Run again, it catches up. Return the last record."""
+    state, theirs = source.state(), target.log.highest()
+    if theirs > state.number or (theirs and source.log.read(theirs) != target.log.read(theirs)):
+        raise RefusedError(f"{target.location} already has a history of its own")
+    for version in state.versions:
+        copy_version(source, target, source.manifest(version))
+    for name in (source.storage / "retired").names():
+        (target.storage / "retired").create(name, b"")
+    # The highest goes first, so that no server ever takes a past record for the present.
+    for number in sorted(set(source.log.numbers()) - set(target.log.numbers()), reverse=True):
+        if number <= state.number:
+            target.log.folder.create(file_name(number), source.log.folder.read(file_name(number)))
+    return state.number
