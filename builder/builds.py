@@ -59,7 +59,9 @@ def rebuild(
     recipe.check_inputs(past)
     options = replace(recipe.options_of(past, options or BuildOptions()), cache=False)
     with Draft(store) as draft:
-        built = _write(job or recipe.job_of(past), store, draft, recipe.sources_of(past), options, progress)
+        built = _write(
+            job or recipe.job_of(past), store, draft, recipe.sources_of(past), options, progress
+        )
     if built.inputs_not_in(past):
         raise InputError(f"{built.inputs_not_in(past)[0].path} has changed since {like} was built")
     return built.fingerprint == past.fingerprint, built

@@ -69,6 +69,8 @@ class DataFrame(Load):
         for rows in frames:
             context.tally.rows += len(rows)
             others = rows.drop(self.key)
-            values = rows[self.value] if self.value else others.to_struct() if others.width else None
+            values = (
+                rows[self.value] if self.value else others.to_struct() if others.width else None
+            )
             columns = {"key": as_key(rows[self.key]), "value" if self.value else "rest": values}
             yield self._pairs(pl.DataFrame(columns))

@@ -53,7 +53,9 @@ class Job:
         if not self._defines("reduce"):
             return pairs
         combine = self.combine if self._defines("combine") else None
-        return pairs.reduce(self.reduce, combine, self.sort_key if self._defines("sort_key") else None)
+        return pairs.reduce(
+            self.reduce, combine, self.sort_key if self._defines("sort_key") else None
+        )
 
     def count(self, counter: str, amount: int = 1) -> None:
         """Add to a counter of the report. A retried task counts once."""

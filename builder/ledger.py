@@ -86,10 +86,14 @@ class Ledger:
                     yield transaction
             except lmdb.Error as error:
                 shutil.rmtree(self._folder)
-                raise OSError(f"the ledger failed and was cleared, so try again: {error}") from error
+                raise OSError(
+                    f"the ledger failed and was cleared, so try again: {error}"
+                ) from error
 
     def _open(self) -> "lmdb.Environment":
-        return lmdb.open(str(self._folder), map_size=1 << 36, lock=False, metasync=False, mode=0o700)
+        return lmdb.open(
+            str(self._folder), map_size=1 << 36, lock=False, metasync=False, mode=0o700
+        )
 
 
 def _builder_checksum() -> str:

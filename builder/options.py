@@ -4,8 +4,6 @@ from typing import Any, Literal
 from ..store.releases.gates import Gates
 from ..store.releases.retention import Retention
 
-FORMATS = ("csv", "tsv", "jsonl", "parquet", "lines", "access-log", "lmdb", "store")
-
 
 @dataclass(frozen=True)
 class InputOptions:

@@ -29,7 +29,9 @@ def describe(job: Job, options: BuildOptions) -> tuple[str, dict[str, Any]]:
         name = kind.__name__.lower()
     settings = {
         "parameters": job.parameters(),
-        "reading": {key: value for key, value in asdict(options.reading).items() if value is not None},
+        "reading": {
+            key: value for key, value in asdict(options.reading).items() if value is not None
+        },
         "compress": options.compress,
         "partitions": options.partitions,
     }
@@ -45,7 +47,9 @@ def job_of(past: Manifest) -> Job:
     if past.job in BUILT_IN:
         return built_in(past.job)(**parameters)
     if ".py:" not in past.job:
-        raise JobError(f"{past.version} was built from Python by {past.job}: pass that job to rebuild")
+        raise JobError(
+            f"{past.version} was built from Python by {past.job}: pass that job to rebuild"
+        )
     return load_job(past.job, parameters)
 
 

@@ -55,7 +55,9 @@ def _values(
     values = frame["value"] if frame.columns == ["value"] else frame.to_struct()
     is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
     if not is_text and values.dtype != pl.Binary:
-        return wanted or "json", as_json(values) if wanted in (None, "json") else _text(values, keys)
+        return wanted or "json", as_json(values) if wanted in (None, "json") else _text(
+            values, keys
+        )
     kind = wanted or ("text" if is_text else "bytes")
     if kind == "bytes" and not is_text:
         return kind, _present(values, keys)
@@ -74,7 +76,9 @@ def _text(values: pl.Series, keys: pl.Series) -> pl.Series:
     try:
         return as_json(values) if values.dtype.is_nested() else values.cast(pl.String)
     except pl.exceptions.PolarsError:
-        raise JobError("some values are not UTF-8 text: store them with the value type bytes") from None
+        raise JobError(
+            "some values are not UTF-8 text: store them with the value type bytes"
+        ) from None
 
 
 def _checked_json(texts: pl.Series, keys: pl.Series) -> pl.Series:
@@ -97,7 +101,9 @@ def _pair_frames(pairs: Iterable[Pair], value_type: ValueType) -> Frames:
             try:
                 yield b"%d" % key if type(key) is int else _bytes(key), encode(value)
             except (TypeError, ValueError) as error:
-                raise JobError(f"the pair with the key {key!r:.200} can't be stored: {error}") from None
+                raise JobError(
+                    f"the pair with the key {key!r:.200} can't be stored: {error}"
+                ) from None
 
     return binary_frames(encoded(), ("key", JSON if value_type == "json" else "value"))
 

@@ -38,7 +38,9 @@ def write_tables(
         ordered = in_order(context.partitions[0].frames(), ["key"], context.scratch, run_size)
         return write_table(folder, context.source, distinct(ordered), compress=compress)
 
-    shards = min(BUCKETS, power_of_two((exchange.size + _INDEXING_BYTES * exchange.rows) / _SHARD_SIZE))
+    shards = min(
+        BUCKETS, power_of_two((exchange.size + _INDEXING_BYTES * exchange.rows) / _SHARD_SIZE)
+    )
     partitions = exchange.by_span(equal_spans(shards, Span()))
     tasks = [Task(shard, [partition]) for shard, partition in enumerate(partitions)]
     return flow.each("write tables", write, tasks), next(iter(value_types), None)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import polars as pl
 
+from ..store.sizes import parse_size
 from .builds import Sources, by_name
 from .engines.engine import Engine
 from .flow.exchange import Exchange
@@ -17,7 +18,6 @@ from .flow.sorting import in_order
 from .flow.spill import stacked
 from .inputs.inputs import Inputs
 from .job import Job
-from .memory import parse_size
 from .options import BuildOptions, InputOptions
 from .storable import VALUE_TYPES, storable
 from .tables import distinct
@@ -76,7 +76,9 @@ def _stored(job: Job, flow: Flow) -> Result:
     with reporting_job_errors():
         kept = storable(job.run(flow), job.value_type).keep()
     kinds = {kind for notes in kept.notes() for kind in notes.get(VALUE_TYPES, ())}
-    decode: Any = msgspec.json.decode if "json" in kinds else bytes.decode if "text" in kinds else bytes
+    decode: Any = (
+        msgspec.json.decode if "json" in kinds else bytes.decode if "text" in kinds else bytes
+    )
     frames = distinct(in_order(kept.frames(), ["key"], flow.engine.scratch))
     pairs = (pair for frame in frames for pair in frame.iter_rows())
     return Result((key.decode(errors="surrogateescape"), decode(value)) for key, value in pairs)
@@ -95,5 +97,7 @@ def _saved(rows: Rows, stem: Path) -> str:
     if all(isinstance(row, str) for row in listed):
         (path := stem.with_suffix(".lines")).write_bytes("".join(f"{r}\n" for r in listed).encode())
     else:
-        (path := stem.with_suffix(".jsonl")).write_bytes(msgspec.json.Encoder().encode_lines(listed))
+        (path := stem.with_suffix(".jsonl")).write_bytes(
+            msgspec.json.Encoder().encode_lines(listed)
+        )
     return str(path)

@@ -28,10 +28,8 @@ def workspace_of(store: Store, work_dir: str | None) -> Path:
 def scratch_in(workspace: Path) -> Iterator[str]:
     """A new folder, locked while in use. Those that killed builds left are cleared first."""
     workspace.mkdir(0o700, parents=True, exist_ok=True)
+    clear_dead_scratch(workspace)
     with _locked(workspace, fcntl.LOCK_EX):
-        for old in workspace.glob("scratch-*"):
-            with suppress(OSError), _locked(old, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                shutil.rmtree(old)
         scratch = tempfile.mkdtemp(prefix="scratch-", dir=workspace)
         lock = _locked(Path(scratch), fcntl.LOCK_EX)
     with lock:
@@ -39,6 +37,17 @@ def scratch_in(workspace: Path) -> Iterator[str]:
             yield scratch
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
+
+
+def clear_dead_scratch(workspace: Path) -> None:
+    for scratch in workspace.glob("scratch-*"):
+        # Under the workspace's lock, a folder that has just been made has its own lock too.
+        with (
+            suppress(OSError),
+            _locked(workspace, fcntl.LOCK_EX),
+            _locked(scratch, fcntl.LOCK_EX | fcntl.LOCK_NB),
+        ):
+            shutil.rmtree(scratch)
 
 
 def _locked(folder: Path, how: int) -> IO[str]:

@@ -50,7 +50,15 @@ def diff(before: Snapshot, after: Snapshot, samples: int = 5) -> Diff:
 
 
 def kind_of(old: bytes | None, new: bytes | None) -> str:
-    return "added" if old is None else "removed" if new is None else "same" if old == new else "changed"
+    return (
+        "added"
+        if old is None
+        else "removed"
+        if new is None
+        else "same"
+        if old == new
+        else "changed"
+    )
 
 
 def side_by_side(before: Snapshot, after: Snapshot) -> Iterator[Change]:

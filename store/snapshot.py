@@ -14,6 +14,7 @@ class Snapshot(Shards):
         self.manifest = manifest
         self.version = manifest.version
         self.value_type = manifest.value_type
+        self.largest_value = max(table.largest_value for table in manifest.tables)
 
     def __enter__(self) -> Self:
         return self

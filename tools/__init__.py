@@ -1,0 +1,1 @@
+"""The `nightkv` command, and the benchmarks."""

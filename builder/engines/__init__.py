@@ -1,6 +1,6 @@
 """Engines schedule tasks and move their output. What a task computes is none of their business."""
 
-from ..memory import parse_size
+from ...store.sizes import parse_size
 from ..options import BuildOptions
 from .engine import Engine
 from .local import LocalEngine

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Self
 
+from ...store.sizes import show_size
 from .. import memory
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Engine:
                 os.unlink(file)
 
     def check_fits(self, resident: int, what: str) -> None:
-        memory.tasks_at_once(self.budget, resident, f"{what} ({memory.show_size(resident)} held)")
+        memory.tasks_at_once(self.budget, resident, f"{what} ({show_size(resident)} held)")
 
     def new_file(self) -> str:
         return os.path.join(self.scratch, str(next(self._files)))

@@ -37,7 +37,9 @@ def run_on_pieces(
         localised = spool(elements, os.path.join(scratch, "input"))
         task: Task = tasks.value[number]
         partitions = [replace(part, pieces=localised(part.pieces)) for part in task.partitions]
-        yield from _run(f"{stage}:{number}", work, shared, replace(task, partitions=partitions), scratch)
+        yield from _run(
+            f"{stage}:{number}", work, shared, replace(task, partitions=partitions), scratch
+        )
 
 
 def run_on_batches(
@@ -101,4 +103,6 @@ def _run(name: str, work: bytes, shared: Any, task: Task, scratch: str) -> Itera
 
 
 def _scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(dir=os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None)
+    return tempfile.TemporaryDirectory(
+        dir=os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
+    )

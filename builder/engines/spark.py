@@ -63,7 +63,9 @@ class SparkEngine(Engine):
         for held in (*self._stages.values(), *self._broadcasts):
             held.unpersist()
 
-    def run(self, work: bytes, tasks: Sequence[Task], resident: int) -> Iterator[tuple[int, Output]]:
+    def run(
+        self, work: bytes, tasks: Sequence[Task], resident: int
+    ) -> Iterator[tuple[int, Output]]:
         while self._released:
             self._stages.pop(self._released.pop()).unpersist()
         if not tasks:
@@ -121,7 +123,9 @@ class SparkEngine(Engine):
         if not routes:
             return self._context.parallelize([], len(tasks))
         route = partial(executor.route, self._broadcast(dict(routes)))
-        routed = self._context.union([self._stages[stage].flatMap(route) for stage in sorted(stages)])
+        routed = self._context.union(
+            [self._stages[stage].flatMap(route) for stage in sorted(stages)]
+        )
         return routed.partitionBy(len(tasks), int).values()
 
     def _broadcast(self, value: Any) -> Broadcast[Any]:

@@ -88,7 +88,9 @@ class Dataset:
         source = self.map(combine) if combine and not isinstance(self, Partitioned) else self
         return (
             source.partition(by)
-            .transform(lambda frames, context: in_groups(frames, _names(by), context.scratch, combine))
+            .transform(
+                lambda frames, context: in_groups(frames, _names(by), context.scratch, combine)
+            )
             .map(function)
         )
 
@@ -98,7 +100,9 @@ class Dataset:
         """Give `function` frames sorted by `by`, then `order`. A key may span several frames."""
         columns = _names(by) + _names(order)
         return self.partition(by).transform(
-            lambda frames, context: map(_frame, function(in_order(frames, columns, context.scratch)))
+            lambda frames, context: map(
+                _frame, function(in_order(frames, columns, context.scratch))
+            )
         )
 
     def join(

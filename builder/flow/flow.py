@@ -63,7 +63,9 @@ class Flow:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a function that runs in a task can't use the flow")
 
-    def read(self, name: str = "", columns: Sequence[Column] = (), *, rest: bool = False) -> Dataset:
+    def read(
+        self, name: str = "", columns: Sequence[Column] = (), *, rest: bool = False
+    ) -> Dataset:
         """An input's rows as frames: all columns, or those asked for and perhaps the `rest`."""
         return Dataset(self._reading(name, Selection(tuple(columns), rest)), reading.frames)
 
@@ -91,7 +93,9 @@ class Flow:
                 return state
         raise JobError(f"the job did not converge in {limit} rounds: raise repeat's limit")
 
-    def each(self, name: str, function: Callable[[Context], Any], sources: Iterable[Any]) -> list[Any]:
+    def each(
+        self, name: str, function: Callable[[Context], Any], sources: Iterable[Any]
+    ) -> list[Any]:
         """Run `function` in one task a source, and return the results, which must be small."""
 
         def produce(context: Context) -> list[pl.DataFrame]:
@@ -148,7 +152,9 @@ class Flow:
             self.inputs.tasks_reused += len(outputs)
         todo = [number for number in range(len(plan.tasks)) if number not in outputs]
         self._progress.begin(plan.name, len(todo))
-        for done, output in self.engine.run(work.pack(), [plan.tasks[n] for n in todo], plan.resident):
+        for done, output in self.engine.run(
+            work.pack(), [plan.tasks[n] for n in todo], plan.resident
+        ):
             outputs[todo[done]] = output
             if ledger:
                 ledger.remember(keys[todo[done]], output)

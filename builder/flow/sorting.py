@@ -6,8 +6,9 @@ from itertools import chain
 
 import polars as pl
 
+from ...store.sizes import show_size
 from ..errors import BudgetError
-from ..memory import SORT_RUN, show_size
+from ..memory import SORT_RUN
 from .spill import Frames, Piece, PieceWriter, batched, detached, size_of, sliced, stacked
 
 Combine = Callable[[pl.DataFrame], pl.DataFrame]

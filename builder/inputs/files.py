@@ -100,7 +100,9 @@ def _version(location: str, version: str | None) -> InputFile:
     store = Store(location)
     manifest = store.manifest(version or store.live())
     origin = f"{location}@{manifest.version}"
-    return InputFile(origin, location, manifest.size, manifest.fingerprint, "store", manifest.version)
+    return InputFile(
+        origin, location, manifest.size, manifest.fingerprint, "store", manifest.version
+    )
 
 
 def _in_bucket(source: str) -> list[InputFile]:
@@ -139,7 +141,9 @@ def _downloaded(url: str, path: str) -> InputFile:
     login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
     try:
         headers = urllib3.make_headers(basic_auth=login)
-        with urllib3.request("GET", url, headers=headers, preload_content=False, timeout=60) as reply:
+        with urllib3.request(
+            "GET", url, headers=headers, preload_content=False, timeout=60
+        ) as reply:
             if reply.status != 200:
                 raise InputError(f"{origin} answered {reply.status} {reply.reason}")
             return _spooled(origin, reply, path)

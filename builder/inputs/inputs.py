@@ -76,7 +76,8 @@ class Inputs:
             if (bad := info.skipped.get(MALFORMED, 0)) > limit * info.rows:
                 raise InputError(
                     f"{bad:,} of the {info.rows:,} rows of {info.path} are malformed, and "
-                    f"--max-malformed is {100 * limit:g}%:\n  " + "\n  ".join(_examples(split, of_file)[:5])
+                    f"--max-malformed is {100 * limit:g}%:\n  "
+                    + "\n  ".join(_examples(split, of_file)[:5])
                 )
 
     def infos(self) -> list[InputInfo]:
@@ -104,7 +105,9 @@ class Inputs:
     def _check_columns(self, split: Split, tallies: list[Tally]) -> None:
         """A JSON field may be missing from a line or a file, but not from all of them."""
         taken = {role for tally in tallies for role in tally.notes.get(COLUMNS_TAKEN, ())}
-        seen = dict.fromkeys(name for tally in tallies for name in tally.notes.get(COLUMNS_SEEN, ()))
+        seen = dict.fromkeys(
+            name for tally in tallies for name in tally.notes.get(COLUMNS_SEEN, ())
+        )
         if seen and (column := split.reader.selection.lacking(taken)):
             raise InputError(f"{split.place}: {column.missing(seen, split.reader.advice)}")
 

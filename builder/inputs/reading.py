@@ -36,7 +36,9 @@ def records(context: "Context") -> Iterator[Record]:
     split: Split = context.source
     constants = split.reader.file.partition_values
     with naming(split.reader.file):
-        found = islice(split.reader.records(split.part, context.tally, context.scratch), split.sample)
+        found = islice(
+            split.reader.records(split.part, context.tally, context.scratch), split.sample
+        )
         yield from ((line, constants | record) for line, record in found) if constants else found
 
 
@@ -72,7 +74,9 @@ def _selected(frame: pl.DataFrame, reader: Reader, tally: Tally) -> pl.DataFrame
     if JSON in frame.columns:
         columns = {"key": columns["key"], JSON: frame[JSON]}
     elif selection.rest:
-        rest = {name: source for name, source in frame.to_dict().items() if name not in found.values()}
+        rest = {
+            name: source for name, source in frame.to_dict().items() if name not in found.values()
+        }
         columns["rest"] = pl.DataFrame(rest).to_struct() if rest else nothing
     selected = pl.DataFrame(columns)
     return selected if sound.all() else selected.filter(sound)

@@ -80,7 +80,9 @@ def encoding_error(place: str, encoding: str | None = None) -> InputError:
     )
 
 
-def chunks(read: Read, line: int, cut: Callable[[bytes], int], limit: int | None) -> Iterator[Chunk]:
+def chunks(
+    read: Read, line: int, cut: Callable[[bytes], int], limit: int | None
+) -> Iterator[Chunk]:
     """Read up to `limit` bytes. `cut` says where the last whole record of some bytes ends."""
     rest, left = b"", limit if limit is not None else 1 << 62
     while block := read(min(left, max(CHUNK, len(rest)))):

@@ -52,7 +52,9 @@ def _from_number(numbers: pl.Series) -> pl.Series:
     seconds = whole
     if (numbers >= 1e11).any():
         for power in (3, 6, 9):
-            seconds = pl.when(number >= 10.0 ** (8 + power)).then(whole // 10**power).otherwise(seconds)
+            seconds = (
+                pl.when(number >= 10.0 ** (8 + power)).then(whole // 10**power).otherwise(seconds)
+            )
     # 20260102 and 20260102030405 would be nonsense as epoch times.
     for scale, layout in ((1, "%Y%m%d"), (1e6, "%Y%m%d%H%M%S")):
         if numbers.is_between(19_700_101 * scale, 21_000_101 * scale).any():

@@ -22,7 +22,10 @@ def as_text(column: pl.Series) -> pl.Series:
 
 def as_exact_text(column: pl.Series) -> pl.Series:
     """For IDs and keys, which a float may have rounded into one another."""
-    if column.dtype in _EXACT_FLOATS and (column.abs().fill_nan(0) >= _EXACT_FLOATS[column.dtype]).any():
+    if (
+        column.dtype in _EXACT_FLOATS
+        and (column.abs().fill_nan(0) >= _EXACT_FLOATS[column.dtype]).any()
+    ):
         raise InputError(
             f"the column {column.name!r} holds floats too large to be exact IDs: export it as text"
         )
@@ -43,7 +46,9 @@ def as_key(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Binary:
         return null_if_empty(column)
     exact = as_exact_text(column)
-    return column.fill_nan(None).cast(pl.String) if column.dtype.is_float() else null_if_empty(exact)
+    return (
+        column.fill_nan(None).cast(pl.String) if column.dtype.is_float() else null_if_empty(exact)
+    )
 
 
 def null_if_empty(column: pl.Series) -> pl.Series:
@@ -53,7 +58,9 @@ def null_if_empty(column: pl.Series) -> pl.Series:
 
 def as_json(column: pl.Series) -> pl.Series:
     """Each entry as JSON text, with bytes in base64."""
-    encodable = pl.DataFrame({"v": column}).select(_without_bytes(pl.col("v"), column.dtype).alias("v"))
+    encodable = pl.DataFrame({"v": column}).select(
+        _without_bytes(pl.col("v"), column.dtype).alias("v")
+    )
     wrapped = encodable.to_struct(column.name).struct.json_encode()
     return wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
 

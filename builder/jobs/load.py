@@ -57,7 +57,13 @@ class Load(Job):
         decode = msgspec.json.Decoder(str if value_type == "text" else bytes).decode
         for key, text in zip(keys, texts.filter(given), strict=True):
             try:
-                values.append(decode(text) if value_type == "bytes" or text[:1] == b'"' else text.decode())
+                values.append(
+                    decode(text) if value_type == "bytes" or text[:1] == b'"' else text.decode()
+                )
             except msgspec.DecodeError as error:
-                raise InputError(f"the value of {show_key(key)} is not {value_type}: {error}") from None
-        return pl.DataFrame([keys, pl.Series("value", values, pl.String if value_type == "text" else pl.Binary)])
+                raise InputError(
+                    f"the value of {show_key(key)} is not {value_type}: {error}"
+                ) from None
+        return pl.DataFrame(
+            [keys, pl.Series("value", values, pl.String if value_type == "text" else pl.Binary)]
+        )

@@ -40,7 +40,11 @@ class Top(Job):
         for column in rows.columns:
             self.skip(f"no {column}", rows[column].null_count())
             rows = rows.drop_nulls(column)
-        rows = rows.select(pl.col("key") if self.key else pl.lit("top").alias("key"), "item", count=pl.lit(1, pl.Int64))
+        rows = rows.select(
+            pl.col("key") if self.key else pl.lit("top").alias("key"),
+            "item",
+            count=pl.lit(1, pl.Int64),
+        )
         # Summing here pays only where pairs repeat within a chunk.
         sample = rows.gather_every(8)
         return _summed(rows) if sample.hash_rows().n_unique() < 0.9 * len(sample) else rows

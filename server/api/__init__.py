@@ -1,0 +1,1 @@
+"""What the server answers, whichever door a request came through."""

@@ -109,7 +109,9 @@ def _last_good(store: Store, release: Release, passed_over: list[str]) -> Manife
         except (DamagedError, NotFoundError) as error:
             passed_over.append(str(error))
     raise RefusedError(
-        "; ".join(["there is no good version to roll back to, so nothing was changed", *passed_over])
+        "; ".join(
+            ["there is no good version to roll back to, so nothing was changed", *passed_over]
+        )
     )
 
 

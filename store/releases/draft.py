@@ -68,7 +68,10 @@ class Draft:
         outcome = self._decide(built, gates, publish, force)
         if outcome.status != "unchanged":
             # What dead workers and earlier tries left. The name is ours for good by now.
-            for name in set(self.folder.names()) - {manifests.FILE, *(t.file for t in built.tables)}:
+            for name in set(self.folder.names()) - {
+                manifests.FILE,
+                *(t.file for t in built.tables),
+            }:
                 self.folder.delete(name)
         return outcome
 

@@ -48,6 +48,13 @@ class ReleaseLog:
             remedy = "`nightkv rollback STORE --to VERSION --force` writes past it"
             raise DamagedError(error.file, f"{error.fault}. {remedy}") from None
 
+    def origin(self) -> str | None:
+        """What tells this store from a later one of the same name, if the first record is sound."""
+        try:
+            return self.read(1).operation
+        except (DamagedError, FileNotFoundError):
+            return None
+
     def history(self) -> Iterator[Release]:
         """The records, newest first. A damaged one appears as the action `damaged`."""
         for number in reversed(self.numbers()):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import clock
 from ..errors import DamagedError
 from ..manifest import Manifest
 from ..sealed import seal, unseal
@@ -100,7 +99,6 @@ class Release:
                     "state": self.state_of(name),
                     "bytes": kept.size,
                     "created": kept.created,
-                    "age_seconds": round(clock.age(kept.created)),
                     "newest_event": kept.newest_event,
                     "objections": kept.objections,
                 }

@@ -106,7 +106,9 @@ class _Remote(Mapped):
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._file.truncate(size)
-        super().__init__(mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ) if size else b"")
+        super().__init__(
+            mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ) if size else b""
+        )
 
     def need(self, start: int, end: int) -> None:
         with self._lock:
@@ -200,6 +202,10 @@ def _client(bucket: str, endpoint: str, pid: int) -> S3Store:
     return S3Store(
         bucket,
         # The default limit of 30 s for a whole request would cut off a large or throttled table.
-        client_options={"allow_http": endpoint.startswith("http://"), "timeout": "6h", "read_timeout": "30s"},
+        client_options={
+            "allow_http": endpoint.startswith("http://"),
+            "timeout": "6h",
+            "read_timeout": "30s",
+        },
         retry_config={"max_retries": 5, "retry_timeout": timedelta(seconds=60)},
     )

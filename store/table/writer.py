@@ -109,7 +109,13 @@ def _write(
     slots = _hash_index(hashes, offsets, home_slots, records_size)
     file.write(slots.tobytes())
     return Footer(
-        len(offsets), records_size, compressed, len(dictionary), home_slots, len(slots), file.finish()
+        len(offsets),
+        records_size,
+        compressed,
+        len(dictionary),
+        home_slots,
+        len(slots),
+        file.finish(),
     )
 
 

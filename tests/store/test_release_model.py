@@ -34,7 +34,9 @@ def survives(action, steps):
         def fatal(call):
             return lambda *a: os.kill(os.getpid(), 9) if next(taken) == steps else call(*a)
 
-        os.fsync, os.link, os.unlink, os.rmdir = map(fatal, (os.fsync, os.link, os.unlink, os.rmdir))
+        os.fsync, os.link, os.unlink, os.rmdir = map(
+            fatal, (os.fsync, os.link, os.unlink, os.rmdir)
+        )
         action()
         os._exit(0)
     finally:

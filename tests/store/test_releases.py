@@ -130,7 +130,9 @@ def test_a_build_at_the_gates_limits_passes(store):
     put(store, TEN, inputs=[rows(100)], newest_event=NOON)
     gates = Gates(max_lag=60, required_keys=["1"], check="true")
     seven = dict(list(TEN.items())[:7])
-    outcome = put(store, seven, force=False, gates=gates, inputs=[rows(70)], newest_event=clock.stamp())
+    outcome = put(
+        store, seven, force=False, gates=gates, inputs=[rows(70)], newest_event=clock.stamp()
+    )
     assert outcome.status == "published"
 
 
@@ -138,7 +140,9 @@ def test_a_withdrawn_build_stays_out_even_once_pruned(store):
     night(store, "v1"), night(store, "bad")
     rollback(store, hold=False)
     assert prune(store, Retention(unpublished=0)) == ["bad"]
-    assert put(store, {"k": "bad"}, force=False).objections == ["it equals bad, which was withdrawn"]
+    assert put(store, {"k": "bad"}, force=False).objections == [
+        "it equals bad, which was withdrawn"
+    ]
     with pytest.raises(RefusedError, match="pruned"):
         night(store, "bad")
 
@@ -221,7 +225,9 @@ def test_racing_commands_lose_nothing(store):
         done = pool.starmap(race, [(store.location, role) for role in roles], chunksize=1)
     history = list(store.log.history())
     assert [release.number for release in history] == list(range(len(history), 0, -1))
-    logged = [r.action for r in history[:-2] if r.action in ("publish", "rollback", "hold", "resume")]
+    logged = [
+        r.action for r in history[:-2] if r.action in ("publish", "rollback", "hold", "resume")
+    ]
     assert sorted(logged) == sorted(action for actions in done for action in actions)
     for name in store.state().versions:
         assert contents(store, name) == {"k": name}

@@ -23,7 +23,9 @@ class Lmdb(Reader):
     def frames(self, part: None, tally: Tally, scratch: str) -> Iterator[pl.DataFrame]:
         try:
             # Without its lock file, as inputs are never written to. A writer is noticed afterwards.
-            with lmdb.open(self.file.path, subdir=False, readonly=True, lock=False, max_dbs=2) as env:
+            with lmdb.open(
+                self.file.path, subdir=False, readonly=True, lock=False, max_dbs=2
+            ) as env:
                 name = self.file.part
                 database = env.open_db(name.encode(), create=False) if name else None
                 if not name:
@@ -55,12 +57,19 @@ class Version(Reader):
                 if shard.value_type != "bytes":
                     frame = frame.cast({"value": pl.String})
                 is_load = any(column.kind == "key" for column in self.selection.columns)
-                yield frame.rename({"value": JSON}) if is_load and shard.value_type == "json" else frame
+                yield (
+                    frame.rename({"value": JSON})
+                    if is_load and shard.value_type == "json"
+                    else frame
+                )
 
     def records(self, part: int, tally: Tally, scratch: str) -> Iterator[Record]:
         is_json = self._shard(part).value_type == "json"
         for line, record in super().records(part, tally, scratch):
-            yield line, record | {"value": msgspec.json.decode(record["value"])} if is_json else record
+            yield (
+                line,
+                record | {"value": msgspec.json.decode(record["value"])} if is_json else record,
+            )
 
     def _shard(self, number: int) -> Snapshot:
         store, version = Store(self.file.path), str(self.file.part)

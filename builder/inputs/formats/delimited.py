@@ -114,7 +114,9 @@ class Delimited(TextReader):
         others = [other for other in others if len(other)]
         return pl.concat([frame, *others]).sort(LINE) if others else frame
 
-    def _may_be_blank(self, data: bytes, starts: NDArray[np.intp], separator: str) -> NDArray[np.bool]:
+    def _may_be_blank(
+        self, data: bytes, starts: NDArray[np.intp], separator: str
+    ) -> NDArray[np.bool]:
         """True for records that start with blanks for as far as a row of empty cells would."""
         text = np.frombuffer(data, np.uint8)
         blank = np.zeros(256, bool)
@@ -126,12 +128,16 @@ class Delimited(TextReader):
         flags[maybe] = True
         return flags
 
-    def _parse_carefully(self, data: bytes, line: int, separator: str, tally: Tally) -> pl.DataFrame:
+    def _parse_carefully(
+        self, data: bytes, line: int, separator: str, tally: Tally
+    ) -> pl.DataFrame:
         lines = data.decode(errors="surrogateescape").split("\n")[:-1]
         width, suspect = len(self.names), not is_utf8(data)
         picked = [self.names.index(name) for name in self.wanted(self.names)]
         rows, row_lines = [], []
-        for at, cells in csv_records.careful_rows(lines, separator, quoted=self.quoted, spaced=self.spaced):
+        for at, cells in csv_records.careful_rows(
+            lines, separator, quoted=self.quoted, spaced=self.spaced
+        ):
             tally.rows += 1
             if not isinstance(cells, list):
                 fault = "a quote that never closes" if cells is None else "a stray quote or return"
@@ -149,7 +155,9 @@ class Delimited(TextReader):
 
     def _frame(self, rows: list[list[str]], lines: list[int]) -> pl.DataFrame:
         names = self.wanted(self.names)
-        columns = [pl.Series(name, [row[n] for row in rows], pl.String) for n, name in enumerate(names)]
+        columns = [
+            pl.Series(name, [row[n] for row in rows], pl.String) for n, name in enumerate(names)
+        ]
         frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
         return frame.with_columns(pl.Series(LINE, lines, pl.Int64))
 

@@ -58,7 +58,9 @@ class JsonLines(TextReader):
         paths = self._leaves_of(chunk.data.split(b"\n", _SAMPLE_LINES)[:-1])
         found = self.selection.resolve(paths)
         missing = [column for column in self.selection.columns if column.role not in found]
-        names = {plain(n.rpartition(".")[2]) for c in missing for group in c.candidates for n in group}
+        names = {
+            plain(n.rpartition(".")[2]) for c in missing for group in c.candidates for n in group
+        }
         if names and is_utf8(chunk.data):
             spellings = "|".join("[_ -]?".join(map(re.escape, name)) for name in sorted(names))
             lines = pl.read_lines(b"\n" + chunk.data).to_series()
@@ -74,7 +76,9 @@ class JsonLines(TextReader):
         paths = (path for _, record in self._objects(sample, Tally()) for path in _leaves(record))
         return {".".join(path): path for path in paths}
 
-    def _parse_fast(self, chunk: Chunk, paths: dict[str, Path], tally: Tally) -> pl.DataFrame | None:
+    def _parse_fast(
+        self, chunk: Chunk, paths: dict[str, Path], tally: Tally
+    ) -> pl.DataFrame | None:
         """Through Polars, with every field as text, which keeps long numbers exact."""
         if not paths or not chunk.data.startswith(b"{") or self.options.unnest:
             return None
@@ -100,7 +104,9 @@ class JsonLines(TextReader):
         records = [record | {LINE: line} for line, record in self._objects(chunk, tally)]
         if not records:
             return pl.DataFrame(schema={LINE: pl.Int64})
-        return pl.read_ndjson(msgspec.json.Encoder().encode_lines(records), infer_schema_length=None)
+        return pl.read_ndjson(
+            msgspec.json.Encoder().encode_lines(records), infer_schema_length=None
+        )
 
     def _verbatim(self, chunk: Chunk, tally: Tally) -> pl.DataFrame:
         """For `load`: the key, and the value as the JSON text that the line has."""
@@ -148,7 +154,9 @@ def _unnested(record: dict[str, Any], name: str, decode: Any) -> list[dict[str, 
     top, _, below = name.partition(".") if name not in record else (name, "", "")
     inner = record.get(top)
     if isinstance(inner, msgspec.Raw):
-        inner = decode(inner) if below else msgspec.json.decode(inner, type=list[msgspec.Raw] | None)
+        inner = (
+            decode(inner) if below else msgspec.json.decode(inner, type=list[msgspec.Raw] | None)
+        )
     if below:
         inner = _unnested(inner, below, decode) if isinstance(inner, dict) else None
     if not isinstance(inner, list | None):

@@ -26,7 +26,10 @@ class Parquet(Reader):
             return [None]  # one task fetches it, and reads it whole
         with _faults_named():
             table = self._scan(self.file.path)
-            rows, step = table.select(pl.len()).collect().item(), _CHUNKS_A_PART * _chunk_rows(table)
+            rows, step = (
+                table.select(pl.len()).collect().item(),
+                _CHUNKS_A_PART * _chunk_rows(table),
+            )
         return [Part(start, step) for start in range(0, rows or 1, step)]
 
     def frames(self, part: Part | None, tally: Tally, scratch: str) -> Iterator[pl.DataFrame]:

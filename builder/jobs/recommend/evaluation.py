@@ -93,7 +93,10 @@ def _measure(trained: Trained, top: int) -> dict[str, Any]:
                         "users": users.users,
                         "recall": metrics.recall(lists, users).sum(),
                         "ndcg": metrics.ndcg(lists, users).sum(),
-                        "items": pl.Series([np.setdiff1d(lists.items, kernels.NONE).tolist()], dtype=pl.List(pl.UInt32)),
+                        "items": pl.Series(
+                            [np.setdiff1d(lists.items, kernels.NONE).tolist()],
+                            dtype=pl.List(pl.UInt32),
+                        ),
                     }
                 )
 

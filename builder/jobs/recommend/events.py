@@ -77,10 +77,14 @@ class EventReader:
         if "event" not in rows.columns or rows["event"].null_count() == len(rows):
             return pl.lit(VIEW), pl.lit(True)
         weights = _WEIGHTS | {plain(name): weight for name, weight in self.event_weights.items()}
-        counts = dict(rows["event"].drop_nulls().value_counts().sort("count", "event", descending=True).rows())
+        counts = dict(
+            rows["event"].drop_nulls().value_counts().sort("count", "event", descending=True).rows()
+        )
         for name in [name for name in counts if plain(name) not in weights][:_UNKNOWN_REPORTED]:
             tally.counters[UNKNOWN_EVENT + name[:60]] += counts[name]
         strengths = {name: float(weights.get(plain(name), VIEW)) for name in counts}
         purchases = [name for name in counts if _WEIGHTS.get(plain(name)) == PURCHASE]
         event = pl.col("event")
-        return event.replace_strict(strengths, default=VIEW), event.is_in(purchases).fill_null(False)
+        return event.replace_strict(strengths, default=VIEW), event.is_in(purchases).fill_null(
+            False
+        )

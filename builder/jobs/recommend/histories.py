@@ -121,7 +121,9 @@ class HistoryMaker:
         lengths = np.diff(starts, append=len(pairs))
         weight = strength * power(np.clip(events, 1, 256).astype(np.float32), 1 / 8)
         liked = np.add.reduceat(weight > 0, starts, dtype=np.int64)
-        excess = np.maximum(liked / MAX_ITEMS, np.add.reduceat(events, starts, dtype=np.int64) / MAX_EVENTS)
+        excess = np.maximum(
+            liked / MAX_ITEMS, np.add.reduceat(events, starts, dtype=np.int64) / MAX_EVENTS
+        )
         for user in np.flatnonzero(excess > 1):
             rows = slice(starts[user], starts[user] + lengths[user])
             weight[rows][np.argsort(age[rows], kind="stable")[MAX_ITEMS:]] = 0
@@ -133,7 +135,9 @@ class HistoryMaker:
             "repeat purchases": buys.sum() - np.count_nonzero(buys),
         }
         tally.counters.update({name: int(count) for name, count in counts.items()})
-        barred = {"seen": events > 0, "bought": buys > 0, "none": np.zeros_like(first)}[self.exclude]
+        barred = {"seen": events > 0, "bought": buys > 0, "none": np.zeros_like(first)}[
+            self.exclude
+        ]
         histories = pairs.select(
             user=pl.when(pl.Series(first)).then("user"),
             item="item",

@@ -112,7 +112,9 @@ class Recommend(Job):
         known = [field.name for field in fields(Settings)]
         for name, value in pinned.items():
             if name not in known:
-                raise JobError(f"there is no setting {name!r} to pin; there are: {', '.join(known)}")
+                raise JobError(
+                    f"there is no setting {name!r} to pin; there are: {', '.join(known)}"
+                )
             highest = 3 if name.endswith(("power", "sharpness")) else 1e12
             if not (name.endswith("half_life") if value is None else 0 <= value <= highest):
                 raise JobError(f"{name} can't be {value}: it lies between 0 and {highest:g}")

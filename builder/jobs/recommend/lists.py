@@ -32,7 +32,9 @@ def user_lists(frames: Frames, model: Model, catalogue: Catalogue, top: int) -> 
             yield _stored("user/" + users["user"].drop_nulls(), lists, entries)
 
 
-def item_lists(frames: Frames, model: Model, census: Census, catalogue: Catalogue, top: int) -> Frames:
+def item_lists(
+    frames: Frames, model: Model, census: Census, catalogue: Catalogue, top: int
+) -> Frames:
     """For frames of item numbers. The task that has item 0 also gives `popular`."""
     scorer, entries = scorer_of(model), catalogue.table.frame()["entry"]
     names, liked = census.items.frame()["item"], model.popularity().overall > 0
@@ -54,7 +56,9 @@ def _lists_at_once(entries: pl.Series, top: int) -> int:
 def _stored(keys: pl.Series, lists: Lists, entries: pl.Series) -> pl.DataFrame:
     kernels.round_scores(*lists)
     items = pl.Series(lists.items.ravel())
-    texts = entries.gather(items.set(items == kernels.NONE, None)) + pl.Series(lists.scores.ravel()).cast(pl.String)
+    texts = entries.gather(items.set(items == kernels.NONE, None)) + pl.Series(
+        lists.scores.ravel()
+    ).cast(pl.String)
     joined = texts.reshape(lists.items.shape).arr.join("},")
     closing = pl.Series(["}]", "]"]).gather((lists.items[:, 0] == kernels.NONE).astype(np.uint8))
     return pl.DataFrame({"key": keys, JSON: "[" + joined + closing})

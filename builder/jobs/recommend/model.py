@@ -96,7 +96,9 @@ class Scorer:
 
     def for_users(self, histories: Histories, top: int) -> Lists:
         youngest = np.minimum.reduceat(histories.age, histories.offsets[:-1])
-        fading = halved(histories.age - histories.each_row(youngest), self._settings.history_half_life)
+        fading = halved(
+            histories.age - histories.each_row(youngest), self._settings.history_half_life
+        )
         boost = np.ones(len(self._near.items), np.float32)
         return self._ranked(histories, histories.weight * fading, boost, self._settings.blend, top)
 

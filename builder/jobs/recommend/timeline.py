@@ -25,7 +25,9 @@ class Window:
 def hourly(times: pl.Series) -> pl.DataFrame:
     """How many times fall in each hour, and the last of them."""
     frame = times.drop_nulls().to_frame("time")
-    return merged([frame.select(hour=pl.col("time") // HOUR, last="time", events=pl.lit(1, pl.Int64))])
+    return merged(
+        [frame.select(hour=pl.col("time") // HOUR, last="time", events=pl.lit(1, pl.Int64))]
+    )
 
 
 def merged(histograms: list[pl.DataFrame]) -> pl.DataFrame:
@@ -55,7 +57,9 @@ def parse_moment(text: str, option: str) -> int:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        raise JobError(f"{option} {text!r} is not a time: write it as 2026-12-31T00:00:00Z") from None
+        raise JobError(
+            f"{option} {text!r} is not a time: write it as 2026-12-31T00:00:00Z"
+        ) from None
     return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
 
 

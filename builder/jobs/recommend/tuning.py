@@ -52,7 +52,9 @@ class Trial:
 
     def baseline(self, half_life: float | None) -> float:
         nothing = Lists.empty(self.matrix.item_count, 1)
-        lists = Scorer(nothing, self.popularity(half_life), Settings()).by_popularity(self.users, TOP)
+        lists = Scorer(nothing, self.popularity(half_life), Settings()).by_popularity(
+            self.users, TOP
+        )
         return metrics.mean(metrics.recall(lists, self.users))
 
     def _recall(self, settings: Settings) -> Array:
@@ -64,11 +66,15 @@ class Trial:
         near = Lists.empty(self.matrix.item_count, blocks[0][1].items.shape[1])
         for own, lists in blocks:
             near.items[own], near.scores[own] = sharpened(lists, own, popularity, settings)
-        return metrics.recall(Scorer(near, popularity, settings).for_users(self.users, TOP), self.users)
+        return metrics.recall(
+            Scorer(near, popularity, settings).for_users(self.users, TOP), self.users
+        )
 
     def _neighbours(self, settings: Settings) -> list[tuple[Array, Lists]]:
         self.searches += 1
-        return list(self.matrix.neighbours(self.sources, self.popularity(settings.half_life), settings))
+        return list(
+            self.matrix.neighbours(self.sources, self.popularity(settings.half_life), settings)
+        )
 
 
 def tune(trial: Trial, span: int, pinned: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
@@ -114,7 +120,9 @@ def _best_half_life(matrix: Matrix, span: int) -> float:
             fading = halved(ages[moment:] - ages[moment], half_life)
             foretold = np.bincount(items[moment:], fading, matrix.item_count)
             actual = np.bincount(items[moment - step : moment], minlength=matrix.item_count)
-            cosines.append(_dot(foretold, actual) / math.sqrt(_dot(foretold, foretold) * _dot(actual, actual)))
+            cosines.append(
+                _dot(foretold, actual) / math.sqrt(_dot(foretold, foretold) * _dot(actual, actual))
+            )
         return math.fsum(cosines)
 
     return max((span / 2**n for n in range(8, 1, -1)), key=foresight)

@@ -1,0 +1,116 @@
+"""The routes that read keys: plain functions of a version and a request's arguments."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from typing import NamedTuple
+
+import orjson
+
+from ...store.spelling import VALUE_AS_JSON, pair_as_json
+from . import limits
+from .arguments import Arguments, count, single
+from .meter import HITS, MISSES, Meter
+from .replies import Problem, Reply, Served
+
+
+def key(
+    served: Served, meter: Meter, name: bytes, arguments: Arguments, body: bytes | None
+) -> Reply:
+    value = served.get(name)
+    if value is None:
+        meter[MISSES] += 1
+        return served.missing
+    meter[HITS] += 1
+    return served.value_head, value
+
+
+def lookup(
+    served: Served, meter: Meter, _: bytes, arguments: Arguments, body: bytes | None
+) -> Reply:
+    keys = arguments.get(b"key", []) if body is None else _posted_keys(body)
+    if len(keys) > limits.BATCH_KEYS:
+        raise Problem(413, f"a lookup takes at most {limits.BATCH_KEYS:,} keys")
+    snapshot = served.snapshot
+    # In steps that can't be too large, so that an oversized reply is refused before it is made.
+    step = max(1, limits.BATCH_REPLY_BYTES // max(1, snapshot.largest_value))
+    values: list[bytes | None] = []
+    size = 0
+    for first in range(0, len(keys), step):
+        try:
+            values += snapshot.get_many(keys[first : first + step])
+        except TypeError:
+            raise Problem(400, "each key is a string") from None
+        if (
+            step < len(keys)
+            and (size := size + sum(len(v or b"") for v in values[first:]))
+            > limits.BATCH_REPLY_BYTES
+        ):
+            raise Problem(
+                413, f"the values exceed {limits.BATCH_REPLY_BYTES:,} bytes: ask for fewer"
+            )
+    misses = values.count(None)
+    meter[MISSES] += misses
+    meter[HITS] += len(values) - misses
+    if snapshot.value_type == "json":
+        spelled = [value or b"null" for value in values]
+    else:
+        spell = VALUE_AS_JSON[snapshot.value_type]
+        spelled = [b"null" if value is None else spell(value) for value in values]
+    return served.json_head, b'%b"values":[%b]}' % (served.opening, b",".join(spelled))
+
+
+def _posted_keys(body: bytes) -> list[bytes]:
+    try:
+        keys = orjson.loads(body)["keys"]
+    except (ValueError, TypeError, KeyError):
+        keys = None
+    if not isinstance(keys, list):
+        raise Problem(400, 'the body is JSON of the form {"keys": ["a", "b"]}')
+    return keys
+
+
+class Cursor(NamedTuple):
+    """Where a scan goes on. It holds the scan's bounds, so that it can be sent alone."""
+
+    version: bytes
+    start: bytes
+    shared: int  # how much of `start` is the prefix
+    end: bytes | None
+
+    def encode(self) -> bytes:
+        sizes = b"%b %d %d %d " % (self.version, len(self.start), self.shared, self.end is not None)
+        return urlsafe_b64encode(sizes + self.start + (self.end or b"")).rstrip(b"=")
+
+    @classmethod
+    def decode(cls, text: bytes) -> "Cursor":
+        try:
+            version, size, shared, ends, keys = urlsafe_b64decode(text + b"===").split(b" ", 4)
+            return cls(
+                version, keys[: int(size)], int(shared), keys[int(size) :] if int(ends) else None
+            )
+        except ValueError:
+            raise Problem(400, "the cursor is not one that a scan gave") from None
+
+
+def scan(served: Served, meter: Meter, _: bytes, arguments: Arguments, body: bytes | None) -> Reply:
+    # An empty argument, as a form sends it, is no bound.
+    prefix, start, end = (single(arguments, name) or None for name in (b"prefix", b"start", b"end"))
+    if text := single(arguments, b"cursor"):
+        cursor = Cursor.decode(text)
+        prefix, start, end = cursor.start[: cursor.shared], cursor.start, cursor.end
+    limit = count(arguments, b"limit", limits.SCAN_ITEMS) or 100
+    snapshot = served.snapshot
+    items: list[bytes] = []
+    size, following = 0, b"null"
+    for name, value in snapshot.scan(prefix or b"", start, end):
+        size += len(name) + len(value)
+        if len(items) == limit or (items and size > limits.BATCH_REPLY_BYTES):
+            following = (
+                b'"%b"' % Cursor(snapshot.version.encode(), name, len(prefix or b""), end).encode()
+            )
+            break
+        items.append(pair_as_json(name, value, snapshot.value_type))
+    return served.json_head, b'%b"items":[%b],"next":%b}' % (
+        served.opening,
+        b",".join(items),
+        following,
+    )

@@ -1,0 +1,81 @@
+"""The routes that read the lists of a `recommend` build."""
+
+from typing import Any
+
+import orjson
+
+from . import limits
+from .arguments import Arguments, count
+from .meter import FALLBACKS, HITS, MISSES, Meter
+from .replies import Problem, Reply, Served
+
+Entry = dict[str, Any]
+
+
+def for_user(
+    served: Served, meter: Meter, user: bytes, arguments: Arguments, body: bytes | None
+) -> Reply:
+    return _stored(served, meter, served.get(b"user/" + user), b"personal", arguments)
+
+
+def similar(
+    served: Served, meter: Meter, item: bytes, arguments: Arguments, body: bytes | None
+) -> Reply:
+    stored = served.get(b"item/" + item)
+    if stored is None:  # nothing is similar to itself, even in the fallback
+        arguments = arguments | {b"exclude": [item, *arguments.get(b"exclude", ())]}
+    return _stored(served, meter, stored, b"items", arguments)
+
+
+def for_basket(
+    served: Served, meter: Meter, _: bytes, arguments: Arguments, body: bytes | None
+) -> Reply:
+    """The items' neighbours, scores summed, without the basket itself."""
+    basket = sorted(set(arguments.get(b"item", ())))
+    if len(basket) > limits.BASKET_ITEMS:
+        raise Problem(400, f"a basket has at most {limits.BASKET_ITEMS} items")
+    arguments = arguments | {b"exclude": [*basket, *arguments.get(b"exclude", ())]}
+    found = served.snapshot.get_many([b"item/" + item for item in basket])
+    lists = [_entries(stored) for stored in found if stored is not None]
+    if not lists:
+        return _stored(served, meter, None, b"items", arguments)
+    meter[HITS] += 1
+    merged: dict[str, Entry] = {}
+    for entry in (entry for entries in lists for entry in entries):
+        if (known := merged.setdefault(entry["item"], entry)) is not entry:
+            known["score"] = float(f"{known.get('score', 0) + entry.get('score', 0):.5g}")
+    best = sorted(merged.values(), key=lambda entry: (-entry.get("score", 0), entry["item"]))
+    items = orjson.dumps(_narrowed(best, arguments, max(map(len, lists))))
+    return served.json_head, b'%b"source":"items","items":%b}' % (served.opening, items)
+
+
+def _stored(
+    served: Served, meter: Meter, items: bytes | None, source: bytes, arguments: Arguments
+) -> Reply:
+    if items is None:
+        items, source = served.get(b"popular"), b"popular"
+        meter[FALLBACKS if items else MISSES] += 1
+    else:
+        meter[HITS] += 1
+    if not items or items[0] != 91 or served.value_head is not served.json_head:  # 91 is "["
+        raise Problem(404, "this store holds no such list: `nightkv build recommend` makes them")
+    if arguments:
+        items = orjson.dumps(_narrowed(_entries(items), arguments, None))
+    return served.json_head, b'%b"source":"%b","items":%b}' % (served.opening, source, items)
+
+
+def _narrowed(entries: list[Entry], arguments: Arguments, usual: int | None) -> list[Entry]:
+    """Filtered first and cut afterwards, so that an exclusion does not shorten the list."""
+    if excluded := set(arguments.get(b"exclude", ())):
+        entries = [entry for entry in entries if str(entry["item"]).encode() not in excluded]
+    return entries[: count(arguments, b"n", limits.LIST_ITEMS) or usual]
+
+
+def _entries(stored: bytes) -> list[Entry]:
+    try:
+        entries: list[Entry] = orjson.loads(stored)
+        for entry in entries:
+            entry["item"]
+    except (ValueError, TypeError, KeyError):
+        raise Problem(404, "this store's values are not lists of recommendations") from None
+    return entries

@@ -1,0 +1,169 @@
+"""Routes a data request to its function. Both doors come through `Service.answer`."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from time import perf_counter_ns
+from urllib.parse import unquote_to_bytes
+
+from ...store import LimitError, NightkvError, NotFoundError
+from ..following.board import Board
+from ..following.view import StoreView, View
+from ..options import ServerOptions
+from . import lookups, recommendations
+from .access_log import Answer, logged
+from .arguments import Arguments, parse_query, single
+from .guard import Guard
+from .meter import FAILURES, NANOSECONDS, REFUSALS, Meter, Meters
+from .replies import Problem, Reply, Served
+
+log = logging.getLogger("nightkv")
+Function = Callable[[Served, Meter, bytes, Arguments, bytes | None], Reply]
+
+# By the path after the store's name. One that ends in a slash takes the rest as its subject.
+_ROUTES: dict[bytes, tuple[str, Function]] = {
+    b"keys/": ("keys", lookups.key),
+    b"lookup": ("lookup", lookups.lookup),
+    b"scan": ("scan", lookups.scan),
+    b"recommendations/": ("recommendations", recommendations.for_user),
+    b"recommendations": ("basket", recommendations.for_basket),
+    b"similar/": ("similar", recommendations.similar),
+}
+_NO_ARGUMENTS: Arguments = {}
+
+Address = tuple[bytes, bytes, int]  # the store, the word after it, and the number of parts
+Route = tuple[Function, Meter, Served | None, StoreView]
+
+
+class Service:
+    """One for each process. Threads may share it."""
+
+    def __init__(self, board: Board, totals: Board, options: ServerOptions) -> None:
+        self.options = options
+        self.view = View(board)
+        self.meters = Meters(totals)
+        self.guard = Guard(options)
+        self._generation = board.generation
+        # The routes by store and path, with the generation that they were made for.
+        self._routes: tuple[int, dict[Address, Route]] = (-1, {})
+        self._routed: object = None
+        self._rerouting = threading.Lock()
+        self.answer: Answer = self._answer
+        if options.access_log:
+            self.answer = logged(
+                self._answer, options.access_log, with_keys=options.access_log_keys
+            )
+
+    def tidy(self) -> None:
+        self._reroute()
+        self.view.tidy()
+        self.meters.flush()
+
+    def _answer(
+        self, method: bytes, target: bytes, body: bytes | None, etags: bytes | None
+    ) -> Reply | None:
+        """The reply to a request for data, or None if `target` is not of that kind."""
+        started = perf_counter_ns()
+        generation, routes = self._routes
+        if generation != self._generation[0]:
+            routes = self._reroute()
+        path, _, query = target.partition(b"?")
+        parts = path.split(b"/", 4)
+        if len(parts) < 4 or parts[1] != b"v1":
+            return None
+        route = routes.get((parts[2], parts[3], len(parts)))
+        if route is None:
+            return self._not_found(parts[2])
+        function, meter, served, store = route
+        try:
+            if method != b"GET":
+                _check_method(method, function)
+            arguments = _NO_ARGUMENTS
+            if query:
+                arguments = parse_query(query)
+                served = _pinned(store, arguments, function) or served
+            if served is None:
+                raise _nothing_loaded(store)
+            subject = parts[-1]
+            if 37 in subject:  # "%"
+                subject = unquote_to_bytes(subject)
+            reply = function(served, meter, subject, arguments, body)
+            if (
+                etags
+                and method != b"POST"
+                and reply is not served.missing
+                and _matches(etags, served)
+            ):
+                reply = served.not_modified
+        except (Problem, NightkvError, OSError) as error:
+            problem = _as_problem(error, store)
+            meter[FAILURES if problem.status >= 500 else REFUSALS] += 1
+            reply = problem.reply(served.names if served else b"")
+        elapsed = perf_counter_ns() - started
+        meter[elapsed.bit_length()] += 1
+        meter[NANOSECONDS] += elapsed
+        return reply
+
+    def _reroute(self) -> dict[Address, Route]:
+        with self._rerouting:
+            generation = self._generation[0]  # read first: the stores are then at least as new
+            stores = self.view.current()
+            if generation != self._routes[0] or stores is not self._routed:
+                self._routes, self._routed = (generation, dict(self._routes_to(stores))), stores
+            return self._routes[1]
+
+    def _routes_to(self, stores: dict[str, StoreView]) -> Iterator[tuple[Address, Route]]:
+        for name, store in stores.items():
+            served = Served(store.live, store.release) if store.live else None
+            for path, (label, function) in _ROUTES.items():
+                if function is lookups.scan and not self.options.allow_scan:
+                    function = _no_scan
+                address = name.encode(), path.rstrip(b"/"), 4 + path.count(b"/")
+                yield address, (function, self.meters.of(name, label), served, store)
+
+    def _not_found(self, store: bytes) -> Reply:
+        name = store.decode("latin-1")
+        what = "such route" if name in self.view.stores else f"store {name[:200]!r}"
+        return Problem(404, f"there is no {what}").reply()
+
+
+def _check_method(method: bytes, function: Function) -> None:
+    allowed = [b"GET", b"HEAD", b"POST"] if function is lookups.lookup else [b"GET", b"HEAD"]
+    if method not in allowed:
+        raise Problem(405, "no route changes a store", b"allow: %b\r\n" % b", ".join(allowed))
+
+
+def _pinned(store: StoreView, arguments: Arguments, function: Function) -> Served | None:
+    version = single(arguments, b"version")
+    if function is lookups.scan and (cursor := single(arguments, b"cursor")):
+        version = lookups.Cursor.decode(cursor).version
+    if version is None or store.live is None:
+        return None
+    try:
+        if snapshot := store.pinned(version.decode("latin-1")):
+            return Served(snapshot, store.release)
+    except NotFoundError:
+        pass  # pruned a moment ago
+    raise Problem(410, "that is not a published version that this server keeps")
+
+
+def _matches(etags: bytes, served: Served) -> bool:
+    return served.etag in etags or etags.strip() == b"*"
+
+
+def _no_scan(*_: object) -> Reply:
+    raise Problem(403, "a scan lists every customer, so it needs `nightkv serve --allow-scan`")
+
+
+def _nothing_loaded(store: StoreView) -> Problem:
+    detail = f"no version is loaded: {store.error or 'none is live yet, or it is being verified'}"
+    return Problem(503, detail, b"retry-after: 1\r\n")
+
+
+def _as_problem(error: Exception, store: StoreView) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, LimitError):
+        return Problem(400, str(error))
+    log.error("%s: %s", store.store.name, error)
+    return Problem(500, str(error))

@@ -1,0 +1,156 @@
+"""An HTTP client for one store, with timeouts, retries and failover between replicas."""
+
+import threading
+import time
+from base64 import b64decode
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, Self
+from urllib.parse import quote, urlencode
+
+import orjson
+import urllib3
+
+from ..store import NightkvError
+from .api.limits import BATCH_KEYS, SCAN_ITEMS
+
+Json = dict[str, Any]
+
+
+class ReplyError(NightkvError):
+    """The server refused the request, and would again."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(f"{status}: {detail}")
+        self.status = status
+
+
+class UnavailableError(NightkvError):
+    """No replica gave a usable reply."""
+
+
+class Client:
+    """Threads may share it. It never goes back in time: a replica that is behind is passed over.
+
+    `timeout` is for each try, and every replica is tried up to `retries` + 1 times.
+    """
+
+    def __init__(
+        self,
+        urls: str | Sequence[str],
+        store: str,
+        *,
+        token: str | None = None,
+        timeout: float = 2,
+        retries: int = 4,
+        ca_file: str | None = None,
+    ) -> None:
+        self._urls = [url.rstrip("/") for url in ([urls] if isinstance(urls, str) else urls)]
+        self._path, self._retries = f"/v1/{quote(store, safe='')}", retries
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._pool = urllib3.PoolManager(
+            headers=headers,
+            timeout=urllib3.Timeout(total=timeout),
+            retries=False,
+            maxsize=16,
+            ca_certs=ca_file,
+        )
+        self._lock = threading.Lock()
+        self._preferred = 0
+        self.release = 0  # the highest seen
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._pool.clear()
+
+    def get(self, key: bytes | str) -> bytes | None:
+        """The value's bytes, or None."""
+        # Dots are escaped too, or the key `..` would be tidied out of the path.
+        reply = self._request(f"/keys/{_escaped(key)}", missing_ok=True)
+        return reply.data if reply.status == 200 else None
+
+    def get_many(self, keys: Iterable[str]) -> list[Any]:
+        """The values as JSON spells them, all from one version, with None for each miss."""
+        keys, values, pin = iter(keys), [], {}
+        while batch := list(islice(keys, BATCH_KEYS)):
+            reply = self._json("/lookup", pin, orjson.dumps({"keys": batch}))
+            values += reply["values"]
+            pin = {"version": reply["version"]}
+        return values
+
+    def scan(
+        self, prefix: str = "", start: str = "", end: str = ""
+    ) -> Iterator[tuple[str | bytes, Any]]:
+        query: Json | None = {"prefix": prefix, "start": start, "end": end}
+        while query:
+            page = self._json("/scan", query | {"limit": SCAN_ITEMS})
+            for item in page["items"]:
+                yield item["key"] if "key" in item else b64decode(item["key_base64"]), item["value"]
+            query = page["next"] and {"cursor": page["next"]}
+
+    def recommendations(self, user: str, n: int | None = None, exclude: Iterable[str] = ()) -> Json:
+        return self._json(f"/recommendations/{_escaped(user)}", {"n": n, "exclude": list(exclude)})
+
+    def for_basket(
+        self, items: Iterable[str], n: int | None = None, exclude: Iterable[str] = ()
+    ) -> Json:
+        return self._json(
+            "/recommendations", {"item": list(items), "n": n, "exclude": list(exclude)}
+        )
+
+    def similar(self, item: str, n: int | None = None, exclude: Iterable[str] = ()) -> Json:
+        return self._json(f"/similar/{_escaped(item)}", {"n": n, "exclude": list(exclude)})
+
+    def status(self) -> Json:
+        return self._json("", {})
+
+    def _json(self, path: str, query: Json, body: bytes | None = None) -> Json:
+        given = urlencode(
+            {name: value for name, value in query.items() if value is not None}, doseq=True
+        )
+        return orjson.loads(self._request(f"{path}?{given}" if given else path, body).data)  # type: ignore[no-any-return]
+
+    def _request(
+        self, path: str, body: bytes | None = None, *, missing_ok: bool = False
+    ) -> urllib3.BaseHTTPResponse:
+        floor, faults, refusals = self.release, {}, {}
+        for attempt in range(self._retries + 1):
+            time.sleep(0.1 * (2**attempt - 1))
+            first = self._preferred
+            for number in (*range(first, len(self._urls)), *range(first)):
+                url = self._urls[number]
+                try:
+                    reply = self._pool.request(
+                        "POST" if body else "GET", url + self._path + path, body=body
+                    )
+                except urllib3.exceptions.HTTPError as error:
+                    faults[url] = str(error)
+                    continue
+                release = reply.headers.get("Nightkv-Release")
+                if release and int(release) < floor:
+                    faults[url] = f"it serves release {release}, and {floor} was already seen"
+                elif reply.status == 200 or (reply.status == 404 and release and missing_ok):
+                    with self._lock:
+                        self._preferred, self.release = number, max(self.release, int(release or 0))
+                    return reply
+                elif reply.status >= 500:
+                    faults[url] = f"{reply.status}: {_detail(reply)}"
+                else:
+                    # Another replica may know the store or the pinned version that this one lacks.
+                    refusals[url] = ReplyError(reply.status, _detail(reply))
+                    if reply.status not in (404, 410) or len(refusals) == len(self._urls):
+                        raise refusals[url]
+        raise UnavailableError(
+            "; ".join(f"{url}: {why}" for url, why in (faults | refusals).items())
+        )
+
+
+def _escaped(key: bytes | str) -> str:
+    return quote(key, safe="").replace(".", "%2E")
+
+
+def _detail(reply: urllib3.BaseHTTPResponse) -> str:
+    is_problem = reply.headers.get("Content-Type") == "application/problem+json"
+    return str(reply.json()["detail"] if is_problem else reply.reason)

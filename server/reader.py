@@ -1,0 +1,88 @@
+"""The embedded reader: a store within a program, following releases as a server does."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
+
+import orjson
+
+from ..store import NotFoundError, Snapshot, Store
+from .api import recommendations, status
+from .api.arguments import Arguments
+from .api.meter import new_meter
+from .api.replies import Problem, Served
+from .following.local import InProcess
+from .following.view import StoreView, View
+from .options import ServerOptions
+
+
+class Reader:
+    """Each call reads the version that is live at that moment. Threads may share it.
+
+    `cache` is a local folder, needed for a store in a bucket.
+    """
+
+    def __init__(self, store: str | os.PathLike[str], cache: str | None = None) -> None:
+        root, _, self._name = Store(store).location.rpartition("/")
+        self._following = InProcess(root or "/", ServerOptions(cache=cache), View, self._name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._following.close()
+
+    @property
+    def version(self) -> str:
+        return self._live().version
+
+    def get(self, key: bytes | str) -> bytes | None:
+        return self._live().get(key)
+
+    def get_many(self, keys: Iterable[bytes | str]) -> list[bytes | None]:
+        return self._live().get_many(keys)
+
+    def scan(
+        self,
+        prefix: bytes | str = b"",
+        start: bytes | str | None = None,
+        end: bytes | str | None = None,
+    ) -> Iterator[tuple[bytes, bytes]]:
+        return self._live().scan(prefix, start, end)
+
+    def snapshot(self) -> AbstractContextManager[Snapshot]:
+        """For several reads from one version: `with reader.snapshot() as snapshot`."""
+        return nullcontext(self._live())
+
+    def recommendations(
+        self, user: str, n: int | None = None, exclude: Iterable[str] = ()
+    ) -> dict[str, Any]:
+        """As the HTTP route gives them: `version`, `source` and `items`."""
+        arguments: Arguments = {b"exclude": [item.encode() for item in exclude]}
+        if n is not None:
+            arguments[b"n"] = [b"%d" % n]
+        try:
+            served = Served(self._live(), 0)
+            _, body = recommendations.for_user(served, new_meter(), user.encode(), arguments, None)
+        except Problem as problem:
+            raise (NotFoundError if problem.status == 404 else ValueError)(problem.detail) from None
+        return orjson.loads(body)  # type: ignore[no-any-return]
+
+    def status(self) -> dict[str, Any]:
+        return status.of_store(self._store(), self._following.get())
+
+    def _store(self) -> StoreView:
+        view = self._following.get()
+        if store := view.current().get(self._name):
+            return store
+        raise NotFoundError(view.source_error or f"there is no store {self._name}")
+
+    def _live(self) -> Snapshot:
+        store = self._store()
+        if store.live is None:
+            raise NotFoundError(store.error or f"{self._name} has no live version")
+        return store.live

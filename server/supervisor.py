@@ -1,0 +1,140 @@
+"""`nightkv serve`: one follower, and uvicorn workers that serve what it posts."""
+
+import gc
+import multiprocessing
+import os
+import resource
+import signal
+import socket
+import ssl
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import uvicorn
+from a2wsgi import WSGIMiddleware
+from uvicorn.supervisors import Multiprocess
+
+from ..store import NightkvError
+from .api.access_log import open_log
+from .api.guard import is_loopback
+from .api.service import Service
+from .doors.fast import FastProtocol
+from .following.board import Board
+from .following.follower import Follower
+from .following.local import keep_tidy
+from .options import ServerOptions
+
+_DRAIN_SECONDS = 10
+_FIRST_LOAD_SECONDS = 5  # requests wait this long for it; later ones get 503 until it ends
+_LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {
+        "plain": {"format": "%(asctime)s %(message)s", "datefmt": "%Y-%m-%dT%H:%M:%S%z"}
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "loggers": {
+        "nightkv": {"handlers": ["stderr"], "level": "INFO", "propagate": False},
+        "uvicorn": {"handlers": ["stderr"], "level": "WARNING", "propagate": False},
+    },
+}
+
+
+def serve(
+    root: str | os.PathLike[str],
+    options: ServerOptions | None = None,
+    on_listening: Callable[[str], None] = lambda url: None,
+) -> None:
+    """Serve the stores under `root` until SIGTERM or SIGINT. Call it from the main thread."""
+    options = options or ServerOptions()
+    if not (options.token or options.no_auth or is_loopback(options.host)):
+        raise NightkvError(
+            f"other machines can reach {options.host or 'that address'}, so it needs a token: "
+            "give --token-file or set NIGHTKV_TOKEN, or else say --no-auth"
+        )
+    _allow_descriptors()
+    board = Board()
+    config = uvicorn.Config(
+        partial(_worker_app, board, Board(), options),
+        factory=True,
+        interface="asgi3",
+        http=FastProtocol,
+        loop="uvloop",
+        ws="none",
+        lifespan="off",
+        workers=options.workers,
+        log_config=_LOGGING,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        timeout_worker_healthcheck=30,
+        ssl_certfile=options.tls_certificate,
+        ssl_keyfile=options.tls_key,
+    )
+    _check_files(options)
+    with _listener(options) as listener:
+        follower = Follower(os.fspath(root), board, options)
+        follower.settled.wait(_FIRST_LOAD_SECONDS)
+        supervisor = Multiprocess(config, [listener])
+        host = f"[{options.host}]" if ":" in options.host else options.host
+        on_listening(f"{'https' if config.is_ssl else 'http'}://{host}:{listener.getsockname()[1]}")
+        supervisor.run()
+        follower.stop()
+    if any(worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes):
+        raise NightkvError("a worker could not start")
+
+
+def _worker_app(board: Board, totals: Board, options: ServerOptions) -> Any:
+    from .doors.flask_app import app_for
+
+    service = Service(board, totals, options)
+    keep_tidy(service, threading.Event())
+    threading.Thread(target=_exit_with_supervisor, daemon=True).start()
+    app: Any = WSGIMiddleware(app_for(lambda: service), workers=2)  # type: ignore[arg-type]
+    app.service = service
+    # A scan or a page in Flask's threads must hand the interpreter back to lookups promptly.
+    sys.setswitchinterval(0.0002)
+    gc.freeze()
+    return app
+
+
+def _exit_with_supervisor() -> None:
+    """Without its follower a worker would serve on, frozen in time."""
+    supervisor = multiprocessing.parent_process()
+    assert supervisor
+    supervisor.join()
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _listener(options: ServerOptions) -> socket.socket:
+    family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
+    try:
+        return socket.create_server((options.host, options.port), family=family, backlog=2048)
+    except OSError as error:
+        raise NightkvError(
+            f"can't listen on {options.host}:{options.port} ({error.strerror}): "
+            "choose another --host or --port"
+        ) from None
+
+
+def _check_files(options: ServerOptions) -> None:
+    """Fail here, once, on what would fail in every worker."""
+    if options.access_log:
+        os.close(open_log(options.access_log))
+    if options.tls_certificate or options.tls_key:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(options.tls_certificate or "", options.tls_key)
+        except OSError as error:
+            raise NightkvError(f"--tls-certificate and --tls-key can't be used: {error}") from None
+
+
+def _allow_descriptors() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

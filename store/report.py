@@ -1,0 +1,80 @@
+"""A build's report in words, the same on a terminal and on the status page."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from . import clock
+from .manifest import Manifest
+from .sizes import show_size
+
+Line = tuple[str, str]  # a label, and what to say of it
+
+
+def report_lines(manifest: Manifest) -> list[Line]:
+    report, counters = dict(manifest.report), dict(manifest.counters)
+    lines = [*_reading(manifest, report), *_recommending(report, counters)]
+    if (skew := report.pop("skew", None)) and skew["share"] >= 0.01:
+        where = f"about {skew['share']:.0%} of the rows after {skew['stage']!r}"
+        lines.append(("worst skew", f"the key {skew['key']!r} has {where}"))
+    lines += [("counter", f"{name}: {count:,}") for name, count in counters.items()]
+    lines += [(name, str(value)) for name, value in report.items()]
+    tables = _some(len(manifest.tables), "table")
+    stored = f"{_some(manifest.keys, 'key')}, {manifest.value_type}, {show_size(manifest.size)}"
+    return [*lines, ("stored", f"{stored} in {tables}")]
+
+
+def _reading(manifest: Manifest, report: dict[str, Any]) -> Iterator[Line]:
+    tasks, reused = report.pop("read_tasks", 0), report.pop("read_tasks_reused", 0)
+    size = show_size(sum(file.size for file in manifest.inputs))
+    known = f"; {reused:,} of {tasks:,} parts were known from the ledger" if reused else ""
+    yield (
+        "read",
+        f"{_some(manifest.rows_read, 'row')} from {_some(len(manifest.inputs), 'file')}, {size}{known}",
+    )
+    yield "used", _some(manifest.rows_used, "row")
+    for reason, rows in manifest.rows_skipped.items():
+        yield "skipped", f"{rows:,}: {reason}"
+    for example in report.pop("malformed", ()):
+        yield "malformed", example
+    if columns := report.pop("columns", None):
+        yield (
+            "columns",
+            ", ".join(f"{role} = {' / '.join(names)}" for role, names in columns.items()),
+        )
+    if manifest.newest_event:
+        age = clock.show_duration(clock.age(manifest.newest_event))
+        yield "newest event", f"{manifest.newest_event}, {age} ago"
+
+
+def _recommending(report: dict[str, Any], counters: dict[str, int]) -> Iterator[Line]:
+    if "model" not in report:
+        return
+    purchases, repeats = counters.pop("purchases", 0), counters.pop("repeat purchases", 0)
+    if purchases:
+        advice = "; if they should be recommended again, use --exclude none" * (
+            repeats > purchases / 4
+        )
+        yield (
+            "repeats",
+            f"{repeats / purchases:.1%} of {purchases:,} purchases were repeats{advice}",
+        )
+    match report.pop("tuning", None):
+        case {"skipped": reason}:
+            yield "tuning", f"skipped: {reason}"
+        case {"recall": recall, "recall_at": top, "users": users, **others}:
+            beside = ", ".join(
+                f"{name} {value:.3f}" for name, value in others.items() if value is not None
+            )
+            yield "tuning", f"recall@{top} {recall:.3f} on {users:,} held-out users; {beside}"
+    settings = {name: value for name, value in report.pop("model").items() if value is not None}
+    yield (
+        "model",
+        ", ".join(
+            f"{name}={value / 86_400:.3g}d" if name.endswith("half_life") else f"{name}={value:g}"
+            for name, value in settings.items()
+        ),
+    )
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

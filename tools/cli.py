@@ -1,0 +1,69 @@
+"""The `nightkv` command."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ..store import NightkvError
+from .console import say
+
+# Each command's module is imported on use: at 3 a.m., `rollback` should not wait for Polars.
+_MODULES = {
+    "demo": "demo",
+    "build": "build",
+    "evaluate": "evaluate",
+    "serve": "serve",
+    **dict.fromkeys(("get", "dump", "versions", "history", "diff", "verify"), "inspect"),
+    **dict.fromkeys(("rollback", "publish", "hold", "resume", "prune", "copy"), "release"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = import_module(f".commands.{_MODULES[cmd_name]}", __package__)
+        return getattr(module, cmd_name)  # type: ignore[no-any-return]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # as in `nightkv dump | head`, which Click ends quietly
+        except (NightkvError, OSError) as error:
+            say(f"Error: {error}")
+            sys.exit(1)
+
+
+def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        from ..store.table.lookup import COMPILED
+
+        click.echo(
+            f"nightkv {version('nightkv')} ({'compiled' if COMPILED else 'plain Python'} lookups)"
+        )
+        context.exit()
+
+
+@click.group("nightkv", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version, and whether lookups are compiled.",
+)
+def main() -> None:
+    """Build read-only key-value stores from logs, serve them, and roll them back.
+
+    STORE is a path such as data/shop, or a URL such as s3://bucket/data/shop. To see it all
+    work, run `nightkv demo`.
+    """

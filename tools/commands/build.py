@@ -1,0 +1,208 @@
+import glob
+import json
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ...store import Manifest, Store
+from ..console import say, show, show_json, table
+from ..parameters import ASSIGNMENT, store_argument, together
+from . import build_options as shared
+
+if TYPE_CHECKING:
+    from ...builder import BuildOptions, Job
+    from ...store.releases.draft import Outcome
+
+NOT_PUBLISHED = 3
+_store_and_inputs = together(store_argument, click.argument("inputs", nargs=-1, metavar="INPUT..."))
+_every_build = together(shared.reading_options, shared.running_options, shared.release_options)
+
+
+class _Jobs(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        is_file = cmd_name.endswith(".py") or ".py:" in cmd_name
+        return super().get_command(ctx, "JOB.py" if is_file else cmd_name)
+
+
+@click.group(cls=_Jobs, subcommand_metavar="JOB STORE INPUT...")
+def build() -> None:
+    """Build a new version of a store, and publish it if it passes the gates.
+
+    INPUT is a file, folder, glob or URL, or - for standard input. The exit status is 3 if the
+    version was built, but a gate or a hold kept it from going live.
+    """
+
+
+@build.command()
+@_store_and_inputs
+@shared.top_option
+@shared.recommend_options
+@_every_build
+def recommend(inputs: tuple[str, ...], **given: Any) -> None:
+    """Store each user's best items, each item's neighbours, and the most popular.
+
+    Example: nightkv build recommend data/shop logs/
+    """
+    _run(_built_in("recommend"), {"": list(inputs)} | shared.take_catalogue(given), given)
+
+
+@build.command()
+@_store_and_inputs
+@click.option("--key", metavar="COL", default="key", show_default=True, help="The key's column.")
+@click.option(
+    "--value", metavar="COL", help="The value's column; by default all the others, as JSON."
+)
+@click.option(
+    "--value-type",
+    type=click.Choice(["text", "json", "bytes"]),
+    help="By default, the column's type tells.",
+)
+@_every_build
+def load(inputs: tuple[str, ...], **given: Any) -> None:
+    """Store rows that are already keys and values.
+
+    Example: nightkv build load data/prices prices.csv --key sku
+    """
+    _run(_built_in("load"), {"": list(inputs)}, given)
+
+
+@build.command()
+@_store_and_inputs
+@click.option("--item", metavar="COL", help="The column to count.")
+@click.option(
+    "--key", metavar="COL", help="One list for each value of this; by default one list, `top`."
+)
+@shared.top_option
+@_every_build
+def top(inputs: tuple[str, ...], **given: Any) -> None:
+    """Store the most frequent items, overall or for each key.
+
+    Example: nightkv build top data/pages access.log --item path
+    """
+    _run(_built_in("top"), {"": list(inputs)}, given)
+
+
+@build.command("JOB.py")
+@_store_and_inputs
+@click.option(
+    "--param", type=ASSIGNMENT, multiple=True, help="Set a parameter of the job. May repeat."
+)
+@_every_build
+@click.pass_context
+def from_file(context: click.Context, /, inputs: tuple[str, ...], param: Any, **given: Any) -> None:
+    """Run a job of your own. An INPUT written as NAME=PATH is a named input.
+
+    Example: nightkv build examples/word_count.py data/words README.md
+    """
+
+    def job() -> "Job":
+        from ...builder.job_file import load_job
+
+        return load_job(str(context.info_name), dict(param))
+
+    sources: dict[str, list[str]] = {}
+    for source in inputs:
+        name, equals, path = source.partition("=")
+        is_named = (
+            equals and name.isidentifier() and not glob.glob(source)
+        )  # unlike date=2026-01-01/
+        sources.setdefault(name if is_named else "", []).append(path if is_named else source)
+    _run(job, sources, given)
+
+
+def _built_in(name: str) -> Callable[..., "Job"]:
+    def job(**parameters: Any) -> "Job":
+        from ...builder.jobs import built_in
+
+        return built_in(name)(**parameters)
+
+    return job
+
+
+def _run(
+    make_job: Callable[..., "Job"], sources: dict[str, list[str]], given: dict[str, Any]
+) -> None:
+    from ... import builder
+    from ..progress import showing_progress
+
+    store, as_json, like, stage, sample = map(
+        given.pop, ("store", "as_json", "like", "peek", "sample")
+    )
+    options, started = shared.take_build_options(given), time.monotonic()
+    has_inputs = any(paths for name, paths in sources.items() if name != "catalogue")
+    if has_inputs == bool(like):
+        raise click.UsageError("--like takes no INPUT" if like else "Missing argument 'INPUT...'.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up as on Ctrl-C
+    if like:
+        _rebuild(store, like, options, as_json)
+    elif stage:
+        _show_stage(builder.peek(make_job(**given), sources, options.reading, sample), stage)
+    else:
+        with showing_progress() as progress:
+            outcome = builder.build(lambda: make_job(**given), store, sources, options, progress)
+        _report(store, outcome, time.monotonic() - started, as_json)
+
+
+def _report(store: Store, outcome: "Outcome", seconds: float, as_json: bool) -> None:
+    built, name = outcome.manifest, outcome.version
+    remedy = f"To make it live, run `nightkv publish {store.location} {name}`."
+    verdict = {
+        "published": f"{name} is live. It took {seconds:.1f} s.",
+        "unchanged": f"Nothing new was read: the tables equal those of {name}, so there is no new version.",
+        "kept": f"{name} is kept, and not published. {remedy}",
+        "blocked": f"{name} was built, but not published:\n"
+        + "".join(f"  - {objection}\n" for objection in outcome.objections)
+        + remedy,
+    }[outcome.status]
+    if as_json:
+        facts = {"status": outcome.status, "version": name, "objections": outcome.objections}
+        show_json(facts | {"seconds": round(seconds, 2)} | _as_json(built))
+    else:
+        _show_report(built)
+    (say if as_json or outcome.status == "blocked" else show)(verdict)
+    if outcome.status == "blocked":
+        sys.exit(NOT_PUBLISHED)
+
+
+def _rebuild(store: Store, like: str, options: "BuildOptions", as_json: bool) -> None:
+    from ...builder import rebuild
+    from ..progress import showing_progress
+
+    with showing_progress() as progress:
+        matches, built = rebuild(store, like, options, progress)
+    if as_json:
+        show_json({"like": like, "matches": matches} | _as_json(built))
+    else:
+        _show_report(built)
+        show(f"The tables {'match' if matches else 'differ from'} those of {like}.")
+    sys.exit(not matches)
+
+
+def _show_stage(stages: list[Any], number: int) -> None:
+    for each, stage in enumerate(stages, 1):
+        say(f"stage {each}, {stage.name}: {len(stage.rows):,} rows")
+    if number > len(stages):
+        raise click.UsageError(f"--peek takes a stage from 1 to {len(stages)}")
+    for row in stages[number - 1].rows:
+        show(json.dumps(row, default=repr, ensure_ascii=False, skipkeys=True))
+
+
+def _show_report(built: Manifest) -> None:
+    from ...store.report import report_lines
+
+    show(table(report_lines(built)))
+
+
+def _as_json(built: Manifest) -> dict[str, Any]:
+    return {
+        "keys": built.keys,
+        "bytes": built.size,
+        "rows": {"read": built.rows_read, "used": built.rows_used, "skipped": built.rows_skipped},
+        "newest_event": built.newest_event,
+        "counters": built.counters,
+        "report": built.report,
+    }

@@ -1,0 +1,283 @@
+"""The options that the builds and `evaluate` share, and their way into the library's own."""
+
+import codecs
+import json
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ...store import clock
+from ..parameters import (
+    ASSIGNMENT,
+    DURATION,
+    NAMES,
+    POSITIVE,
+    SHARE,
+    SIZE,
+    Parsed,
+    json_option,
+    retention_options,
+    together,
+)
+
+if TYPE_CHECKING:
+    from ...builder import BuildOptions
+
+option = click.option
+_FORMATS = ("csv", "tsv", "jsonl", "parquet", "lines", "access-log", "lmdb", "store")
+
+
+def _read_config(context: click.Context, _: click.Parameter, path: str | None) -> None:
+    """A TOML file's keys are the options' names, and `store` and `inputs`."""
+    if path is None:
+        return
+    import tomllib
+
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            config = tomllib.loads(file.read())
+    except ValueError as error:
+        raise click.BadParameter(f"{path} is not TOML: {error}") from None
+    known = {name.lstrip("-"): param for param in context.command.params for name in param.opts}
+    context.default_map = {}
+    for key, value in config.items():
+        param = known.get(key.replace("_", "-"))
+        if param is None or key == "config":
+            raise click.BadParameter(f"{path} sets {key!r}, which is no option of this command")
+        if isinstance(value, dict):
+            value = [f"{name}={_spelled(entry)}" for name, entry in value.items()]
+        elif isinstance(value, list):
+            value = list(map(str, value))
+        elif not isinstance(value, bool):
+            value = [str(value)] if param.multiple or param.nargs == -1 else str(value)
+        context.default_map[str(param.name)] = value
+
+
+def _spelled(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _separator(text: str) -> str:
+    if not text or set(text) & set('"\r\n'):
+        raise ValueError("a separator is one or more characters, and no quote or line break")
+    return "\t" if text in ("tab", "\\t") else text
+
+
+def _encoding(name: str) -> str:
+    "".encode(name)  # which refuses an unknown one
+    return codecs.lookup(name).name
+
+
+def _weight(text: str) -> tuple[str, float]:
+    name, _, weight = text.rpartition("=")
+    if not name or not 0 <= float(weight) <= 1000:
+        raise ValueError(f"{text!r} is not of the form NAME=W, with W from 0 to 1000")
+    return name, float(weight)
+
+
+def _pin(text: str) -> tuple[str, float | None]:
+    name, value = ASSIGNMENT.convert(text, None, None)
+    name = name.replace("-", "_")
+    if value == "none":
+        return name, None
+    return name, clock.duration(value) if name.endswith("life") else float(value)
+
+
+reading_options = together(
+    option(
+        "--format",
+        type=click.Choice(_FORMATS),
+        help="By default, each file's name or content tells.",
+    ),
+    option(
+        "--separator",
+        type=Parsed("text", _separator),
+        help="Comma, semicolon, tab and pipe need not be named.",
+    ),
+    option("--columns", type=NAMES, help="The columns' names, for files without a header."),
+    option(
+        "--encoding", type=Parsed("name", _encoding), help="If not UTF-8: cp1252 or utf-16, say."
+    ),
+    option("--unnest", metavar="FIELD", help="Make a row of each entry of this JSON list."),
+    option(
+        "--item-pattern", metavar="REGEX", help="Its group takes the item from an access log's URL."
+    ),
+    option(
+        "--time-format", metavar="FORMAT", help="As for strftime, if times are spelled unusually."
+    ),
+    option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read 03/04/2026."),
+    option("--decimal-mark", type=click.Choice([".", ","]), help="How to read 1,234."),
+    option(
+        "--max-malformed",
+        type=SHARE,
+        default="1%",
+        show_default=True,
+        help="Of any one file's rows.",
+    ),
+)
+running_options = together(
+    option("--workers", type=POSITIVE, help="Processes; by default one a core, as memory allows."),
+    option(
+        "--memory", type=SIZE, default="2GB", show_default=True, help="For all processes together."
+    ),
+    option(
+        "--work-dir",
+        metavar="DIR",
+        help="For scratch files and the ledger; by default in the store.",
+    ),
+    option(
+        "--engine",
+        type=click.Choice(["local", "spark"]),
+        default="local",
+        show_default=True,
+        help="What runs the tasks.",
+    ),
+    option("--spark-master", metavar="URL", help="The cluster; implies --engine spark."),
+    option(
+        "--config",
+        type=click.Path(exists=True, dir_okay=False),
+        is_eager=True,
+        expose_value=False,
+        callback=_read_config,
+        help="A TOML file of options. The command line overrides it.",
+    ),
+    json_option,
+)
+release_options = together(
+    option("--version", metavar="NAME", help="The new version's name; by default the time."),
+    option("--compress", type=click.Choice(["zstd"]), help="Compress the values one by one."),
+    option(
+        "--partitions",
+        type=click.IntRange(1, 65536),
+        default=256,
+        show_default=True,
+        help="The most tasks after a shuffle.",
+    ),
+    option("--no-cache", is_flag=True, help="Read every file anew, and leave the ledger alone."),
+    option("--no-publish", is_flag=True, help="Keep the version without making it live."),
+    option("--force", is_flag=True, help="Publish whatever the gates say. A hold still holds."),
+    option(
+        "--min-share",
+        type=SHARE,
+        default="70%",
+        show_default=True,
+        help="Gate: of the live version's keys and used rows.",
+    ),
+    option("--max-lag", type=DURATION, help="Gate: the newest event's greatest age, as in 36h."),
+    option(
+        "--require-key",
+        metavar="KEY",
+        multiple=True,
+        help="Gate: a key that must exist. May repeat.",
+    ),
+    option(
+        "--check",
+        metavar="COMMAND",
+        help="Gate: a command that must succeed. It gets NIGHTKV_STORE and NIGHTKV_VERSION.",
+    ),
+    retention_options,
+    option(
+        "--like",
+        metavar="VERSION",
+        help="Rebuild that version from its recorded inputs and settings, and only compare.",
+    ),
+    option(
+        "--peek",
+        metavar="STAGE",
+        type=POSITIVE,
+        help="Build nothing; show this stage's output on a sample.",
+    ),
+    option(
+        "--sample", type=POSITIVE, default=1000, show_default=True, help="Input rows for --peek."
+    ),
+)
+top_option = option(
+    "--top",
+    type=click.IntRange(1, 10_000),
+    default=10,
+    show_default=True,
+    help="The length of each list.",
+)
+recommend_options = together(
+    option("--user", metavar="COL", help="The usual names need no option, here and below."),
+    option("--item", metavar="COL", help="The item's column."),
+    option("--time", metavar="COL", help="The time's column, or none."),
+    option("--event", metavar="COL", help="The column that says view, cart or purchase; or none."),
+    option("--weight", metavar="COL", help="A rating or quantity that strengthens an event."),
+    option(
+        "--event-weight",
+        "event_weights",
+        type=Parsed("name=w", _weight),
+        multiple=True,
+        help="A view is 1, a cart 3, a purchase 5. May repeat.",
+    ),
+    option(
+        "--since",
+        metavar="90d|DATE",
+        help="Skip older events. A duration counts back from --as-of.",
+    ),
+    option(
+        "--as-of", metavar="TIME", help="Skip later events; by default the newest event's time."
+    ),
+    option(
+        "--exclude",
+        type=click.Choice(["seen", "bought", "none"]),
+        default="seen",
+        show_default=True,
+        help="Which of a user's own items to leave out.",
+    ),
+    option("--block-items", type=NAMES, multiple=True, help="Items to ignore, such as postage."),
+    option("--catalogue", metavar="FILE", help="Recommend only the items in this file."),
+    option("--catalogue-item", metavar="COL", help="Its item column."),
+    option("--catalogue-columns", type=NAMES, help="Its columns to copy into each entry."),
+    option("--catalogue-header", type=NAMES, help="Its columns' names, if it has no header."),
+    option(
+        "--neighbours", type=click.IntRange(1, 10_000), help="Kept for each item.  [default: 200]"
+    ),
+    option("--no-tune", is_flag=True, help="Use the usual settings as they are."),
+    option(
+        "--pin",
+        "pinned",
+        type=Parsed("name=value", _pin),
+        multiple=True,
+        help="Fix a setting, as in half_life=14d. May repeat.",
+    ),
+)
+
+
+def take_build_options(given: dict[str, Any]) -> "BuildOptions":
+    """Take the options that are the build's out of `given`. What remains is the job's."""
+    from ...builder import BuildOptions, InputOptions
+    from ...store.releases.gates import Gates
+    from ...store.releases.retention import Retention
+
+    take = given.pop
+    reading = {field.name: take(field.name) for field in fields(InputOptions)}
+    reading["max_malformed"] /= 100
+    reading["columns"] = reading["columns"] and tuple(reading["columns"])
+    running = {name: take(name) for name in ("workers", "memory", "work_dir", "engine")}
+    running |= {"reading": InputOptions(**reading), "spark": take("spark_master")}
+    if "version" not in given:
+        return BuildOptions(**running)
+    return BuildOptions(
+        **running,
+        version=take("version"),
+        compress=bool(take("compress")),
+        partitions=take("partitions"),
+        cache=not take("no_cache"),
+        publish=not take("no_publish"),
+        force=take("force"),
+        gates=Gates(take("min_share") / 100, take("max_lag"), take("require_key"), take("check")),
+        retention=Retention(take("keep"), take("keep_unpublished"), take("older_than")),
+    )
+
+
+def take_catalogue(given: dict[str, Any]) -> dict[str, list[str]]:
+    """Turn `recommend`'s options into its parameters, and return the catalogue as a named input."""
+    given["tune"] = not given.pop("no_tune")
+    given["block_items"] = [item for items in given["block_items"] for item in items] or None
+    for name in ("event_weights", "pinned"):
+        given[name] = dict(given[name]) or None
+    catalogue = given.pop("catalogue")
+    return {"catalogue": [catalogue]} if catalogue else {}

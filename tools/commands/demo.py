@@ -1,0 +1,64 @@
+import shlex
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from ..console import say, show
+
+_TO_TRY = """
+The store `shop` has two nights, and serves {live}. From another terminal, try:
+
+  curl {url}/v1/shop/recommendations/42      a customer's list
+  curl {url}/v1/shop/recommendations/nobody  a stranger gets the popular items
+  curl {url}/v1/shop/similar/tea-1           an item's neighbours
+  {nightkv} diff {store}
+  {nightkv} rollback {store}
+
+The status page is at {url}/
+Ctrl-C stops the server and deletes the demo's files."""
+
+
+@click.command()
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8080,
+    show_default=True,
+    help="0 takes any free one.",
+)
+def demo(port: int) -> None:
+    """Make up a shop's logs, build two nights from them, and serve."""
+    from ...builder import BuildOptions, Recommend, build
+    from ...server import ServerOptions, serve
+    from ..progress import showing_progress
+    from ..sample_shop import write_shop
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="nightkv-demo-") as folder:
+        root = Path(folder, "data")
+        days, catalogue = write_shop(Path(folder))
+        for night, logs in enumerate((days[:-1], days), 1):
+            say(
+                f"Night {night}: {len(logs)} days of logs."
+                + " The first build also compiles." * (night == 1)
+            )
+            job, inputs = (
+                Recommend(catalogue_columns=["title"]),
+                {"": logs, "catalogue": [catalogue]},
+            )
+            with showing_progress() as progress:
+                live = build(
+                    job, root / "shop", inputs, BuildOptions(f"night-{night}"), progress
+                ).version
+
+        def invite(url: str) -> None:
+            show(
+                _TO_TRY.format(
+                    url=url, live=live, store=root / "shop", nightkv=shlex.quote(sys.argv[0])
+                )
+            )
+
+        serve(root, ServerOptions(port=port), invite)

@@ -1,0 +1,188 @@
+"""The commands that only read a store."""
+
+import os
+import sys
+from itertools import islice
+
+import click
+
+from ...store import NightkvError, NotFoundError, Store
+from ...store.limits import show_key
+from ...store.sizes import show_size
+from ..console import say, show, show_json, table
+from ..parameters import POSITIVE, json_option, store_argument
+
+version_option = click.option("--version", help="Read this version, not the live one.")
+
+
+@click.command()
+@store_argument
+@click.argument("key")
+@version_option
+def get(store: Store, key: str, version: str | None) -> None:
+    """Write one value's bytes.
+
+    Example: nightkv get data/shop user/42
+    """
+    snapshot = store.snapshot(version)
+    value = snapshot.get(os.fsencode(key))
+    if value is None:
+        raise NotFoundError(f"version {snapshot.version} has no key {key!r}")
+    sys.stdout.buffer.write(value + b"\n" * sys.stdout.isatty())
+    sys.stdout.flush()
+
+
+@click.command()
+@store_argument
+@click.option("--prefix", default="", help="Only keys that start with this.")
+@version_option
+def dump(store: Store, prefix: str, version: str | None) -> None:
+    """Write each key and value as a line of JSON, in key order.
+
+    Example: nightkv dump data/shop --prefix item/
+    """
+    from ...store.spelling import pair_as_json
+
+    snapshot = store.snapshot(version)
+    kind = snapshot.value_type
+    with open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as output:
+        pairs = snapshot.scan(os.fsencode(prefix))
+        output.writelines(pair_as_json(key, value, kind) + b"\n" for key, value in pairs)
+
+
+@click.command()
+@store_argument
+@json_option
+def versions(store: Store, as_json: bool) -> None:
+    """List the kept versions, newest first."""
+    summary = store.state().summary()
+    if as_json:
+        show_json(summary)
+        return
+    rows = [
+        (
+            v["name"],
+            v["state"],
+            f"{v['keys']:,}",
+            show_size(v["bytes"]),
+            v["created"],
+            v["newest_event"] or "-",
+        )
+        for v in summary["versions"]
+    ]
+    show(
+        table([("VERSION", "STATE", "KEYS", "SIZE", "BUILT", "NEWEST EVENT"), *rows], right=(2, 3))
+    )
+    for version in summary["versions"]:
+        if version["state"] == "unpublished" and version["objections"]:
+            say(f"{version['name']} was not published: {'; '.join(version['objections'])}.")
+    for name in summary["building"]:
+        say(f"{name} is being built, or its build died.")
+    if hold := summary["hold"]:
+        say(
+            f"On hold since {hold['time']}, by {hold['who']}: {hold['reason'] or 'no reason given'}."
+        )
+
+
+@click.command()
+@store_argument
+@click.option("--limit", type=POSITIVE, help="Only this many records.")
+@json_option
+def history(store: Store, limit: int | None, as_json: bool) -> None:
+    """Show who did what, when and why, newest first."""
+    steps = [release.step() for release in islice(store.log.history(), limit)]
+    if not steps:
+        store.state()  # which says that there is no such store
+    if as_json:
+        show_json(steps)
+        return
+    columns = ("number", "time", "who", "action", "subject", "reason")
+    show(
+        table(
+            [
+                [name.upper() for name in columns],
+                *([step[name] for name in columns] for step in steps),
+            ]
+        )
+    )
+
+
+@click.command()
+@store_argument
+@click.argument("before", required=False)
+@click.argument("after", required=False)
+@click.option(
+    "--samples",
+    type=click.IntRange(min=0),
+    default=3,
+    show_default=True,
+    help="Keys to show of each kind.",
+)
+@json_option
+def diff(store: Store, before: str | None, after: str | None, samples: int, as_json: bool) -> None:
+    """Count and sample the keys that were added, removed and changed.
+
+    AFTER is the live version by default, and BEFORE its rollback target.
+    """
+    from ...store.diff import diff as compare
+
+    after = after or store.live()
+    before = before or next(iter(store.state().published[1:]), None)
+    if before is None:
+        raise NotFoundError("the live version has no earlier good one: name two versions")
+    found = compare(store.snapshot(before), store.snapshot(after), samples)
+    if as_json:
+        shown = {
+            kind: [
+                {"key": _text(key), "before": _text(old), "after": _text(new)}
+                for key, old, new in changes
+            ]
+            for kind, changes in found.samples.items()
+        }
+        movement = found.movement and vars(found.movement)
+        show_json(
+            {"before": before, "after": after, **found.counts, "samples": shown, "lists": movement}
+        )
+        return
+    show(
+        f"{before} to {after}: "
+        + ", ".join(f"{count:,} {kind}" for kind, count in found.counts.items())
+    )
+    if moved := found.movement:
+        show(
+            f"The lists of the {moved.users:,} users in both kept {moved.overlap:.0%} of their items, "
+            f"and {moved.same_first:.0%} kept their first."
+        )
+    for kind, changes in found.samples.items():
+        for key, old, new in changes:
+            show(f"{kind} {show_key(key)}")
+            for sign, value in (("-", old), ("+", new)):
+                if value is not None:
+                    show(f"  {sign} {show_key(value)}")
+
+
+@click.command()
+@store_argument
+@click.option("--version", help="Check only this version.")
+def verify(store: Store, version: str | None) -> None:
+    """Check every byte of the kept versions and of the release log."""
+    faults, names = [], [version] if version else []
+    if not version:
+        records = list(store.log.history())
+        faults = [release.reason for release in records if release.action == "damaged"]
+        sound = [release for release in records if release.action != "damaged"]
+        names = list((sound[0] if sound else store.state()).versions)
+        show(f"release log: {len(sound):,} of {len(records):,} records are sound")
+    for name in names:
+        try:
+            manifest = store.verify(name)
+            show(f"{name}: sound, {manifest.keys:,} keys, {show_size(manifest.size)}")
+        except NightkvError as error:
+            show(f"{name}: damaged")
+            faults.append(str(error))
+    if faults:
+        raise NightkvError("\n".join(faults))
+
+
+def _text(data: bytes | None) -> str | None:
+    return None if data is None else data[:4096].decode(errors="backslashreplace")

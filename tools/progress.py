@@ -1,0 +1,54 @@
+"""A build's progress: bars on a terminal, and plain lines under cron."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from ..builder.progress import Progress
+from .console import say
+
+if TYPE_CHECKING:
+    import rich.progress
+
+
+class _Lines(Progress):
+    def begin(self, stage: str, tasks: int) -> None:
+        self._stage, self._tasks, self._started = stage, tasks, time.monotonic()
+
+    def end(self) -> None:
+        tasks = f"{self._tasks:,} task{'s' * (self._tasks != 1)}"
+        say(f"{self._stage}: {tasks} in {time.monotonic() - self._started:.1f} s")
+
+
+class _Bars(Progress):
+    def __init__(self, bars: "rich.progress.Progress") -> None:
+        self._bars = bars
+
+    def begin(self, stage: str, tasks: int) -> None:
+        self._bar = self._bars.add_task(stage, total=tasks)
+
+    def advance(self) -> None:
+        self._bars.advance(self._bar)
+
+    def end(self) -> None:
+        self._bars.advance(self._bar, 0)  # which finishes a stage that had nothing to do
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bars:
+        yield _Bars(bars)
