@@ -35,4 +35,5 @@ $(BIN)/python:
 .venv/has-bench: EXTRAS := [dev,bench]
 .venv/has-%: $(INSTALL_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.$(EXTRAS)'
+	$(BIN)/python -m compileall -q $(PARTS)
 	touch $@

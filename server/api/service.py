@@ -1,6 +1,7 @@
-"""Routes a data request to its function. Both doors come through `Service.answer`."""
+"""Routes a data request to its function. Both doors come through `Service.respond`."""
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterator
 from time import perf_counter_ns
@@ -11,7 +12,7 @@ from ..following.board import Board
 from ..following.view import StoreView, View
 from ..options import ServerOptions
 from . import lookups, recommendations
-from .access_log import Answer, logged
+from .access_log import Respond, logged
 from .arguments import Arguments, parse_query, single
 from .guard import Guard
 from .meter import FAILURES, NANOSECONDS, REFUSALS, Meter, Meters
@@ -31,8 +32,11 @@ _ROUTES: dict[bytes, tuple[str, Function]] = {
 }
 _NO_ARGUMENTS: Arguments = {}
 
-Address = tuple[bytes, bytes, int]  # the store, the word after it, and the number of parts
 Route = tuple[Function, Meter, Served | None, StoreView]
+
+# The parts of a data request's target: the route's address, its subject, and the query.
+TARGET = rb"(/v1/[^/?\0- ]++/[^/?\0- ]*+/?+)([^?\0- ]*+)\??([^\0- ]*+)"
+_split = re.compile(TARGET).fullmatch
 
 
 class Service:
@@ -44,36 +48,34 @@ class Service:
         self.meters = Meters(totals)
         self.guard = Guard(options)
         self._generation = board.generation
-        # The routes by store and path, with the generation that they were made for.
-        self._routes: tuple[int, dict[Address, Route]] = (-1, {})
+        # The routes by address, with the generation that they were made for.
+        self._routes: tuple[int, dict[bytes, Route]] = (-1, {})
         self._routed: object = None
         self._rerouting = threading.Lock()
-        self.answer: Answer = self._answer
+        self.respond: Respond = self._respond
         if options.access_log:
-            self.answer = logged(
-                self._answer, options.access_log, with_keys=options.access_log_keys
-            )
+            self.respond = logged(self._respond, options.access_log, with_keys=options.access_log_keys)
 
     def tidy(self) -> None:
         self._reroute()
         self.view.tidy()
         self.meters.flush()
 
-    def _answer(
-        self, method: bytes, target: bytes, body: bytes | None, etags: bytes | None
-    ) -> Reply | None:
+    def answer(self, method: bytes, target: bytes, body: bytes | None, etags: bytes | None) -> Reply | None:
         """The reply to a request for data, or None if `target` is not of that kind."""
+        parts = _split(target)
+        return parts and self.respond(method, parts[1], parts[2], parts[3], body, etags)
+
+    def _respond(
+        self, method: bytes, address: bytes, subject: bytes, query: bytes, body: bytes | None, etags: bytes | None
+    ) -> Reply:
         started = perf_counter_ns()
         generation, routes = self._routes
         if generation != self._generation[0]:
             routes = self._reroute()
-        path, _, query = target.partition(b"?")
-        parts = path.split(b"/", 4)
-        if len(parts) < 4 or parts[1] != b"v1":
-            return None
-        route = routes.get((parts[2], parts[3], len(parts)))
+        route = routes.get(address)
         if route is None:
-            return self._not_found(parts[2])
+            return self._not_found(address.split(b"/")[2])
         function, meter, served, store = route
         try:
             if method != b"GET":
@@ -84,7 +86,6 @@ class Service:
                 served = _pinned(store, arguments, function) or served
             if served is None:
                 raise _nothing_loaded(store)
-            subject = parts[-1]
             if 37 in subject:  # "%"
                 subject = unquote_to_bytes(subject)
             reply = function(served, meter, subject, arguments, body)
@@ -104,7 +105,7 @@ class Service:
         meter[NANOSECONDS] += elapsed
         return reply
 
-    def _reroute(self) -> dict[Address, Route]:
+    def _reroute(self) -> dict[bytes, Route]:
         with self._rerouting:
             generation = self._generation[0]  # read first: the stores are then at least as new
             stores = self.view.current()
@@ -112,13 +113,13 @@ class Service:
                 self._routes, self._routed = (generation, dict(self._routes_to(stores))), stores
             return self._routes[1]
 
-    def _routes_to(self, stores: dict[str, StoreView]) -> Iterator[tuple[Address, Route]]:
+    def _routes_to(self, stores: dict[str, StoreView]) -> Iterator[tuple[bytes, Route]]:
         for name, store in stores.items():
             served = Served(store.live, store.release) if store.live else None
             for path, (label, function) in _ROUTES.items():
                 if function is lookups.scan and not self.options.allow_scan:
                     function = _no_scan
-                address = name.encode(), path.rstrip(b"/"), 4 + path.count(b"/")
+                address = b"/v1/%b/%b" % (name.encode(), path)
                 yield address, (function, self.meters.of(name, label), served, store)
 
     def _not_found(self, store: bytes) -> Reply:

@@ -12,12 +12,13 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..api.replies import Problem, Reply
-from ..api.service import Service
+from ..api.service import TARGET, Service
 from .requests import Collector, Request
 
-# A request line that needs no parser. A scan is slow, so it goes to a thread, by way of Flask.
-_PLAIN_GET = re.compile(rb"GET (/v1/[^/?\0- ]+/(?!scan)[!-\"$-~]{1,4096}) HTTP/1\.1\r\n").match
-_FOR_DATA = re.compile(rb"/v1/[^/?]+/(?!scan)").match
+# A scan is slow, so it goes to a thread, by way of Flask.
+_FOR_DATA = re.compile(rb"/v1/[^/?]++/(?!scan)").match
+_PLAIN_GET = re.compile(rb"GET " + TARGET + rb" HTTP/1\.1\r\n(.*)", re.DOTALL).match
+_PLAIN_BYTES = 16 << 10  # a request this short is within every limit
 _TICK = 0.5
 _LINGER = 2  # seconds to let a refused client finish sending, or it may never read the refusal
 _MOST_QUEUED = 20_000
@@ -27,7 +28,7 @@ class FastProtocol(HttpToolsProtocol):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._service: Service = self.app.service
-        self._answer = self._service.answer
+        self._respond = self._service.respond
         self._collector = Collector()
         # A client on a kept connection mostly sends the same headers each time. Once those of a
         # GET have been parsed and admitted, the same bytes need neither again. Empty while busy.
@@ -52,13 +53,16 @@ class FastProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        line = _PLAIN_GET(data)
-        if line and self._admitted and compare_digest(data[line.end() :], self._admitted):
-            head, body = self._answer(b"GET", line[1], None, None)  # type: ignore[misc]
-            self._answered += 1
-            self._write(b"%b%bcontent-length: %d\r\n\r\n%b" % (head, self._date, len(body), body))
-        elif not self._refused:
-            self._parse(data, data[line.end() :] if line else b"")
+        headers = b""
+        if len(data) < _PLAIN_BYTES and (plain := _PLAIN_GET(data)):
+            address, subject, query, headers = plain.groups()
+            if headers and compare_digest(headers, self._admitted) and (subject or not address.endswith(b"/scan")):
+                head, body = self._respond(b"GET", address, subject, query, None, None)
+                self._answered += 1
+                self._write(b"%b%bcontent-length: %d\r\n\r\n%b" % (head, self._date, len(body), body))
+                return
+        if not self._refused:
+            self._parse(data, headers)
 
     def pause_writing(self) -> None:
         self._admitted = b""
@@ -138,7 +142,7 @@ class FastProtocol(HttpToolsProtocol):
             reply = (
                 problem.reply()
                 if problem
-                else self._answer(method, target, posted, headers.get(b"if-none-match"))
+                else self._service.answer(method, target, posted, headers.get(b"if-none-match"))
             )
         if reply is None:
             self._handed_on = True

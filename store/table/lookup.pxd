@@ -15,7 +15,7 @@ cdef class Table:
     cdef const unsigned char *checked
     cdef bint compressed
     cdef u64 records_size, record_blocks, sparse_index_at, hash_index_at, checksums_at
-    cdef u64 home_slots, slot_size, offset_bits, offset_mask, tag_mask
+    cdef u64 typical_record, home_slots, slot_size, offset_bits, offset_mask, tag_mask
 
     @cython.locals(block=u64)
     cdef inline int touch(self, u64 start, u64 end) except -1

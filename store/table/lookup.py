@@ -31,6 +31,7 @@ class Table:
         self.sparse_index_at = footer.sparse_index_at
         self.hash_index_at = footer.hash_index_at
         self.checksums_at = footer.checksums_at
+        self.typical_record = min(1024, footer.records_size // max(1, footer.keys))
         self.home_slots = footer.home_slots
         self.slot_size, self.offset_bits, tag_bits = layout.slot_shape(footer.records_size)
         self.offset_mask = (1 << int(self.offset_bits)) - 1
@@ -100,10 +101,7 @@ class Table:
         return None
 
     def fetch_ahead(self, at: int) -> None:
-        raw.prefetch(self.data, at)
-        raw.prefetch(self.data, at + 64)
-        raw.prefetch(self.data, at + 128)
-        raw.prefetch(self.data, at + 192)
+        raw.prefetch(self.data, at, self.typical_record)
 
     def first_record(self, block: int) -> int:
         at = self.sparse_index_at + 8 * block
@@ -146,7 +144,7 @@ class Cursor:
         if self.end >= table.records_size:
             return False
         key_at, self.value_at, self.end = table.record(self.end)
-        table.fetch_ahead(self.end + 256)
+        table.fetch_ahead(self.end + 1024)
         self.key = table.data[key_at : self.value_at]
         return True
 
@@ -264,7 +262,7 @@ class Shards:
         for digest in digests:
             hashed = raw.word(digest, 0)
             table = self._shard(hashed)
-            raw.prefetch(table.data, table.home(hashed))
+            raw.prefetch(table.data, table.home(hashed), 32)
         for digest in digests:
             hashed = raw.word(digest, 0)
             table = self._shard(hashed)

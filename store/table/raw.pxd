@@ -27,5 +27,7 @@ cdef inline Py_ssize_t compare(const unsigned char *data, uint64_t at, Py_ssize_
     return memcmp(data + at, PyBytes_AS_STRING(key), min(size, key_size)) or size - key_size
 
 
-cdef inline void prefetch(const unsigned char *data, uint64_t at) noexcept:
-    __builtin_prefetch(data + at)
+cdef inline void prefetch(const unsigned char *data, uint64_t at, uint64_t size) noexcept:
+    cdef uint64_t line
+    for line in range(at >> 6, ((at + size) >> 6) + 1):
+        __builtin_prefetch(data + (line << 6))

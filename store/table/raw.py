@@ -1,4 +1,4 @@
-"""Access to mapped bytes. When `lookup` is compiled, the one-line C twins in `raw.pxd` stand in."""
+"""Access to mapped bytes. When `lookup` is compiled, the C twins in `raw.pxd` stand in."""
 
 from struct import Struct
 from typing import Any
@@ -20,5 +20,5 @@ def compare(data: Any, at: int, size: int, key: bytes) -> int:
     return 0 if stored == key else -1 if stored < key else 1
 
 
-def prefetch(data: Any, at: int) -> None:
+def prefetch(data: Any, at: int, size: int) -> None:
     """Only compiled code can ask the processor to fetch ahead."""

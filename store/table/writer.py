@@ -18,6 +18,8 @@ from . import compression
 from .layout import BLOCK_SIZE, Footer, block_checksum, key_digest, slot_shape
 
 _SLICE_BYTES = 1 << 20  # stays in the processor's cache from encoding to writing
+# Written in aligned pieces of this size, a file can be cached and mapped in huge pages.
+_HUGE_PAGE = 2 << 20
 _SAMPLE_BYTES = 4 << 20
 _SAMPLE_VALUES = 50_000
 
@@ -61,31 +63,31 @@ class _ChecksummedFile:
         self._file = file
         self._whole = xxh3_128()
         self._checksums: list[int] = []
-        self._open_block = b""
+        self._page = memoryview(bytearray(_HUGE_PAGE))
 
     def write(self, data: bytes | memoryview) -> None:
-        self._file.write(data)
-        self._whole.update(data)
-        self.size += len(data)
-        room = BLOCK_SIZE - len(self._open_block)
-        self._open_block += data[:room]
-        if len(data) >= room:
-            rest = memoryview(data)[room:]
-            whole = len(rest) - len(rest) % BLOCK_SIZE
-            self._checksums.append(block_checksum(self._open_block))
-            self._checksums += [
-                block_checksum(rest[at : at + BLOCK_SIZE]) for at in range(0, whole, BLOCK_SIZE)
-            ]
-            self._open_block = bytes(rest[whole:])
+        data = memoryview(data)
+        while data:
+            at = self.size % _HUGE_PAGE
+            part, data = data[: _HUGE_PAGE - at], data[_HUGE_PAGE - at :]
+            self._page[at : at + len(part)] = part
+            self.size += len(part)
+            if self.size % _HUGE_PAGE == 0:
+                self._flush(self._page)
 
     def finish(self) -> bytes:
         """Append the blocks' checksums, and return the checksum of everything."""
-        if self._open_block:
-            self._checksums.append(block_checksum(self._open_block))
+        self._flush(self._page[: self.size % _HUGE_PAGE])
         checksums = np.array(self._checksums, "<u4").tobytes()
         self._file.write(checksums)
         self._whole.update(checksums)
         return self._whole.digest()
+
+    def _flush(self, page: memoryview) -> None:
+        starts = range(0, len(page), BLOCK_SIZE)
+        self._checksums += [block_checksum(page[at : at + BLOCK_SIZE]) for at in starts]
+        self._whole.update(page)
+        self._file.write(page)
 
 
 def _write(

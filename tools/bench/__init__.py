@@ -1,0 +1,1 @@
+"""nightkv beside its peers, in one interleaved run. `make bench` starts it. Not shipped."""

@@ -1,0 +1,94 @@
+"""Builds, as whole processes."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import lmdb
+
+from ...store import Store
+from . import workloads
+from .harness import NIGHTKV, Bench, peer, report_costs, run, seconds
+
+EVENTS, PAIRS = 10_000_000, 2_000_000
+TOP = ("--key", "user_id", "--item", "item_id")
+UNTUNED = ("--no-tune", "--neighbours", "100")
+_SPARK = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_SUBMIT_ARGS": "--driver-memory 4g --conf spark.ui.enabled=false pyspark-shell"}
+
+
+def recommend(bench: Bench) -> None:
+    logs = workloads.events(bench, rows := bench.scaled(EVENTS))
+    _ours(bench, "recommend", workloads.events(bench, 1000))()  # compiles the kernels, once for good
+    rivals = {
+        "nightkv --no-tune --neighbours 100": _ours(bench, "recommend", logs, *UNTUNED),
+        "nightkv, tuning on": _ours(bench, "recommend", logs),
+        "Polars + implicit + LMDB": _theirs(bench, "into_lmdb", "recommend", logs),
+    }
+    report_costs(f"build recommend, {rows:,} events", "seconds", bench.medians(rivals))
+
+
+def top(bench: Bench) -> None:
+    logs = workloads.events(bench, rows := bench.scaled(EVENTS))
+    rivals = {
+        "nightkv": _ours(bench, "top", logs, *TOP),
+        "Spark SQL, local[2]": _theirs(bench, "top_spark_sql", "local[2]", logs),
+        "DuckDB + LMDB": _theirs(bench, "into_lmdb", "top_duckdb", logs),
+        "Polars + LMDB": _theirs(bench, "into_lmdb", "top_polars", logs),
+    }
+    report_costs(f"build top, {rows:,} events", "seconds", bench.medians(rivals))
+    with lmdb.open(str(bench.folder / "out/theirs"), readonly=True) as theirs, theirs.begin() as read:
+        ours = Store(bench.folder / "out/ours").snapshot().scan()
+        assert all(a == b for a, b in zip(ours, read.cursor(), strict=True)), "the results differ"
+
+
+def spark(bench: Bench) -> None:
+    logs, master = workloads.events(bench, rows := bench.scaled(EVENTS)), "local-cluster[2,1,2048]"
+    rivals = {
+        "nightkv --engine spark": _ours(bench, "top", logs, *TOP, "--spark-master", master),
+        "Spark SQL": _theirs(bench, "top_spark_sql", master, logs),
+    }
+    report_costs(f"build top on {master}, {rows:,} events", "seconds", bench.medians(rivals))
+
+
+def records(bench: Bench) -> None:
+    logs = workloads.events(bench, rows := bench.scaled(EVENTS))
+    job = Path(__file__).with_name("count_job.py")
+    rivals = {
+        "nightkv": _ours(bench, str(job), logs),
+        "mrjob, local runner": _theirs(bench, "count_mrjob", "-r", "local", "--no-cat-output", logs, "-o"),
+    }
+    report_costs(f"a record-at-a-time job, {rows:,} events", "seconds", bench.medians(rivals))
+
+
+def nightly(bench: Bench) -> None:
+    days = sorted(workloads.daily_json(bench, rows := bench.scaled(EVENTS)).iterdir())
+
+    def with_one_new_day() -> float:
+        command = [NIGHTKV, "build", "top", bench.fresh("ours"), *TOP]
+        run([*command, *days[:-1]])
+        return seconds([*command, *days])
+
+    rivals = {"one new day after 29": with_one_new_day, "all 30, cold": _ours(bench, "top", *days, *TOP)}
+    report_costs(f"build top, {rows:,} events as gzipped JSON Lines", "seconds", bench.medians(rivals))
+
+
+def load(bench: Bench) -> None:
+    source = workloads.pairs(bench, keys := bench.scaled(PAIRS))
+    rivals = {
+        "nightkv": _ours(bench, "load", source, "--value", "value"),
+        "LMDB": _theirs(bench, "into_lmdb", "load", source),
+        "cdb": _theirs(bench, "into_cdb", source),
+        "RocksDB's SST writer": lambda: seconds(peer("into_rocksdb", source, bench.fresh("theirs"), "uncompressed")),
+    }
+    report_costs(f"build load, {keys:,} pairs from unsorted Parquet", "seconds", bench.medians(rivals))
+
+
+def _ours(bench: Bench, job: str, *arguments: object) -> Callable[[], float]:
+    """Into a new store each time, so the ledger is empty and is being filled."""
+    return lambda: seconds([NIGHTKV, "build", job, bench.fresh("ours"), *arguments], env=os.environ | _SPARK)
+
+
+def _theirs(bench: Bench, script: str, *arguments: object) -> Callable[[], float]:
+    # One BLAS thread is what `implicit` asks for.
+    environment = os.environ | _SPARK | {"OPENBLAS_NUM_THREADS": "1"}
+    return lambda: seconds(peer(script, *arguments, bench.fresh("theirs")), env=environment)

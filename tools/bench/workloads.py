@@ -1,0 +1,104 @@
+"""Seeded workloads, written once and kept."""
+
+import gzip
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from .harness import NIGHTKV, Bench, run
+
+ITEMS, CLUSTERS, EVENTS_A_USER = 50_000, 200, 20
+_START, _DAY, _DAYS = 1_764_547_200, 86_400, 30
+
+
+def events(bench: Bench, rows: int, *, hot: bool = False) -> Path:
+    """CSV files of a million rows: users of log-normal activity, items in clusters of taste.
+
+    If `hot`, half of all rows are one user's.
+    """
+
+    def write(folder: Path) -> None:
+        files = max(10, rows // 1_000_000)
+        part = _event_maker(rows, files, hot)
+        for number in range(files):
+            part(number).write_csv(folder / f"{number:03}.csv")
+
+    return _kept(bench, f"events-{rows}{'-hot' * hot}", write)
+
+
+def daily_json(bench: Bench, rows: int) -> Path:
+    """The same kind of events, as a gzipped JSON Lines file for each of 30 days."""
+
+    def write(folder: Path) -> None:
+        part = _event_maker(rows, _DAYS, hot=False)
+        for day in range(_DAYS):
+            text = part(day).write_ndjson().encode()
+            (folder / f"{day:02}.jsonl.gz").write_bytes(gzip.compress(text, 6, mtime=0))
+
+    return _kept(bench, f"days-{rows}", write)
+
+
+def pairs(bench: Bench, keys: int, value_size: int = 330, prefix: str = "user/") -> Path:
+    """Unsorted Parquet: keys `user/N`, and lists of recommendations cut or repeated to size."""
+
+    def write(folder: Path) -> None:
+        chance = np.random.default_rng(2)
+        numbers, entries = chance.permutation(keys), max(1, value_size // 33)
+        step = max(1, 4_000_000 // entries)
+        for first in range(0, keys, step):
+            names = pl.Series(numbers[first : first + step]).cast(pl.String)
+            shape = len(names), entries
+            items = (ITEMS * chance.random(shape) ** 2).astype(np.int64).ravel() + 10_000
+            scores = -np.sort(-chance.integers(1000, 10_000, shape)).ravel()
+            texts = '{"item":"i' + pl.Series(items).cast(pl.String) + '","score":0.' + pl.Series(scores).cast(pl.String) + "}"
+            values = "[" + texts.reshape(shape).arr.join(",") + "]"
+            if value_size < 33:
+                values = values.str.slice(10, value_size)
+            frame = pl.DataFrame({"key": prefix + names, "value": values})
+            frame.write_parquet(folder / f"{first:010}.part")
+        pl.scan_parquet(sorted(folder.glob("*.part"))).sink_parquet(folder / "pairs.parquet")
+        for part in folder.glob("*.part"):
+            part.unlink()
+
+    return _kept(bench, f"pairs-{keys}-{value_size}-{len(prefix)}", write) / "pairs.parquet"
+
+
+def pair_store(bench: Bench, source: Path, name: str, *options: str) -> Path:
+    store = bench.fresh(name) / "bench"
+    run([NIGHTKV, "build", "load", store, source, "--value", "value", "--no-cache", *options])
+    return store
+
+
+def _event_maker(rows: int, parts: int, hot: bool) -> Callable[[int], pl.DataFrame]:
+    chance, users = np.random.default_rng(1), max(1, rows // EVENTS_A_USER)
+    activity = np.cumsum(chance.lognormal(0, 1, users))
+    tastes = chance.integers(0, CLUSTERS, (users, 2))
+
+    def part(number: int) -> pl.DataFrame:
+        size = rows // parts
+        user = np.searchsorted(activity, chance.random(size) * activity[-1])
+        cluster = tastes[user, (chance.random(size) < 0.3).astype(np.int64)]
+        rank = (ITEMS // CLUSTERS * chance.random(size) ** 2).astype(np.int64)
+        anything = (ITEMS * chance.random(size) ** 3).astype(np.int64)
+        item = np.where(chance.random(size) < 0.8, rank * CLUSTERS + cluster, anything)
+        if hot:
+            user[chance.random(size) < 0.5] = 0
+        times = _START + (number + np.sort(chance.random(size))) * _DAYS * _DAY / parts
+        kinds = chance.choice(3, size, p=(0.85, 0.1, 0.05))
+        return pl.select(
+            user_id="u" + pl.Series(user).cast(pl.String),
+            item_id="i" + pl.Series(item).cast(pl.String),
+            event=pl.Series(["view", "cart", "purchase"]).gather(kinds),
+            timestamp=pl.from_epoch(pl.Series(times.astype(np.int64))).dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        )
+
+    return part
+
+
+def _kept(bench: Bench, name: str, write: Callable[[Path], None]) -> Path:
+    if not (folder := bench.folder / name).exists():
+        write(unfinished := bench.fresh("unfinished"))
+        unfinished.rename(folder)
+    return folder

@@ -1,0 +1,57 @@
+"""Load from wrk, on loopback."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from .harness import run
+
+_DONE = """
+done = function(summary, latency)
+  local e = summary.errors
+  io.write(string.format("\\n[%d, %f, %f, %d, %d]", summary.requests, summary.duration / 1e6,
+    latency:percentile(99) / 1000, e.status, e.connect + e.read + e.write + e.timeout))
+end
+"""
+
+
+class Load(NamedTuple):
+    requests: int
+    seconds: float
+    p99: float  # milliseconds
+    bad_statuses: int
+    socket_errors: int
+
+    @property
+    def rate(self) -> float:
+        return self.requests / self.seconds
+
+
+def single(path: str, keys: int, headers: str = "") -> str:
+    """A script that asks for `path`, with a random number below `keys` at its `%d`."""
+    template = json.dumps(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n")
+    return f"request = function() return string.format({template}, math.random(0, {keys - 1})) end"
+
+
+def batches(method: str, path: str, key: str, separator: str, body: str, keys: int, headers: str = "") -> str:
+    """A script of 20,000 ready-made requests for 100 keys. They go where `%s` is."""
+    return f"""
+    local ready, turn = {{}}, 0
+    init = function()
+      for n = 1, 20000 do
+        local batch = {{}}
+        for k = 1, 100 do batch[k] = string.format({json.dumps(key)}, math.random(0, {keys - 1})) end
+        local listed = table.concat(batch, {json.dumps(separator)})
+        local body = string.format({json.dumps(body)}, listed)
+        ready[n] = "{method} " .. string.format({json.dumps(path)}, listed) .. " HTTP/1.1\\r\\n"
+          .. {json.dumps(headers)} .. "Content-Length: " .. #body .. "\\r\\n\\r\\n" .. body
+      end
+    end
+    request = function() turn = turn % #ready + 1; return ready[turn] end
+    """
+
+
+def load(folder: Path, script: str, port: int, seconds: int, cores: str = "1") -> Load:
+    (path := folder / f"wrk-{port}.lua").write_text(script + _DONE)
+    command = ["taskset", "-c", cores, "wrk", "-t1", "-c64", f"-d{seconds}s", "-s", path]
+    return Load(*json.loads(run([*command, f"http://127.0.0.1:{port}"]).splitlines()[-1]))
