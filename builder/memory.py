@@ -13,8 +13,8 @@ TASK = 320 * MIB  # a worker's libraries, and the working space of one task
 
 CHUNK = 8 * MIB  # of input text, parsed at once
 SHUFFLE_BUFFER = 24 * MIB  # of a task's output, split among the partitions at once
-PARTITION = 12 * MIB  # what a reducing task gets, keys permitting
-SORT_RUN = 32 * MIB  # sorted in memory; more is spilled
+PARTITION = 24 * MIB  # what a reducing task gets, keys permitting
+SORT_RUN = 40 * MIB  # sorted in memory; more is spilled
 
 
 def tasks_at_once(budget: int, resident: int = 0, what: str = "a build") -> int:

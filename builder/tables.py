@@ -41,6 +41,7 @@ def write_tables(
     shards = min(
         BUCKETS, power_of_two((exchange.size + _INDEXING_BYTES * exchange.rows) / _SHARD_SIZE)
     )
+    shards = max(shards, 2) if exchange.size > 2 * SORT_RUN else shards  # for a second core
     partitions = exchange.by_span(equal_spans(shards, Span()))
     tasks = [Task(shard, [partition]) for shard, partition in enumerate(partitions)]
     return flow.each("write tables", write, tasks), next(iter(value_types), None)

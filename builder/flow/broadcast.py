@@ -26,10 +26,10 @@ class Broadcast:
         return np.asarray(np.load(self.path(), mmap_mode="r"))
 
 
-def mapped_array(path: str, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+def mapped_array(path: str, shape: tuple[int, ...], dtype: Any) -> "np.memmap[Any, Any]":
     """A new array of zeros, in a file."""
     array = np.lib.format.open_memmap(path, "w+", dtype, tuple(map(int, shape)))
     if hasattr(os, "posix_fallocate"):  # a full disk must be an error now, not SIGBUS later
         with open(path, "r+b") as file:
             os.posix_fallocate(file.fileno(), 0, os.path.getsize(path))
-    return np.asarray(array)
+    return array

@@ -11,7 +11,7 @@ from ..inputs.survey import Split
 from ..memory import CHUNK
 from . import joins
 from .exchange import Exchange
-from .shuffle import spans_for
+from .shuffle import BUCKET, Partition, spans_for
 from .sorting import Combine, in_groups, in_order
 from .spill import BUCKETS, Frames, Span, batched, stacked
 from .task import Context, Task
@@ -33,6 +33,13 @@ class Plan:
     tasks: list[Task]
     reads: tuple[Exchange, ...] = ()  # held, so that their data stays
     resident: int = 0  # bytes that each task holds besides its batches
+
+    @property
+    def size(self) -> int:
+        """Roughly how many bytes the stage takes in."""
+        if self.reads_input:
+            return sum({task.source.place: task.source.reader.size for task in self.tasks}.values())
+        return sum(exchange.size for exchange in self.reads)
 
     @property
     def reads_input(self) -> bool:
@@ -187,8 +194,23 @@ class Kept(Dataset):
     def rows(self) -> int:
         return self.exchange.rows
 
+    @property
+    def size(self) -> int:
+        return self.exchange.size
+
+    @property
+    def columns(self) -> list[str]:
+        return self.exchange.schema.drop(BUCKET, strict=False).columns
+
     def keep(self) -> "Kept":
         return self
+
+    def select(self, *columns: str, tasks: int) -> Dataset:
+        """Some columns, in at most `tasks` tasks and no set order: for a quick pass over all."""
+        pieces, schema = self.exchange.pieces, self.exchange.schema.select(columns)
+        shares = (pieces[n::tasks] for n in range(max(1, min(tasks, len(pieces)))))
+        each = [Task(None, [Partition(schema, share, Span(), list(columns))]) for share in shares]
+        return Dataset(replace(self.plan, tasks=each), self.produce)
 
     def replicate(self, tasks: int) -> Dataset:
         """Stream all the rows to each of `tasks` tasks, whose `context.source` is their number."""

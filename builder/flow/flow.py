@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import Any, NoReturn, TypeVar
 
+import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from xxhash import xxh3_128
 
 from ..engines.engine import Engine
@@ -23,7 +23,7 @@ from .broadcast import RESIDENT_COPIES, Broadcast, mapped_array
 from .dataset import Dataset, Plan
 from .exchange import Exchange
 from .pairs import Records
-from .shuffle import Partition
+from .shuffle import Partition, fanout_for
 from .spill import Frames, Span, size_of, sliced
 from .task import Context, Output, Task, Work
 
@@ -111,13 +111,12 @@ class Flow:
         frame.write_ipc_stream(path)
         return Broadcast(self.engine.share(path), RESIDENT_COPIES * size_of(frame))
 
-    def broadcast_array(
-        self, shape: tuple[int, ...], dtype: Any, fill: Callable[[NDArray[Any]], None]
-    ) -> Broadcast:
-        """An array that `fill` writes straight into a mapped file."""
-        path = self.engine.new_file()
-        fill(mapped_array(path, shape, dtype))
-        return Broadcast(self.engine.share(path))
+    def new_array(self, shape: tuple[int, ...], dtype: Any) -> "np.memmap[Any, Any]":
+        """Zeros in a mapped scratch file, to fill and then broadcast."""
+        return mapped_array(self.engine.new_file(), shape, dtype)
+
+    def broadcast_array(self, array: "np.memmap[Any, Any]") -> Broadcast:
+        return Broadcast(self.engine.share(str(array.filename)))
 
     def check_fits(self, size: int, what: str) -> None:
         self.engine.check_fits(RESIDENT_COPIES * size, what)
@@ -128,7 +127,7 @@ class Flow:
 
     def execute(self, dataset: Dataset, by: tuple[str, ...] = ()) -> Exchange:
         plan = dataset.plan
-        outputs = self._run(plan, Work(dataset.produce, self._tally, by, self.fanout))
+        outputs = self._run(plan, Work(dataset.produce, self._tally, by, fanout_for(plan.size, self.fanout)))
         exchange = Exchange(outputs)
         weakref.finalize(exchange, self.engine.release, exchange.pieces).atexit = False
         hot_keys = sum((output.hot_keys for output in outputs), Counter[Any]())

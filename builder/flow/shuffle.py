@@ -27,19 +27,20 @@ class Partition:
     schema: pl.DataFrame
     pieces: list[Piece]
     span: Span
+    columns: list[str] | None = None  # if not all
 
-    def frames(self, *, with_buckets: bool = False) -> Frames:
+    def frames(self) -> Frames:
         if not self.pieces and self.schema.width:
-            yield self.schema if with_buckets else self.schema.drop(BUCKET, strict=False)
+            yield self.schema.drop(BUCKET, strict=False)
         low, high = self.span
         schema = self.schema.schema
         for piece in self.pieces:
-            frame = piece.load()
+            frame = piece.load(self.columns)
             if piece.span.low < low or piece.span.high > high:
                 frame = frame.filter(frame[BUCKET].is_between(low, high - 1))
             if frame.schema != schema:
                 frame = stacked([self.schema, frame])
-            if not with_buckets and BUCKET in schema:
+            if BUCKET in schema:
                 frame.drop_in_place(BUCKET)
             yield frame
 
@@ -74,6 +75,11 @@ def hottest(frame: pl.DataFrame, by: Sequence[str]) -> Counter[Any]:
     step = max(1, len(frame) // _SKEW_SAMPLE)
     sample = Counter(_keys(frame.gather_every(step), by).rows())
     return Counter({key: rows * step for key, rows in sample.most_common(1) if rows > 4})
+
+
+def fanout_for(size: int, most: int) -> int:
+    """How finely to cut a stage's output. It changes seldom, as the ledger's entries depend on it."""
+    return min(most, 32) if size < 1 << 30 else most
 
 
 def spans_for(size: int, fanout: int, whole: Span) -> list[Span]:

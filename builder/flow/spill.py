@@ -39,8 +39,8 @@ class Piece(NamedTuple):
         finally:
             os.close(descriptor)
 
-    def load(self) -> pl.DataFrame:
-        return pl.read_ipc_stream(self.read())
+    def load(self, columns: list[str] | None = None) -> pl.DataFrame:
+        return pl.read_ipc_stream(self.read(), columns=columns)
 
 
 class PieceWriter:

@@ -39,10 +39,21 @@ def as_time(column: pl.Series, options: InputOptions) -> pl.Series:
         seconds = _from_number(column.cast(pl.Float64))
     else:
         text = as_text(column)
-        seconds = _from_number(text.cast(pl.Float64, strict=False))
+        seconds = _in_one_format(text)
+        if seconds is None:
+            seconds = _from_number(text.cast(pl.Float64, strict=False))
         if seconds.null_count() > text.null_count():
             seconds = _from_text(text, seconds, options)
-    return seconds.set(~seconds.is_between(-(10**10), _LAST_SECOND).fill_null(True), None)
+    return _within_reason(seconds)
+
+
+def _in_one_format(text: pl.Series) -> pl.Series | None:
+    """The usual case, done quickly: all the times are spelled as the first is."""
+    first = text.head(1)
+    layouts = _UNAMBIGUOUS if len(first) and "-" in (first[0] or "") else ()
+    found = (layout for layout in layouts if not _parsed(first, layout).has_nulls())
+    seconds = next((_parsed(text, layout) for layout in found), None)
+    return None if seconds is None or seconds.null_count() > text.null_count() else seconds
 
 
 def _from_number(numbers: pl.Series) -> pl.Series:
@@ -97,9 +108,13 @@ def _parsed(text: pl.Series, layout: str) -> pl.Series:
         times = text.str.to_datetime(layout, time_unit="ms", strict=False, cache=False)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"--time-format {layout!r} can't be used: {error}") from None
-    seconds = times.dt.epoch("s")
-    # A year of two digits is not one of the first century.
-    return seconds.set((seconds < -(10**10)).fill_null(False), None)
+    return _within_reason(times.dt.epoch("s"))
+
+
+def _within_reason(seconds: pl.Series) -> pl.Series:
+    """Which also keeps a year of two digits from passing for one of the first century."""
+    beyond = ~seconds.is_between(-(10**10), _LAST_SECOND)
+    return seconds.set(beyond.fill_null(False), None) if beyond.any() else seconds
 
 
 def _date_order(text: pl.Series) -> str:

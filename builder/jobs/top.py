@@ -3,6 +3,7 @@
 from functools import partial
 from itertools import chain
 
+import numpy as np
 import polars as pl
 
 from ..flow.dataset import Dataset
@@ -12,9 +13,8 @@ from ..flow.spill import Frames
 from ..flow.task import Context
 from ..inputs.columns import JSON, Column
 from ..job import Job
+from .coding import codes, grouped
 from .usual_names import ITEM
-
-_PAIR = ["key", "item"]
 
 
 class Top(Job):
@@ -50,26 +50,31 @@ class Top(Job):
         return _summed(rows) if sample.hash_rows().n_unique() < 0.9 * len(sample) else rows
 
     def _best(self, frames: Frames, context: Context) -> Frames:
-        best = partial(_ranked, top=self.top)
-        sums = map(_summed, in_groups(frames, _PAIR, context.scratch, _summed))
-        first, second = next(sums, None), next(sums, None)
-        if second is None:
-            return iter([] if first is None else [best(first)])
+        best = partial(_summed, top=self.top)
+        groups = map(best, in_groups(frames, ["key", "item"], context.scratch, _summed))
+        first, second = next(groups, None), next(groups, None)
+        if first is None or second is None:
+            return iter([] if first is None else [first])
         # The partition was too large for memory, so it comes sorted, with keys across frames.
-        return map(best, regrouped(map(best, chain([first, second], sums)), ["key"], best))
+        return map(best, regrouped(chain([first, second], groups), ["key"], best))
 
 
-def _summed(counts: pl.DataFrame) -> pl.DataFrame:
-    return counts.group_by(_PAIR, maintain_order=True).agg(pl.col("count").sum())
-
-
-def _ranked(sums: pl.DataFrame, top: int) -> pl.DataFrame:
-    ordered = sums.sort("key", "count", "item", descending=[False, True, False])
-    key = pl.col("key")
-    return ordered.filter(key.ne_missing(key.shift(top)))
+def _summed(counts: pl.DataFrame, top: int | None = None) -> pl.DataFrame:
+    """One row a key and item. With `top`, only each key's best, in order and ties by item."""
+    if counts.is_empty():
+        return counts
+    keys, items = (counts[name].unique().sort() for name in ("key", "item"))
+    pairs, rows, starts = grouped(codes(counts["key"], keys) * len(items) + codes(counts["item"], items))
+    key, item = np.divmod(pairs, len(items))
+    count = np.add.reduceat(counts["count"].to_numpy()[rows], starts)
+    if top:
+        _, order, _ = grouped(key * (count.max() + 1) + (count.max() - count))
+        order = order[key != np.append(np.full(top, -1), key)[: len(key)]]
+        key, item, count = key[order], item[order], count[order]
+    return pl.DataFrame({"key": keys.gather(key), "item": items.gather(item), "count": count})
 
 
 def _as_lists(best: pl.DataFrame) -> pl.DataFrame:
-    entries = best.select("key", entry=pl.struct("item", "count").struct.json_encode())
+    entries = best.select(pl.col("key").set_sorted(), entry=pl.struct("item", "count").struct.json_encode())
     lists = entries.group_by("key", maintain_order=True).agg(pl.col("entry").str.join(","))
     return lists.select("key", pl.format("[{}]", "entry").alias(JSON))

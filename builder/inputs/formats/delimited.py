@@ -21,6 +21,7 @@ _STAND_IN = "\x1f"  # for a separator of several bytes, which neither parser tak
 class Delimited(TextReader):
     separator: str = ","
     names: list[str] = field(default_factory=list)
+    header: list[str] = field(default_factory=list)  # as the file spells it
     quoted: bool = True
     spaced: bool = False  # each separator is followed by a space
 
@@ -44,7 +45,7 @@ class Delimited(TextReader):
         self.names, end = given, 0
         if rows and not given:
             header = csv_header.find_header(rows, self.selection)
-            end = header.end
+            self.header, end = header.cells, header.end
             self.names = csv_header.column_names(header.cells)
             if not all(is_utf8(name.encode(errors="surrogateescape")) for name in self.names):
                 raise encoding_error("its header")
@@ -164,10 +165,10 @@ class Delimited(TextReader):
     def _without_repeated_headers(self, frame: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         """Files joined with `cat` repeat their header, and one may stand above given `--columns`."""
         names = frame.columns[:-1]
-        if len(names) < 2 or not frame[names[-1]].str.contains(names[-1], literal=True).any():
+        cells = dict(zip(self.names, self.header or self.names, strict=True))
+        if len(names) < 2 or not (frame[names[-1]] == cells[names[-1]]).any():
             return frame
-        repeated = frame.select(
-            pl.all_horizontal(frame[name].str.strip_chars(" \ufeff") == name for name in names)
-        ).to_series()
+        same = (frame[name].str.strip_chars(" \ufeff") == cells[name].strip() for name in names)
+        repeated = frame.select(pl.all_horizontal(same)).to_series()
         tally.skip("repeated header", int(repeated.sum()))
         return frame.filter(~repeated)

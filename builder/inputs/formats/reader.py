@@ -28,6 +28,11 @@ class Reader(ABC):
     declares_columns = True  # if so, one that is missing from any file is an error
     commas_likely = False  # as the decimal mark
 
+    @property
+    def size(self) -> int:
+        """Roughly the bytes of its rows."""
+        return self.file.size
+
     @abstractmethod
     def survey(self) -> list[Any]:
         """Learn the file's layout, and return its parts."""

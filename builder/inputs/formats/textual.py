@@ -25,6 +25,10 @@ class Part(NamedTuple):
 class TextReader(Reader):
     packing: Packing
 
+    @property
+    def size(self) -> int:
+        return self.file.size * (4 if self.packing.compression else 1)
+
     def survey(self) -> list[Part]:
         head = self.head()
         start = self.learn(without_bom(head)) + len(head) - len(without_bom(head))

@@ -7,7 +7,7 @@ import polars as pl
 
 from ...flow.broadcast import Broadcast
 from ...flow.dataset import Partitioned
-from ...flow.spill import Frames, size_of, stacked
+from ...flow.spill import Frames, detached, size_of
 from ...flow.task import Context
 from ...memory import CHUNK
 from . import timeline
@@ -28,23 +28,24 @@ class Census:
 
 def take_census(events: Partitioned, since: str | None, as_of: int | None) -> Census:
     def count(frames: Frames, context: Context) -> Frames:
-        items, hours, exponents, amounts = pl.DataFrame(), [], 0, 0
+        items, hours, exponents, amounts = pl.Series("item", [], pl.String), [], 0, 0
         for rows in frames:
-            items = stacked([items, rows.select("item")]).unique(maintain_order=True)
-            liked = rows["strength"] > 0
+            new = rows["item"].filter(~rows["item"].is_in(items.implode())).unique()
+            items = detached(pl.concat([items, new]).to_frame())["item"] if len(new) else items
             times = rows["time"] if as_of is None else rows["time"].filter(rows["time"] <= as_of)
             hours = [timeline.merged([*hours, timeline.hourly(times)])]
             if "amount" in rows.columns:
-                given = rows["amount"].filter(liked).drop_nulls().to_numpy()
+                given = rows["amount"].filter(rows["amount"] > 0).to_numpy()
                 exponents += int(np.frexp(given)[1].sum(dtype=np.int64))
                 amounts += len(given)
         context.tally.notes.update(hours=hours[0], exponents=exponents, amounts=amounts)
-        yield items
+        yield items.sort().to_frame()
 
-    listed = events.transform(count).named("list items")
-    found = listed.keep()
+    columns = [name for name in ("item", "time", "amount") if name in events.columns]
+    tasks = events.plan.flow.engine.slots
+    found = events.select(*columns, tasks=tasks).transform(count).named("list items").keep()
     notes, flow = found.notes(), events.plan.flow
-    if found.exchange.size > 4 * CHUNK:  # too many repeats to merge here
+    if found.size > 4 * CHUNK:  # too many repeats to merge here
         found = found.reduce("item", _distinct, _distinct).named("list items").keep()
     items = found.collect("the list of items").unique().sort("item")
     # The amounts' geometric mean, near enough, from a sum of integers that no order can change.

@@ -75,16 +75,15 @@ def _measure(trained: Trained, top: int) -> dict[str, Any]:
     def measured(frames: Frames, context: Context) -> Frames:
         from . import kernels, metrics
         from .lists import scorer_of
-        from .model import Lists, Scorer
+        from .model import Scorer
 
         popularity, scorer = model.popularity(), scorer_of(model)
-        nothing = Lists.empty(len(popularity.overall), 1)
-        timeless = Scorer(nothing, replace(popularity, recent=popularity.overall), model.settings)
+        timeless = Scorer.without_neighbours(replace(popularity, recent=popularity.overall))
         methods = {"nightkv": scorer.for_users, "popular": timeless.by_popularity}
         if model.settings.half_life:
             methods["trending"] = scorer.by_popularity
-        for frame in frames:
-            users = metrics.testable(Histories.of(frame))
+        for _, histories in Histories.in_blocks(frames):
+            users = metrics.testable(histories)
             for method, rank in methods.items() if users.users else ():
                 lists = rank(users, top)
                 yield pl.DataFrame(

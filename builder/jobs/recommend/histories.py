@@ -1,5 +1,6 @@
 """Events to histories: one row for each item of each user."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from ...flow.sorting import in_groups
 from ...flow.spill import Frames
 from ...flow.task import Context
 from ...tally import Tally
+from ..coding import codes, grouped
 from .arithmetic import power
 from .census import Census
 
@@ -42,10 +44,28 @@ class Histories(NamedTuple):
     wanted: NDArray[np.bool]  # held out: a good list would have it
 
     @classmethod
-    def of(cls, frame: pl.DataFrame) -> "Histories":
-        offsets = np.append(frame["user"].is_not_null().arg_true().to_numpy(), len(frame))
-        columns: list[Any] = [frame[name].to_numpy(writable=True) for name in cls._fields[1:]]
-        return cls(offsets.astype(np.int64), *columns)
+    def in_blocks(cls, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.Series, "Histories"]]:
+        """The users' IDs and histories in each block that `as_block` made."""
+        for frame in frames:
+            for row in range(len(frame)):
+                arrays = (frame[name][row].to_numpy(writable=True) for name in cls._fields)
+                yield frame["user"][row], cls(*arrays)
+
+    @classmethod
+    def joined(cls, parts: list["Histories"]) -> "Histories":
+        lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+        columns: Any = map(np.concatenate, list(zip(*parts, strict=True))[1:])
+        return cls(np.append(0, np.cumsum(lengths)), *columns)
+
+    def as_block(self, users: pl.Series) -> pl.DataFrame:
+        """One row of lists, which is the cheapest way for a frame to carry arrays."""
+        columns = map(pl.Series, self._fields, self)
+        return pl.DataFrame([column.implode() for column in (users.alias("user"), *columns)])
+
+    def between(self, first: int, last: int) -> "Histories":
+        offsets = self.offsets[first : last + 1]
+        columns: list[Any] = [column[offsets[0] : offsets[-1]] for column in self[1:]]
+        return Histories(offsets - offsets[0], *columns)
 
     @property
     def users(self) -> int:
@@ -75,17 +95,18 @@ class HistoryMaker:
     counted: bool = True  # false for a trial, whose rows the report must not count again
 
     def apply(self, events: Dataset) -> Dataset:
-        """Frames of `Histories`' columns, with `user` set on each user's first row alone."""
+        """Frames of blocks of histories."""
         return events.holding(self.census.resident, "the list of items").transform(self._histories)
 
     def _histories(self, frames: Frames, context: Context) -> Frames:
         tally = context.tally if self.counted else Tally()
-        numbers = self.census.items.frame().with_row_index("number")
-        rows = (self._rows(events, numbers, tally) for events in frames)
-        for group in in_groups(rows, ["user"], context.scratch, _merged):
-            yield self._weighted(_merged(group), tally)
+        items = pl.Enum(self.census.items.frame()["item"])
+        rows = (self._rows(events, items, tally) for events in frames)
+        for group in in_groups(rows, ["user"], context.scratch, _combined):
+            if len(group):
+                yield self._weighted(_Pairs.of(group), tally)
 
-    def _rows(self, events: pl.DataFrame, numbers: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+    def _rows(self, events: pl.DataFrame, items: pl.Enum, tally: Tally) -> pl.DataFrame:
         window, time = self.census.window, pl.col("time")
         unwanted = {
             "before --since": None if window.since is None else time < window.since,
@@ -104,9 +125,9 @@ class HistoryMaker:
             strength *= (2 - 2 * typical / (pl.col("amount").abs() + typical)).fill_null(1)
         held = pl.lit(False) if self.held_out is None else self.held_out.fill_null(False)
         age = (now - time).clip(0).fill_null(window.span)  # an event with no time counts as old
-        return events.join(numbers, "item", maintain_order="left").select(
+        return events.select(
             "user",
-            item="number",
+            item=events["item"].cast(items).to_physical().cast(pl.UInt32),
             strength=pl.when(~held).then(strength).otherwise(0).cast(pl.Float32),
             age=pl.when(~held & (strength > 0)).then(age).otherwise(1e12).cast(pl.Float32),
             events=(~held & pl.col("user").is_not_null()).cast(pl.UInt32),
@@ -114,18 +135,17 @@ class HistoryMaker:
             tested=(held & (strength > 0)).cast(pl.UInt8),
         )
 
-    def _weighted(self, pairs: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-        strength, age, events, buys, tested = (pairs[name].to_numpy() for name in _MERGE)
-        first = pairs["user"].ne_missing(pairs["user"].shift(1)).to_numpy()
-        starts = np.flatnonzero(first)
-        lengths = np.diff(starts, append=len(pairs))
+    def _weighted(self, pairs: "_Pairs", tally: Tally) -> pl.DataFrame:
+        strength, age, events, buys, tested = pairs.columns.values()
+        offsets = np.searchsorted(pairs.user, np.arange(len(pairs.users) + 1))
+        starts = offsets[:-1]
         weight = strength * power(np.clip(events, 1, 256).astype(np.float32), 1 / 8)
         liked = np.add.reduceat(weight > 0, starts, dtype=np.int64)
         excess = np.maximum(
             liked / MAX_ITEMS, np.add.reduceat(events, starts, dtype=np.int64) / MAX_EVENTS
         )
         for user in np.flatnonzero(excess > 1):
-            rows = slice(starts[user], starts[user] + lengths[user])
+            rows = slice(offsets[user], offsets[user + 1])
             weight[rows][np.argsort(age[rows], kind="stable")[MAX_ITEMS:]] = 0
             weight[rows] /= np.float32(excess[user] * excess[user])
         counts = {
@@ -135,30 +155,41 @@ class HistoryMaker:
             "repeat purchases": buys.sum() - np.count_nonzero(buys),
         }
         tally.counters.update({name: int(count) for name, count in counts.items()})
-        barred = {"seen": events > 0, "bought": buys > 0, "none": np.zeros_like(first)}[
-            self.exclude
-        ]
-        histories = pairs.select(
-            user=pl.when(pl.Series(first)).then("user"),
-            item="item",
-            weight=weight,
-            age=age,
-            barred=barred,
-            wanted=(tested > 0) & ~barred,
-        )
-        return histories.filter(np.repeat(liked > 0, lengths))
+        barred = {"seen": events, "bought": buys, "none": np.zeros_like(buys)}[self.exclude] > 0
+        histories = Histories(offsets, pairs.item, weight, age, barred, (tested > 0) & ~barred)
+        if liked.all():
+            return histories.as_block(pairs.users)
+        return histories.of_users(liked > 0).as_block(pairs.users.filter(liked > 0))
 
 
-def _merged(rows: pl.DataFrame) -> pl.DataFrame:
+class _Pairs(NamedTuple):
     """One row a user and item. The order holds however the users are spread over tasks."""
-    users = rows.select("user").unique()
-    users = users.sort(buckets_of(users, ["user"]), "user").with_row_index("rank")
-    ranks = rows.select("user").join(users, "user", maintain_order="left")["rank"].to_numpy()
-    keys = ranks.astype(np.int64) << 32 | rows["item"].to_numpy()
-    order = np.argsort(keys)
-    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-    columns = {name: rows[name].to_numpy()[order] for name in _MERGE}
-    return rows.select("user", "item")[order[starts]].with_columns(
-        pl.Series(name, merge.reduceat(columns[name], starts, dtype=columns[name].dtype))
-        for name, merge in _MERGE.items()
-    )
+
+    users: pl.Series
+    user: NDArray[np.int64]
+    item: NDArray[np.uint32]
+    columns: dict[str, NDArray[Any]]
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame) -> "_Pairs":
+        distinct = rows["user"].unique().to_frame()
+        users = distinct.sort(buckets_of(distinct, ["user"]), "user")["user"]
+        items = rows["item"].to_numpy()
+        bits = int(items.max(initial=0)).bit_length()
+        pairs, order, starts = grouped(codes(rows["user"], users) << bits | items)
+        # Most pairs have one row. Those are simply taken, and the others merged into them.
+        firsts, is_later = order[starts], np.ones(len(order), bool)
+        is_later[starts] = False
+        later = np.flatnonzero(is_later)
+        later_rows, later_pairs = order[later], later - np.arange(1, len(later) + 1)
+        columns = {}
+        for name, merge in _MERGE.items():
+            column = rows[name].to_numpy()
+            columns[name] = column[firsts]
+            merge.at(columns[name], later_pairs, column[later_rows])
+        return cls(users, pairs >> bits, items[firsts], columns)
+
+
+def _combined(rows: pl.DataFrame) -> pl.DataFrame:
+    pairs = _Pairs.of(rows)
+    return pl.DataFrame({"user": pairs.users.gather(pairs.user), "item": pairs.item, **pairs.columns})

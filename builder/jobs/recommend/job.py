@@ -17,7 +17,7 @@ from .events import EventReader
 from .histories import Exclude, HistoryMaker
 from .settings import Settings
 from .timeline import parse_moment
-from .training import Model, choose_settings, train
+from .training import TUNED, Model, train, tuning_stage
 
 _ITEMS_A_TASK = 20_000
 
@@ -101,10 +101,13 @@ class Recommend(Job):
         catalogue = Catalogue.read(flow, census, *columns)
         pinned = self._pinned()
         settings = replace(Settings.usual(census.window.span), **pinned)
-        if self.tune:
-            settings, flow.report["tuning"] = choose_settings(events, maker, catalogue, pinned)
+        stage = maker.apply(events).named("histories")
+        if self.tune:  # the histories don't depend on its choice, so they use the other cores
+            stage = tuning_stage(events, maker, catalogue, pinned).named("tune").concat(stage)
+        histories = stage.keep()
+        if TUNED in (notes := histories.notes()[0]):
+            settings, flow.report["tuning"] = notes[TUNED]
         flow.report["model"] = asdict(settings)
-        histories = maker.apply(events).named("histories").keep()
         return Trained(histories, catalogue, train(histories, maker, catalogue, settings))
 
     def _pinned(self) -> dict[str, Any]:

@@ -1,132 +1,178 @@
 """Sparse multiplication fused with top-N selection: no row of a product is ever stored.
 
 Sums run in a fixed order without fastmath, so that results are the same on every processor.
+Indexes are unsigned throughout, which spares Numba its check for negative ones.
 """
 
 from typing import Any
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 NONE = np.uint32(0xFFFF_FFFF)  # fills the end of a short list
-_ZERO = np.float32(0)
-_TINY = np.float32(1e-30)  # keeps a sum from vanishing, as zero means "not yet touched"
+LINK = np.dtype([("to", np.uint32), ("weight", np.float32)])  # side by side, for one cache miss
+
+_ONE = np.uint64(1)
+_TINY = np.float32(1e-32)  # keeps a sum from vanishing, as zero means "not yet touched"
+_LEAST = np.float32(1e-24)  # a sum of nothing but those stays below this
+_AHEAD = 6  # rows to fetch ahead of their use: memory, not arithmetic, bounds these loops
 _DIGITS = 10_000.0  # scores keep five significant digits
 
 
 @njit(cache=True)
-def count(items: Array, item_count: int) -> Array:
-    """As `np.bincount`, without its copy of the input."""
-    counts = np.zeros(item_count, np.int64)
-    for item in items:
-        counts[item] += 1
-    return counts
+def add_up(
+    items: Array, weights: Array, fading: Array, likes: Array, overall: Array, recent: Array
+) -> None:
+    for at, item in enumerate(items):
+        likes[item] += weights[at] > 0
+        overall[item] += weights[at]
+        recent[item] += weights[at] * fading[at]
 
 
 @njit(cache=True)
-def transpose(
-    offsets: Array,
+def link(
+    first_user: int,
+    bounds: Array,
     items: Array,
-    values: Array,
+    weights: Array,
     by_length: Array,
+    scale: Array,
     rows: Array,
     ends: Array,
-    out_users: Array,
-    out_values: Array,
+    to_users: Array,
+    offsets: Array,
+    to_items: Array,
 ) -> None:
-    """List the users of the items that have a row. `ends` comes in as the rows' starts."""
-    for user in range(len(offsets) - 1):
-        discount = by_length[offsets[user + 1] - offsets[user] - 1]
-        for at in range(offsets[user], offsets[user + 1]):
-            row = rows[items[at]]
-            if row != NONE:
-                out_users[ends[row]], out_values[ends[row]] = user, values[at] * discount
-                ends[row] += 1
+    """Link some users to the items that they like, and the items that have a row back to them.
+
+    `ends` says how far each row is filled.
+    """
+    for number in range(len(bounds) - 1):
+        user = first_user + number
+        liked = 0
+        for at in range(bounds[number], bounds[number + 1]):
+            liked += weights[at] > 0
+        place = offsets[user]
+        offsets[user + 1] = place + liked
+        for at in range(bounds[number], bounds[number + 1]):
+            item, weight = items[at], weights[at]
+            if weight > 0:
+                onward = to_items[place]
+                onward["to"], onward["weight"] = item, weight * scale[item]
+                place += 1
+                row = rows[item]
+                if row != NONE:
+                    back = to_users[ends[row]]
+                    back["to"], back["weight"] = user, weight * by_length[liked - 1]
+                    ends[row] += 1
 
 
 @njit(cache=True)
 def neighbours(
     own: Array,
     starts: Array,
-    users: Array,
-    user_values: Array,
+    to_users: Array,
     offsets: Array,
-    items: Array,
-    values: Array,
-    scale: Array,
+    to_items: Array,
+    item_count: int,
     out_items: Array,
     out_scores: Array,
 ) -> None:
-    """For each item of `own`, the items that its users also have, by scaled co-occurrence."""
-    sums, touched = np.zeros(len(scale), np.float32), np.empty(len(scale) + 1, np.uint32)
+    """For each item of `own`, the items that its users also have."""
+    sums, touched = np.zeros(item_count, np.float32), np.empty(item_count + 1, np.uint32)
+    heap, last = np.empty(out_items.shape[1], np.int64), len(to_users) - 1
     for row in range(len(own)):
-        count = np.uint32(0)
+        found = np.uint64(0)
         sums[own[row]] = -np.inf
         for at in range(starts[row], starts[row + 1]):
-            start, end = offsets[users[at]], offsets[users[at] + 1]
-            count = _add(sums, touched, count, items[start:end], values[start:end], user_values[at])
+            _prefetch(offsets, to_users[min(at + 2 * _AHEAD, last)].to)
+            coming = offsets[to_users[min(at + _AHEAD, last)].to]
+            for line in range(0, 48, 8):
+                _prefetch(to_items, coming + line)
+            user, weight = to_users[at].to, to_users[at].weight
+            for place in range(np.uint64(offsets[user]), np.uint64(offsets[user + _ONE])):
+                item = to_items[place].to
+                touched[found] = item
+                found += np.uint64(sums[item] == 0)  # no branch for the processor to mispredict
+                sums[item] += weight * to_items[place].weight + _TINY
         sums[own[row]] = 0
-        for item in touched[:count]:
-            sums[item] *= scale[item]
-        _take_best(sums, touched[:count], out_items[row], out_scores[row])
+        _take_best(sums, touched, found, np.float32(1), None, heap, out_items, out_scores, row)
 
 
 @njit(cache=True)
 def recommend(
     offsets: Array,
     items: Array,
+    sources: Array,
     weights: Array,
     barred: Array,
     near_items: Array,
     near_scores: Array,
-    boost: Array,
     prior: Array,
     popular: Array,
     out_items: Array,
     out_scores: Array,
 ) -> None:
-    """For each history: its items' neighbours summed, boosted, scaled to 1, plus the prior."""
-    sums, touched = np.zeros(len(boost), np.float32), np.empty(len(boost) + 1, np.uint32)
+    """For each history: its items' neighbours summed, scaled so the best is 1, plus the prior."""
+    sums, touched = np.zeros(len(prior), np.float32), np.empty(len(prior) + 1, np.uint32)
+    bits = sums.view(np.int32)  # which compare as positive floats do, and sooner
+    heap, width = np.empty(out_items.shape[1], np.int64), near_items.shape[1]
     for user in range(len(offsets) - 1):
-        history = range(offsets[user], offsets[user + 1])
-        for at in history:
+        start, end = offsets[user], offsets[user + 1]
+        for at in range(start, end):
             if barred[at]:
                 sums[items[at]] = -np.inf
-        count = np.uint32(0)
-        for at in history:
-            if weights[at] > 0:
-                near = near_items[items[at]]
-                if near[-1] == NONE:
-                    near = near[: near.argmax()]
-                count = _add(sums, touched, count, near, near_scores[items[at]], weights[at])
+        found, highest = np.uint64(0), np.int32(0)
+        for at in range(start, end):
+            coming = sources[min(at + 2, len(items) - 1)] * width
+            for line in range(0, width, 16):
+                _prefetch(near_items, coming + line)
+                _prefetch(near_scores, coming + line)
+            source, weight = sources[at], weights[at]
+            for place in range(np.uint64(width if weight > 0 else 0)):
+                item = near_items[source, place]
+                if item == NONE:
+                    break
+                touched[found] = item
+                found += np.uint64(bits[item] == 0)
+                total = sums[item] + (weight * near_scores[source, place] + _TINY)
+                sums[item], highest = total, max(highest, np.float32(total).view(np.int32))
         # An item with no neighbour here has only its prior, so the most popular few suffice.
         wanted = out_items.shape[1]
         for item in popular:
-            if sums[item] == 0:
-                touched[count] = item
-                count += np.uint32(1)
-            wanted -= sums[item] >= 0
+            touched[found] = item
+            found += np.uint64(bits[item] == 0)
+            wanted -= bits[item] >= 0
             if not wanted:
                 break
-        highest = _TINY
-        for item in touched[:count]:
-            highest = max(highest, sums[item] * boost[item])
-        unit = np.float32(1) / highest
-        for item in touched[:count]:
-            sums[item] = sums[item] * boost[item] * unit + prior[item]
-        _take_best(sums, touched[:count], out_items[user], out_scores[user])
-        for at in history:
+        unit = np.float32(1) / max(_TINY, np.int32(highest).view(np.float32))
+        _take_best(sums, touched, found, unit, prior, heap, out_items, out_scores, user)
+        for at in range(start, end):
             sums[items[at]] = 0
+
+
+@njit(cache=True)
+def row_totals(scores: Array) -> Array:
+    """NumPy's `sum` adds in an order that depends on the processor."""
+    totals = np.zeros(len(scores))
+    for row in range(len(scores)):
+        for score in scores[row]:
+            totals[row] += score
+    return totals
 
 
 @njit(cache=True)
 def round_scores(items: Array, scores: Array) -> None:
     """Shorten the scores, and put in order of item those that this makes equal."""
     for row in range(len(items)):
+        scale = _DIGITS
         for at in range(items.shape[1]):
-            item, score, scale = items[row, at], scores[row, at], _DIGITS
+            item, score = items[row, at], scores[row, at]
             if item == NONE:
                 break
             while score * scale < _DIGITS:
@@ -138,44 +184,63 @@ def round_scores(items: Array, scores: Array) -> None:
             items[row, at], scores[row, at] = item, score
 
 
-@njit(inline="always")
-def _add(sums: Array, touched: Array, count: Any, items: Array, values: Array, weight: Any) -> Any:
-    for at in range(len(items)):
-        item = items[at]
-        touched[count] = item
-        count += np.uint32(sums[item] == 0)  # no branch for the processor to mispredict
-        sums[item] += weight * values[at] + _TINY
-    return count
-
-
 @njit(cache=True)
-def _take_best(sums: Array, touched: Array, out_items: Array, out_scores: Array) -> None:
-    """Move the best positive sums out, best first and ties by item, and clear them all.
+def _take_best(
+    sums: Array,
+    touched: Array,
+    found: Any,
+    unit: Any,
+    prior: Array | None,
+    heap: Array,
+    out_items: Array,
+    out_scores: Array,
+    row: int,
+) -> None:
+    """Write the best scores to `row`, best first and ties by item, and clear all the sums.
 
     A positive float's bits sort as it does, so a score and an item make one integer rank.
     """
-    bits, size = sums.view(np.uint32), len(out_items)
-    heap = np.zeros(size, np.int64)
-    floor = np.int64(0xFFFF_FFFF)
-    for item in touched:
-        rank = np.int64(bits[item]) << 32 | np.int64(NONE - item)
-        sums[item] = _ZERO
-        if rank > floor:
-            _replace_least(heap, size, rank)
-            floor = max(floor, heap[0])
-    out_bits = out_scores.view(np.uint32)
+    size, floor = out_items.shape[1], _LEAST
+    heap[:size] = 0
+    for at in range(found):
+        item = touched[at]
+        score = sums[item] * unit
+        sums[item] = 0
+        if prior is not None:
+            score += prior[item]
+        if score >= floor:
+            rank = np.int64(np.float32(score).view(np.int32)) << 32 | np.int64(NONE - item)
+            if rank > heap[0]:
+                _replace_least(heap, size, rank)
+                floor = max(floor, np.int32(heap[0] >> 32).view(np.float32))
     for at in range(size - 1, -1, -1):
-        out_bits[at], out_items[at] = heap[0] >> 32, NONE - (heap[0] & 0xFFFF_FFFF)
+        out_items[row, at] = NONE - (heap[0] & 0xFFFF_FFFF)
+        out_scores[row, at] = np.int32(heap[0] >> 32).view(np.float32)
         _replace_least(heap, at, heap[at])
 
 
 @njit(inline="always")
 def _replace_least(heap: Array, size: int, rank: Any) -> None:
-    at, child = 0, 1
-    while child < size:
-        child += child + 1 < size and heap[child + 1] < heap[child]
+    at, child, last = np.uint64(0), _ONE, np.uint64(max(1, size) - 1)
+    while child <= last:
+        child += np.uint64(heap[min(child + _ONE, last)] < heap[child])
         if heap[child] >= rank:
             break
         heap[at] = heap[child]
-        at, child = child, 2 * child + 1
+        at, child = child, child + child + _ONE
     heap[at] = rank
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask the processor for an array's element ahead of time. Any index is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        place = context.cast(builder, arguments[1], index, types.intp)
+        address = builder.bitcast(builder.gep(data, [place]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
+
+    return types.void(array, index), generate

@@ -1,7 +1,5 @@
 """The stored lists: `user/ID`, `item/ID` and `popular`."""
 
-from itertools import pairwise
-
 import numpy as np
 import polars as pl
 
@@ -18,18 +16,16 @@ from .training import Model
 
 def scorer_of(model: Model) -> Scorer:
     near = Lists(model.near_items.array(), model.near_scores.array())
-    return Scorer(near, model.popularity(), model.settings)
+    return Scorer(near, model.by_item.array()[3], model.popularity(), model.settings)
 
 
 def user_lists(frames: Frames, model: Model, catalogue: Catalogue, top: int) -> Frames:
     scorer, entries = scorer_of(model), catalogue.table.frame()["entry"]
     step = _lists_at_once(entries, top)
-    for frame in frames:
-        bounds = [*frame["user"].is_not_null().arg_true().gather_every(step), len(frame)]
-        for start, end in pairwise(bounds):
-            users = frame[start:end]
-            lists = scorer.for_users(Histories.of(users), top)
-            yield _stored("user/" + users["user"].drop_nulls(), lists, entries)
+    for users, histories in Histories.in_blocks(frames):
+        for first in range(0, len(users), step):
+            lists = scorer.for_users(histories.between(first, first + step), top)
+            yield _stored("user/" + users[first : first + step], lists, entries)
 
 
 def item_lists(
@@ -42,7 +38,7 @@ def item_lists(
         numbers = frame["item"].to_numpy()
         if 0 in numbers and liked.any():
             yield _stored(pl.Series(["popular"]), scorer.for_strangers(top), entries)
-        numbers, step = numbers[liked[numbers]], _lists_at_once(entries, top)
+        numbers, step = numbers[liked[numbers]], _lists_at_once(entries, max(top, model.settings.neighbours // 4))
         for start in range(0, len(numbers), step):
             items = numbers[start : start + step]
             yield _stored("item/" + names.gather(items), scorer.for_items(items, top), entries)

@@ -31,33 +31,21 @@ class Lists(NamedTuple):
 
 
 class Matrix:
-    """Users by items, with the rows that show liking."""
+    """Users by items, with the rows that show liking. `parts` gives them anew on each call."""
 
     def __init__(
-        self, parts: Iterable[Histories], most_rows: int, items: int, allocate: Allocate = np.zeros
+        self, parts: Callable[[], Iterable[Histories]], items: int, allocate: Allocate = np.zeros
     ) -> None:
-        self._allocate = allocate
+        self._parts, self._allocate = parts, allocate
         self.item_count = items
-        offsets = allocate((most_rows + 1,), np.int64)
-        item, weight, age = (allocate((most_rows,), t) for t in (np.uint32, np.float32, np.float32))
-        users = rows = 0
-        for part in parts:
-            liked = part.weight > 0
-            offsets[users + 1 : users + 1 + part.users] = rows + np.cumsum(part.each_user(liked))
-            users += part.users
-            start, rows = rows, int(offsets[users])
-            item[start:rows], weight[start:rows] = part.item[liked], part.weight[liked]
-            age[start:rows] = part.age[liked]
-        self.offsets, self.item = offsets[: users + 1], item[:rows]
-        self.weight, self.age = weight[:rows], age[:rows]
 
     def popularity(self, half_life: float | None, on_sale: Array) -> Popularity:
         overall, recent = np.zeros(self.item_count), np.zeros(self.item_count)
-        for start in range(0, len(self.item), _SCORES_AT_ONCE):
-            rows = slice(start, start + _SCORES_AT_ONCE)
-            weights = self.weight[rows].astype(np.float64)
-            np.add.at(overall, self.item[rows], weights)
-            np.add.at(recent, self.item[rows], weights * halved(self.age[rows], half_life))
+        self._likes, self._users = np.zeros(self.item_count, np.int64), 0
+        for part in self._parts():
+            fading = halved(part.age, half_life)
+            kernels.add_up(part.item, part.weight, fading, self._likes, overall, recent)
+            self._users += part.users
         return Popularity(overall, recent, on_sale & (overall > 0))
 
     def neighbours(
@@ -66,66 +54,78 @@ class Matrix:
         """The neighbours of the items `own`, in blocks. An item's do not depend on its block."""
         rows = np.full(self.item_count, kernels.NONE)
         rows[own] = np.arange(len(own))
-        starts = np.append(0, np.cumsum(kernels.count(self.item, self.item_count)[own]))
-        users, values = (self._allocate((int(starts[-1]),), t) for t in (np.uint32, np.float32))
+        starts = np.append(0, np.cumsum(self._likes[own]))
+        offsets = self._allocate((self._users + 1,), np.int64)
+        to_items = self._allocate((int(self._likes.sum()),), kernels.LINK)
+        to_users = self._allocate((int(starts[-1]),), kernels.LINK)
         by_length = power(np.arange(1, MAX_ITEMS + 1, dtype=np.float32), -settings.user_power)
-        by_user = self.offsets, self.item, self.weight
-        kernels.transpose(*by_user, by_length, rows, starts[:-1].copy(), users, values)
         scale = popularity.lift(settings) * popularity.discount(settings.target_power)
-        scale = (scale * popularity.eligible).astype(np.float32)
+        scales = by_length, (scale * popularity.eligible).astype(np.float32)
+        links, ends, users = (to_users, offsets, to_items), starts[:-1].copy(), 0
+        for part in self._parts():
+            kernels.link(users, part.offsets, part.item, part.weight, *scales, rows, ends, *links)
+            users += part.users
         length = max(1, min(settings.neighbours, self.item_count))
         step = max(1, _SCORES_AT_ONCE // length)
         for first in range(0, len(own), step):
             block = own[first : first + step]
             lists = Lists.empty(len(block), length)
-            kernels.neighbours(block, starts[first:], users, values, *by_user, scale, *lists)
+            kernels.neighbours(block, starts[first:], *links, self.item_count, *lists)
             yield block, lists
 
 
-def sharpened(near: Lists, own: Array, popularity: Popularity, settings: Settings) -> Lists:
-    """Neighbours' scores as they are summed: sharpened, then scaled row by row."""
-    discount = popularity.discount(settings.source_power, own).astype(np.float32)
-    scores = power(near.scores * discount[:, None], settings.sharpness)
-    totals = np.cumsum(scores, axis=1)[:, -1:]  # unlike `sum`, this adds in one order everywhere
-    return Lists(near.items, scores / np.sqrt(np.maximum(totals, np.float32(1e-30))))
+def sharpened(near: Lists, sharpness: float) -> tuple[Lists, Array]:
+    """Neighbours' scores as they are summed, and each row's total."""
+    scores = power(near.scores, sharpness)
+    return Lists(near.items, scores), kernels.row_totals(scores)
 
 
 class Scorer:
-    def __init__(self, near: Lists, popularity: Popularity, settings: Settings) -> None:
+    def __init__(self, near: Lists, totals: Array, popularity: Popularity, settings: Settings) -> None:
         self._near, self._popularity, self._settings = near, popularity, settings
+        discount = popularity.discount(settings.source_power * settings.sharpness)
+        self._voice = np.sqrt(discount / np.maximum(totals, 1e-12)).astype(np.float32)
+
+    @classmethod
+    def without_neighbours(cls, popularity: Popularity) -> "Scorer":
+        items = len(popularity.overall)
+        return cls(Lists.empty(items, 1), np.zeros(items), popularity, Settings())
 
     def for_users(self, histories: Histories, top: int) -> Lists:
         youngest = np.minimum.reduceat(histories.age, histories.offsets[:-1])
         fading = halved(
             histories.age - histories.each_row(youngest), self._settings.history_half_life
         )
-        boost = np.ones(len(self._near.items), np.float32)
-        return self._ranked(histories, histories.weight * fading, boost, self._settings.blend, top)
+        weights = histories.weight * fading * self._voice[histories.item]
+        return self._ranked(histories, weights, self._near, self._settings.blend, top)
 
     def for_items(self, items: Array, top: int) -> Lists:
         """Similar items are a matter of likeness, so fashion is taken out again."""
         ones = np.ones(len(items), np.float32)
         alone = Histories(np.arange(len(items) + 1), items, ones, ones, ones > 0, ones < 0)
-        boost = (1 / self._popularity.lift(self._settings)).astype(np.float32)
-        return self._ranked(alone, ones, power(boost, self._settings.sharpness), 0, top)
+        lift = power(self._popularity.lift(self._settings), self._settings.sharpness)
+        near = self._near.items[items]
+        likeness = self._near.scores[items] / lift.astype(np.float32).take(near, mode="clip")
+        rows = np.arange(len(items), dtype=np.uint32)
+        return self._ranked(alone, ones, Lists(near, likeness), 0, top, rows)
 
     def for_strangers(self, top: int) -> Lists:
         share, ranking = self._popularity.ranking
         return Lists(ranking[None, :top].copy(), share[ranking[None, :top]])
 
     def by_popularity(self, histories: Histories, top: int) -> Lists:
-        nothing = np.zeros(len(self._near.items), np.float32)
-        return self._ranked(histories, np.zeros_like(histories.weight), nothing, 1, top)
+        return self._ranked(histories, np.zeros_like(histories.weight), self._near, 1, top)
 
     def _ranked(
-        self, histories: Histories, weights: Array, boost: Array, blend: float, top: int
+        self, histories: Histories, weights: Array, near: Lists, blend: float, top: int, sources: Array | None = None
     ) -> Lists:
+        """`sources` are the histories' rows in `near`, if those are not their items."""
         lists = Lists.empty(histories.users, top)
         share, ranking = self._popularity.ranking
         prior = share * np.float32(max(blend, _LEAST_BLEND))
-        near = [_read_only(array) for array in self._near]
-        rows = histories.offsets, histories.item, weights, histories.barred
-        kernels.recommend(*rows, *near, boost, prior, ranking, *lists)
+        sources = histories.item if sources is None else sources
+        rows = histories.offsets, histories.item, sources, weights, histories.barred
+        kernels.recommend(*rows, *map(_read_only, near), prior, ranking, *lists)
         return lists
 
 

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..coding import grouped
 from .arithmetic import power
 from .settings import Settings
+
+_ONE = np.float32(1).view(np.int32)  # the bits of positive floats sort as the floats do
 
 
 @dataclass(frozen=True)
@@ -32,5 +35,5 @@ class Popularity:
         """Recent popularity as a share of the highest, and the eligible items in order of it."""
         recent = self.recent * self.eligible
         share = np.maximum(recent / max(recent.max(initial=0), 1e-30), 1e-12).astype(np.float32)
-        order = np.argsort(-share, kind="stable")
+        _, order, _ = grouped((_ONE - share.view(np.int32)).astype(np.int64))
         return share, order[self.eligible[order]].astype(np.uint32)

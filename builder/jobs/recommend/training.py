@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from ...flow.broadcast import Broadcast, mapped_array
-from ...flow.dataset import Kept, Partitioned
-from ...flow.spill import Frames, stacked
+from ...flow.dataset import Dataset, Kept, Partitioned
+from ...flow.spill import Frames
 from ...flow.task import Context
 from .catalogue import Catalogue
 from .histories import Histories, HistoryMaker
@@ -21,26 +21,30 @@ from .timeline import time_at_share
 
 _SAMPLE_EVENTS = 1_000_000
 _HELD_OUT = 0.1
+TUNED = "tuned"
 
 
 @dataclass(frozen=True)
 class Model:
     """What scoring tasks need, all of it mapped."""
 
+    settings: Settings
     near_items: Broadcast
     near_scores: Broadcast
-    popularity_columns: Broadcast
-    settings: Settings
+    by_item: Broadcast  # the popularity's three columns, then each row's total
 
     def popularity(self) -> Popularity:
-        overall, recent, eligible = self.popularity_columns.array()
+        overall, recent, eligible, _ = self.by_item.array()
         return Popularity(overall, recent, eligible > 0)
 
 
-def choose_settings(
+def tuning_stage(
     events: Partitioned, maker: HistoryMaker, catalogue: Catalogue, pinned: Mapping[str, Any]
-) -> tuple[Settings, dict[str, Any]]:
-    """Hold out the latest events of a sample of users, or a random tenth if there are no times."""
+) -> Dataset:
+    """One task that gives no rows, and notes the settings that it chose and how they scored.
+
+    It holds out the latest events of a sample of users, or a random tenth if there are no times.
+    """
     census, sample = maker.census, events.sample(_SAMPLE_EVENTS / max(1, events.rows))
     if maker.held_out is not None:  # an evaluation's test events must stay unseen here too
         unseen = maker.held_out
@@ -56,50 +60,47 @@ def choose_settings(
     def tuned(frames: Frames, context: Context) -> list[pl.DataFrame]:
         from .tuning import Trial, tune
 
-        trial = Trial(Histories.of(stacked(frames)), census.item_count, catalogue.on_sale())
-        context.tally.notes["tuned"] = tune(trial, census.window.span, pinned)
+        if parts := [part for _, part in Histories.in_blocks(frames)]:
+            trial = Trial(Histories.joined(parts), census.item_count, catalogue.on_sale())
+            context.tally.notes[TUNED] = tune(trial, census.window.span, pinned)
         return []
 
-    tuning = histories.replicate(1).holding(census.resident, "tuning").transform(tuned)
-    result: tuple[Settings, dict[str, Any]] = tuning.named("tune").keep().notes()[0]["tuned"]
-    return result
+    return histories.replicate(1).transform(tuned)
 
 
 def train(histories: Kept, maker: HistoryMaker, catalogue: Catalogue, settings: Settings) -> Model:
     """Each task sees all histories, in mapped scratch files, and takes every nth item."""
-    flow, census, rows = histories.plan.flow, maker.census, histories.rows
+    flow, census = histories.plan.flow, maker.census
     tasks = flow.engine.slots
 
-    def neighbours(frames: Frames, context: Context) -> Frames:
+    def neighbours(_: Frames, context: Context) -> Frames:
         from .model import Matrix, sharpened
 
         files = (os.path.join(context.scratch, str(n)) for n in count())
         matrix = Matrix(
-            map(Histories.of, frames),
-            rows,
+            lambda: (part for _, part in Histories.in_blocks(context.partitions[0].frames())),
             census.item_count,
-            lambda shape, dtype: mapped_array(next(files), shape, dtype),
+            lambda shape, dtype: np.asarray(mapped_array(next(files), shape, dtype)),
         )
         popularity = matrix.popularity(settings.half_life, catalogue.on_sale())
         if context.source == 0:
             context.tally.notes["popularity"] = popularity
         own = np.arange(context.source, census.item_count, tasks, dtype=np.uint32)
         for block, lists in matrix.neighbours(own, popularity, settings):
-            near = sharpened(lists, block, popularity, settings)
-            yield pl.DataFrame({"item": block, "items": near.items, "scores": near.scores})
+            near, totals = sharpened(lists, settings.sharpness)
+            yield pl.DataFrame({"item": block, **near._asdict(), "total": totals})
 
     stage = histories.replicate(tasks).holding(census.resident, "the list of items")
     found = stage.transform(neighbours).named("neighbours").keep()
     popularity: Popularity = found.notes()[0]["popularity"]
     shape = census.item_count, max(1, min(settings.neighbours, census.item_count))
 
-    def spread(column: str, dtype: Any) -> Broadcast:
-        def fill(array: Any) -> None:
-            for frame in found.frames():
-                array[frame["item"].to_numpy()] = frame[column].to_numpy()
-
-        return flow.broadcast_array(shape, dtype, fill)
-
-    columns = np.array([popularity.overall, popularity.recent, popularity.eligible])
-    shared = flow.broadcast_array(columns.shape, np.float64, lambda out: np.copyto(out, columns))
-    return Model(spread("items", np.uint32), spread("scores", np.float32), shared, settings)
+    near_items, near_scores = flow.new_array(shape, np.uint32), flow.new_array(shape, np.float32)
+    by_item = flow.new_array((4, census.item_count), np.float64)
+    by_item[:3] = popularity.overall, popularity.recent, popularity.eligible
+    for frame in found.frames():
+        own = frame["item"].to_numpy()
+        near_items[own], near_scores[own] = frame["items"].to_numpy(), frame["scores"].to_numpy()
+        by_item[3, own] = frame["total"]
+    shared = map(flow.broadcast_array, (near_items, near_scores, by_item))
+    return Model(settings, *shared)

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import metrics
 from .arithmetic import halved
-from .histories import Histories
+from .histories import MAX_ITEMS, Histories
 from .model import Array, Lists, Matrix, Scorer, sharpened
 from .popularity import Popularity
 from .settings import Settings
@@ -18,7 +18,9 @@ from .settings import Settings
 FEWEST_USERS = 100  # with fewer to test on, a choice would be noise
 TOP = 20
 _MOST_USERS = 6_000
-_NEIGHBOUR_BUDGET = 12_000_000  # rows of the sample, times how often neighbours are found anew
+# Finding neighbours anew is the costly step. This much of it takes a few seconds; a count, unlike
+# a clock, gives the same choice on every machine.
+_MOST_EFFORT = 40_000_000
 _SHAPING = ("neighbours", "target_power", "user_power", "trend_power", "half_life")
 
 
@@ -41,40 +43,37 @@ class Trial:
     """A sample's histories, and what any settings score on them."""
 
     def __init__(self, histories: Histories, item_count: int, on_sale: Array) -> None:
-        self.matrix = Matrix([histories], len(histories.item), item_count)
+        self.histories = histories
+        self.matrix = Matrix(lambda: [histories], item_count)
         testable = metrics.testable(histories)
         self.users = testable.of_users(np.arange(testable.users) < _MOST_USERS)
         self.sources = np.unique(self.users.item[self.users.weight > 0])
-        self.searches = 0
-        self.popularity = lru_cache(2)(lambda half_life: self.matrix.popularity(half_life, on_sale))
+        lengths = np.diff(histories.offsets).clip(max=MAX_ITEMS)
+        self._pairs = int(lengths @ lengths)
+        self.effort = 0
+        self.popularity = cache(lambda half_life: self.matrix.popularity(half_life, on_sale))
         self.neighbours = lru_cache(2)(self._neighbours)
+        self.sharpened = lru_cache(2)(lambda shaping, by: sharpened(self.neighbours(shaping), by))
         self.recall = cache(self._recall)
 
     def baseline(self, half_life: float | None) -> float:
-        nothing = Lists.empty(self.matrix.item_count, 1)
-        lists = Scorer(nothing, self.popularity(half_life), Settings()).by_popularity(
-            self.users, TOP
-        )
+        lists = Scorer.without_neighbours(self.popularity(half_life)).by_popularity(self.users, TOP)
         return metrics.mean(metrics.recall(lists, self.users))
 
     def _recall(self, settings: Settings) -> Array:
-        popularity: Popularity = self.popularity(settings.half_life)
-        shaping = {name: getattr(settings, name) for name in _SHAPING}
-        if not settings.trend_power:
-            shaping["half_life"] = None
-        blocks = self.neighbours(Settings(**shaping))
-        near = Lists.empty(self.matrix.item_count, blocks[0][1].items.shape[1])
-        for own, lists in blocks:
-            near.items[own], near.scores[own] = sharpened(lists, own, popularity, settings)
-        return metrics.recall(
-            Scorer(near, popularity, settings).for_users(self.users, TOP), self.users
-        )
+        shaping = Settings(**{name: getattr(settings, name) for name in _SHAPING})
+        near, totals = self.sharpened(shaping, settings.sharpness)
+        scorer = Scorer(near, totals, self.popularity(settings.half_life), settings)
+        return metrics.recall(scorer.for_users(self.users, TOP), self.users)
 
-    def _neighbours(self, settings: Settings) -> list[tuple[Array, Lists]]:
-        self.searches += 1
-        return list(
-            self.matrix.neighbours(self.sources, self.popularity(settings.half_life), settings)
-        )
+    def _neighbours(self, settings: Settings) -> Lists:
+        self.effort += len(self.sources) * settings.neighbours + self._pairs // 20
+        items = self.matrix.item_count
+        near = Lists.empty(items, min(items, settings.neighbours))
+        popularity: Popularity = self.popularity(settings.half_life)
+        for own, lists in self.matrix.neighbours(self.sources, popularity, settings):
+            near.items[own], near.scores[own] = lists
+        return near
 
 
 def tune(trial: Trial, span: int, pinned: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
@@ -84,15 +83,14 @@ def tune(trial: Trial, span: int, pinned: Mapping[str, Any]) -> tuple[Settings, 
         return best, {"skipped": f"only {trial.users.users} users to test on"}
     free = {name: values for name, values in ladders(span).items() if name not in pinned}
     if span and "half_life" not in pinned:
-        best = replace(best, half_life=_best_half_life(trial.matrix, span))
+        best = replace(best, half_life=_best_half_life(trial, span))
     trending = trial.baseline(best.half_life)
     if "blend" in free and trending > metrics.mean(trial.recall(best)):
         best = replace(best, blend=3.0)  # too far up its ladder to reach by small, sure steps
-    affordable = _NEIGHBOUR_BUDGET // len(trial.matrix.item)
     for _ in range(3):
         before = best
         for name, ladder in free.items():
-            if name not in _SHAPING or trial.searches < affordable:
+            if name not in _SHAPING or trial.effort < _MOST_EFFORT:
                 best = _climb(trial, best, name, ladder)
         if best == before:
             break
@@ -105,13 +103,15 @@ def tune(trial: Trial, span: int, pinned: Mapping[str, Any]) -> tuple[Settings, 
     }
 
 
-def _best_half_life(matrix: Matrix, span: int) -> float:
+def _best_half_life(trial: Trial, span: int) -> float:
     """The one whose recent popularity best foretold what came next, at ten moments of the log.
 
     One moment would not do: what was in fashion then is a single observation, however many users.
     """
-    order = np.argsort(matrix.age, kind="stable")
-    items, ages = matrix.item[order], matrix.age[order]
+    histories, matrix = trial.histories, trial.matrix
+    order = np.argsort(histories.age, kind="stable")
+    order = order[histories.weight[order] > 0]
+    items, ages = histories.item[order], histories.age[order]
     step = max(1, len(items) // 20)
 
     def foresight(half_life: float) -> float:
