@@ -1,6 +1,5 @@
 """Compiles the lookup module where that is possible. Elsewhere the same source runs as it is."""
 
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ from setuptools import Extension, setup
 
 
 def lookup_extension() -> list[Extension]:
-    if os.environ.get("NIGHTKV_NO_COMPILE") or sys.byteorder != "little":
+    if sys.byteorder != "little":
         return []
     # Cython finds `.pxd` files by package path, so it gets the sources under their import names.
     staged = Path("build/cython/nightkv/store/table")

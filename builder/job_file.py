@@ -15,7 +15,7 @@ MODULE = "nightkv_job"
 
 
 def load_job(reference: str, parameters: dict[str, Any]) -> Job:
-    """The job in `file.py`, or `file.py:Name`. Parameters given as text take their default's type."""
+    """The job in `file.py`, or `file.py:Name`. Text parameters take their default's type."""
     file, _, name = reference.partition(".py:")
     path = Path(f"{file}.py" if name else file).absolute()
     if not path.is_file():

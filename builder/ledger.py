@@ -59,7 +59,7 @@ class Ledger:
     def forget_unused(self) -> None:
         with self._transaction() as entries:
             for key in list(entries.cursor().iternext(values=False)):
-                if key.decode() not in self._used:
+                if bytes(key).decode() not in self._used:
                     entries.delete(key)
             for file in self._folder.iterdir():
                 if file.name not in self._used and file.suffix != ".mdb":

@@ -73,7 +73,8 @@ class Client:
 
     def get_many(self, keys: Iterable[str]) -> list[Any]:
         """The values as JSON spells them, all from one version, with None for each miss."""
-        keys, values, pin = iter(keys), [], {}
+        keys, values = iter(keys), []
+        pin: Json = {}
         while batch := list(islice(keys, BATCH_KEYS)):
             reply = self._json("/lookup", pin, orjson.dumps({"keys": batch}))
             values += reply["values"]

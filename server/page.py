@@ -48,7 +48,7 @@ def _card(store: StoreView, view: View, query: Mapping[str, str]) -> dict[str, A
     }
     charted = sorted(nights.items(), key=lambda night: night[1][0].started)[-_NIGHTS_CHARTED:]
     pinnable = store.posting["pinnable"]
-    live, before, *_ = *pinnable, *pinnable, "", ""
+    live, before = [*pinnable, *pinnable, "", ""][:2]
     chosen = [query.get("a") or live, query.get("b") or before]
     steps = [release.step() for release in history if release.action not in _BOOKKEEPING]
     return status.of_store(store, view) | {

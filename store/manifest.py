@@ -8,7 +8,7 @@ from xxhash import xxh3_128_hexdigest
 
 from .errors import DamagedError
 from .limits import is_name
-from .sealed import seal, unseal
+from .sealed import seal, typed, unseal
 
 ValueType = Literal["json", "text", "bytes"]
 FILE = "manifest.json"
@@ -98,11 +98,12 @@ class Manifest:
 
     @classmethod
     def _parse(cls, document: dict[str, Any]) -> "Manifest":
-        document["tables"] = [TableInfo(**table) for table in document["tables"]]
-        document["inputs"] = [InputInfo(**file) for file in document["inputs"]]
-        manifest = cls(**document)
+        document["tables"] = [typed(TableInfo, table) for table in document["tables"]]
+        document["inputs"] = [typed(InputInfo, file) for file in document["inputs"]]
+        manifest = typed(cls, document)
         if manifest.sharding != SHARDING or manifest.value_type not in get_args(ValueType):
             raise ValueError("unknown sharding or value type")
+        _ = manifest.rows_used  # which fails if a count is no number
         if not manifest.tables or not all(is_name(table.file) for table in manifest.tables):
             raise ValueError("bad list of tables")
         return manifest

@@ -27,10 +27,8 @@ def _reading(manifest: Manifest, report: dict[str, Any]) -> Iterator[Line]:
     tasks, reused = report.pop("read_tasks", 0), report.pop("read_tasks_reused", 0)
     size = show_size(sum(file.size for file in manifest.inputs))
     known = f"; {reused:,} of {tasks:,} parts were known from the ledger" if reused else ""
-    yield (
-        "read",
-        f"{_some(manifest.rows_read, 'row')} from {_some(len(manifest.inputs), 'file')}, {size}{known}",
-    )
+    files = _some(len(manifest.inputs), "file")
+    yield "read", f"{_some(manifest.rows_read, 'row')} from {files}, {size}{known}"
     yield "used", _some(manifest.rows_used, "row")
     for reason, rows in manifest.rows_skipped.items():
         yield "skipped", f"{rows:,}: {reason}"

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_origin
 
 from xxhash import xxh3_128_hexdigest
 
@@ -29,6 +29,17 @@ def unseal(data: bytes, file: str, parse: Callable[[dict[str, Any]], T]) -> T:
         return parse(document)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise DamagedError(file, f"its content is malformed ({error})") from error
+
+
+def typed(kind: type[T], members: dict[str, Any]) -> T:
+    """A dataclass from a document's members, if they have the types that it declares."""
+    made = kind(**members)
+    for name, declared in kind.__annotations__.items():
+        origin: Any = get_origin(declared)
+        wanted: Any = {list: list, dict: dict, Literal: str}.get(origin, declared)
+        if not isinstance(value := getattr(made, name), wanted):
+            raise TypeError(f"{name} is a {type(value).__name__}")
+    return made
 
 
 def check_format(number: int, file: str) -> None:

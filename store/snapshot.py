@@ -7,7 +7,7 @@ from .table.lookup import Shards
 
 
 class Snapshot(Shards):
-    """One version, open for `get`, `get_many` and `scan`. It never changes; threads may share it."""
+    """One version, open for `get`, `get_many` and `scan`. It never changes. Thread-safe."""
 
     def __init__(self, folder: Storage, manifest: Manifest) -> None:
         super().__init__(TableFile(folder, table) for table in manifest.tables)

@@ -14,12 +14,18 @@ if TYPE_CHECKING:
 
 
 class _Lines(Progress):
+    def __init__(self) -> None:
+        self._told: set[str] = set()
+
     def begin(self, stage: str, tasks: int) -> None:
         self._stage, self._tasks, self._started = stage, tasks, time.monotonic()
 
     def end(self) -> None:
         tasks = f"{self._tasks:,} task{'s' * (self._tasks != 1)}"
-        say(f"{self._stage}: {tasks} in {time.monotonic() - self._started:.1f} s")
+        took = time.monotonic() - self._started
+        if took >= 1 or self._stage not in self._told:  # a job in rounds repeats its stages
+            say(f"{self._stage}: {tasks} in {took:.1f} s")
+        self._told.add(self._stage)
 
 
 class _Bars(Progress):

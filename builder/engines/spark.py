@@ -60,8 +60,10 @@ class SparkEngine(Engine):
             return
         self._context.environment.clear()
         self._context.environment.update(self._environment)
-        for held in (*self._stages.values(), *self._broadcasts):
-            held.unpersist()
+        for stage in self._stages.values():
+            stage.unpersist()
+        for broadcast in self._broadcasts:
+            broadcast.destroy()
 
     def run(
         self, work: bytes, tasks: Sequence[Task], resident: int

@@ -127,7 +127,9 @@ class Flow:
 
     def execute(self, dataset: Dataset, by: tuple[str, ...] = ()) -> Exchange:
         plan = dataset.plan
-        outputs = self._run(plan, Work(dataset.produce, self._tally, by, fanout_for(plan.size, self.fanout)))
+        outputs = self._run(
+            plan, Work(dataset.produce, self._tally, by, fanout_for(plan.size, self.fanout))
+        )
         exchange = Exchange(outputs)
         weakref.finalize(exchange, self.engine.release, exchange.pieces).atexit = False
         hot_keys = sum((output.hot_keys for output in outputs), Counter[Any]())

@@ -20,7 +20,7 @@ HOWS, STRATEGIES = get_args(How), get_args(Strategy)
 def hash_join(
     left: Partition, right: Partition, on: Sequence[str], how: How, scratch: str
 ) -> Frames:
-    """Hold the right partition and stream the left. If a hot key bloats the right, merge instead."""
+    """Hold the right partition and stream the left. If a hot key bloats the right, merge."""
     table = next(batched(right.frames(), SORT_RUN))
     if how == "full" or size_of(table) >= SORT_RUN:
         del table

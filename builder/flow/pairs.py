@@ -42,7 +42,7 @@ class Records:
         def mapped(context: Context) -> Iterator[Pair]:
             for line, record in produce(context):
                 try:
-                    for key, value in function(record) or ():
+                    for key, value in function(record) or ():  # noqa: UP028 (it checks for pairs)
                         yield key, value
                 except Exception as error:
                     where = f" at line {line:,}" if line else ""
@@ -85,11 +85,13 @@ class Pairs:
     def named(self, name: str) -> "Pairs":
         return Pairs(replace(self.plan, name=name), self.produce)
 
+    def concat(self, other: "Pairs") -> "Pairs":
+        """These pairs, then the other's."""
+        return _pairs_of(self._encoded().concat(other._encoded()))
+
     def keep(self) -> "Pairs":
         """Run the stage, and keep its pairs for several uses."""
-        kept = self._encoded().keep()
-        frames = kept.produce
-        return Pairs(kept.plan, lambda context: decoded(frames(context)))
+        return _pairs_of(self._encoded().keep())
 
     def collect(self) -> list[Pair]:
         return list(decoded([self._encoded().collect()]))
@@ -104,6 +106,11 @@ class Pairs:
             return _frames(pairs, sort_key)
 
         return Dataset(self.plan, frames)
+
+
+def _pairs_of(encoded: Dataset) -> Pairs:
+    frames = encoded.produce
+    return Pairs(encoded.plan, lambda context: decoded(frames(context)))
 
 
 def decoded(frames: Iterable[pl.DataFrame]) -> Iterator[Pair]:
@@ -172,7 +179,7 @@ def _combined(pairs: Iterable[Pair], combine: Reducer) -> Iterator[Pair]:
 def _called(function: Reducer, encoded_key: bytes, values: Iterator[Any]) -> Iterator[Pair]:
     group = marshal.loads(encoded_key)
     try:
-        for key, value in function(group, values) or ():
+        for key, value in function(group, values) or ():  # noqa: UP028 (it checks for pairs)
             yield key, value
     except Exception as error:
         error.add_note(f"The key: {_brief.repr(group)}")

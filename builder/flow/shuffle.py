@@ -78,7 +78,7 @@ def hottest(frame: pl.DataFrame, by: Sequence[str]) -> Counter[Any]:
 
 
 def fanout_for(size: int, most: int) -> int:
-    """How finely to cut a stage's output. It changes seldom, as the ledger's entries depend on it."""
+    """How finely to cut a stage's output. It seldom changes, as the ledger depends on it."""
     return min(most, 32) if size < 1 << 30 else most
 
 

@@ -1,10 +1,13 @@
 """A task: one deterministic function over its share of the data. Every engine runs these."""
 
 import errno
+import io
+import marshal
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -63,12 +66,22 @@ class Work:
 
     def pack(self) -> bytes:
         try:
-            return cloudpickle.dumps(self)  # type: ignore[no-any-return]
+            _Pickler(packed := io.BytesIO()).dump(self)
+            return packed.getvalue()
         except Exception as error:
             raise JobError(
                 f"the job can't be sent to the workers: {error}. Open files and connections "
                 "inside the function that uses them, and pass data on with a join"
             ) from error
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle drops the names of source files, which a user's traceback needs."""
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 def run_task(packed: bytes, task: Task, file: str, scratch: str, memory: int) -> Output:

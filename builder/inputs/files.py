@@ -1,14 +1,13 @@
 """Finds the files that an INPUT stands for."""
 
 import glob
-import io
 import os
 import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from ...store import Store
@@ -152,7 +151,7 @@ def _downloaded(url: str, path: str) -> InputFile:
         raise InputError(f"{origin} could not be downloaded: {cause}") from None
 
 
-def _spooled(origin: str, stream: "BinaryIO | io.IOBase", path: str) -> InputFile:
+def _spooled(origin: str, stream: Any, path: str) -> InputFile:
     with open(path, "wb") as file:
         shutil.copyfileobj(stream, file)
     status = os.stat(path)

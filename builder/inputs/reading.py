@@ -93,6 +93,7 @@ def _converted(source: pl.Series, column: Column, reader: Reader) -> pl.Series:
         case "key":
             return as_key(source)
         case "id":
-            return null_if_empty(as_id(source))
+            mark = reader.options.decimal_mark
+            return null_if_empty(as_id(source, mark == "," if mark else reader.commas_likely))
         case "text":
             return null_if_empty(as_text(source))

@@ -5,7 +5,7 @@ import io
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import zstandard
@@ -19,7 +19,13 @@ Read = Callable[[int], bytes]
 MAX_RECORD = 128 * MIB
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
 _UNREAD = {b"PK\x03\x04": "a zip or Excel file", b"BZh91AY": "bzip2", b"\xfd7zXZ": "xz"}
-_ARCHIVE_FAULTS = (EOFError, igzip.BadGzipFile, isal_zlib.error, zlib.error, zstandard.ZstdError)
+_ARCHIVE_FAULTS: Any = (
+    EOFError,
+    igzip.BadGzipFile,
+    isal_zlib.error,
+    zlib.error,
+    zstandard.ZstdError,
+)
 
 
 class Packing(NamedTuple):
@@ -114,6 +120,11 @@ def is_utf8(data: bytes) -> bool:
         return data.isascii() or bool(data.decode())
     except UnicodeDecodeError:
         return False
+
+
+def looks_wide(head: bytes) -> bool:
+    """UTF-16 without a BOM can pass for UTF-8, with a NUL for every other byte."""
+    return head.count(0, 0, 200) > len(head[:200]) // 4
 
 
 def without_bom(data: bytes) -> bytes:

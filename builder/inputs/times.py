@@ -6,7 +6,7 @@ import polars as pl
 
 from ..errors import InputError
 from ..options import InputOptions
-from .values import as_text
+from .values import as_number, as_text
 
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", "")
 _NAMED_DATES = ("%d %B %Y", "%B %d %Y", "%d-%b-%Y", "%d-%b-%y", "%a %d %b %Y")
@@ -26,6 +26,8 @@ _UNAMBIGUOUS = (
     *(date + clock for date in ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d") for clock in _CLOCKS),
 )
 _DAY_AND_MONTH = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
+_SERIAL_OF_1970 = 25_569  # a spreadsheet counts days from 1900
+_LIKELY_SERIALS = (32_874, 54_789)  # 1990 to 2050
 _LAST_SECOND = 253_402_300_799  # of the year 9999
 
 
@@ -33,15 +35,19 @@ def as_time(column: pl.Series, options: InputOptions) -> pl.Series:
     """Null where the column is null, or holds something that is no time."""
     if isinstance(column.dtype, pl.Datetime | pl.Date):
         seconds = column.dt.epoch("s")
+    elif options.time_format in ("epoch", "serial"):
+        numbers = as_number(column, options.decimal_mark, commas_likely=False)
+        if options.time_format == "serial":
+            numbers = ((numbers - _SERIAL_OF_1970) * 86_400).round()
+        seconds = _from_epoch(numbers)
     elif options.time_format:
         seconds = _parsed(as_text(column), options.time_format)
     elif column.dtype.is_numeric():
         seconds = _from_number(column.cast(pl.Float64))
     else:
         text = as_text(column)
-        seconds = _in_one_format(text)
-        if seconds is None:
-            seconds = _from_number(text.cast(pl.Float64, strict=False))
+        usual = _in_one_format(text)
+        seconds = _from_number(text.cast(pl.Float64, strict=False)) if usual is None else usual
         if seconds.null_count() > text.null_count():
             seconds = _from_text(text, seconds, options)
     return _within_reason(seconds)
@@ -57,22 +63,29 @@ def _in_one_format(text: pl.Series) -> pl.Series | None:
 
 
 def _from_number(numbers: pl.Series) -> pl.Series:
-    """Seconds up to the year 5138; larger numbers are milli-, micro- or nanoseconds."""
-    number = pl.col("n")
-    whole = number.floor().cast(pl.Int64, strict=False)
-    seconds = whole
-    if (numbers >= 1e11).any():
-        for power in (3, 6, 9):
-            seconds = (
-                pl.when(number >= 10.0 ** (8 + power)).then(whole // 10**power).otherwise(seconds)
-            )
+    given = numbers.drop_nulls()
+    if len(given) and given.is_between(*_LIKELY_SERIALS).all():
+        raise InputError(
+            f"the time {given[0]:g} could be a spreadsheet's count of days, or seconds: "
+            "say which with --time-format serial or --time-format epoch"
+        )
+    seconds = _from_epoch(numbers)
     # 20260102 and 20260102030405 would be nonsense as epoch times.
     for scale, layout in ((1, "%Y%m%d"), (1e6, "%Y%m%d%H%M%S")):
-        if numbers.is_between(19_700_101 * scale, 21_000_101 * scale).any():
-            digits = whole.cast(pl.String).str.to_datetime(layout, strict=False).dt.epoch("s")
-            compact = number.is_between(19_700_101 * scale, 21_000_101 * scale)
-            seconds = pl.coalesce(pl.when(compact).then(digits), seconds)
-    return numbers.to_frame("n").select(seconds).to_series()
+        compact = numbers.is_between(19_700_101 * scale, 21_000_101 * scale).fill_null(False)
+        if compact.any():
+            dates = _parsed(numbers.cast(pl.Int64, strict=False).cast(pl.String), layout)
+            seconds = dates.zip_with(compact & dates.is_not_null(), seconds)
+    return seconds
+
+
+def _from_epoch(numbers: pl.Series) -> pl.Series:
+    """Seconds up to the year 5138; larger numbers are milli-, micro- or nanoseconds."""
+    seconds = whole = numbers.floor().cast(pl.Int64, strict=False)
+    for power in (3, 6, 9):
+        if (finer := numbers >= 10.0 ** (8 + power)).any():
+            seconds = (whole // 10**power).zip_with(finer.fill_null(False), seconds)
+    return seconds
 
 
 def _from_text(text: pl.Series, seconds: pl.Series, options: InputOptions) -> pl.Series:

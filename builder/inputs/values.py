@@ -1,10 +1,12 @@
 """IDs and numbers from columns of any type. Text that can't be read becomes null."""
 
+from typing import Any
+
 import polars as pl
 
 from ..errors import InputError
 
-_EXACT_FLOATS = {pl.Float32(): 2.0**24, pl.Float64(): 2.0**53}
+_EXACT_FLOATS: dict[pl.DataType, float] = {pl.Float32(): 2.0**24, pl.Float64(): 2.0**53}
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -32,12 +34,13 @@ def as_exact_text(column: pl.Series) -> pl.Series:
     return as_text(column)
 
 
-def as_id(column: pl.Series) -> pl.Series:
+def as_id(column: pl.Series, decimal_comma: bool = False) -> pl.Series:
     """Exact text, except that a whole number saved with `.0` is that number."""
     text = as_exact_text(column)
-    if text.str.ends_with(".0").any():
-        whole = text.str.contains(r"^-?(?:0|[1-9][0-9]*)\.0$").fill_null(False)
-        text = text.str.strip_suffix(".0").zip_with(whole, text)
+    for ending in (".0", ",0")[: 1 + decimal_comma]:
+        if text.str.ends_with(ending).any():
+            whole = text.str.contains(f"^-?(?:0|[1-9][0-9]*)[{ending[0]}]0$").fill_null(False)
+            text = text.str.strip_suffix(ending).zip_with(whole, text)
     return text
 
 
@@ -52,7 +55,7 @@ def as_key(column: pl.Series) -> pl.Series:
 
 
 def null_if_empty(column: pl.Series) -> pl.Series:
-    empty = column == (b"" if column.dtype == pl.Binary else "")
+    empty = column.bin.size() == 0 if column.dtype == pl.Binary else column == ""
     return column.set(empty.fill_null(False), None) if empty.any() else column
 
 
@@ -65,7 +68,7 @@ def as_json(column: pl.Series) -> pl.Series:
     return wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
 
 
-def _without_bytes(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+def _without_bytes(values: pl.Expr, dtype: Any) -> pl.Expr:
     if dtype == pl.Binary:
         return values.bin.encode("base64")
     if "Binary" not in str(dtype):
@@ -73,7 +76,7 @@ def _without_bytes(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if isinstance(dtype, pl.Struct):
         fields = dtype.to_schema().items()
         return values.struct.with_fields(_without_bytes(pl.field(n), t) for n, t in fields)
-    inner = dtype.inner  # type: ignore[attr-defined]
+    inner = dtype.inner
     return values.cast(pl.List(inner)).list.eval(_without_bytes(pl.element(), inner))
 
 

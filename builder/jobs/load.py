@@ -47,7 +47,7 @@ class Load(Job):
     def _from_json(self, rows: pl.DataFrame) -> pl.DataFrame:
         """JSON input spells text as a string, and bytes as a string in base64, as `dump` does."""
         texts = rows[JSON].cast(pl.Binary)
-        given = texts != b"null"
+        given = ~texts.bin.starts_with(b"null")
         all_strings = (texts.bin.starts_with(b'"') | ~given).all() and given.any()
         value_type = self.value_type or ("text" if all_strings else "json")
         if value_type == "json":

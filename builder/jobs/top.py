@@ -64,7 +64,9 @@ def _summed(counts: pl.DataFrame, top: int | None = None) -> pl.DataFrame:
     if counts.is_empty():
         return counts
     keys, items = (counts[name].unique().sort() for name in ("key", "item"))
-    pairs, rows, starts = grouped(codes(counts["key"], keys) * len(items) + codes(counts["item"], items))
+    pairs, rows, starts = grouped(
+        codes(counts["key"], keys) * len(items) + codes(counts["item"], items)
+    )
     key, item = np.divmod(pairs, len(items))
     count = np.add.reduceat(counts["count"].to_numpy()[rows], starts)
     if top:
@@ -75,6 +77,8 @@ def _summed(counts: pl.DataFrame, top: int | None = None) -> pl.DataFrame:
 
 
 def _as_lists(best: pl.DataFrame) -> pl.DataFrame:
-    entries = best.select(pl.col("key").set_sorted(), entry=pl.struct("item", "count").struct.json_encode())
+    entries = best.select(
+        pl.col("key").set_sorted(), entry=pl.struct("item", "count").struct.json_encode()
+    )
     lists = entries.group_by("key", maintain_order=True).agg(pl.col("entry").str.join(","))
     return lists.select("key", pl.format("[{}]", "entry").alias(JSON))

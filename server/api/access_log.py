@@ -23,7 +23,12 @@ def logged(respond: Respond, destination: str, *, with_keys: bool) -> Respond:
     descriptor = open_log(destination)
 
     def respond_and_log(
-        method: bytes, address: bytes, subject: bytes, query: bytes, body: bytes | None, etags: bytes | None
+        method: bytes,
+        address: bytes,
+        subject: bytes,
+        query: bytes,
+        body: bytes | None,
+        etags: bytes | None,
     ) -> Reply:
         started = perf_counter_ns()
         head, content = reply = respond(method, address, subject, query, body, etags)

@@ -6,6 +6,7 @@ from hashlib import sha256
 from hmac import compare_digest
 from urllib.parse import urlsplit
 
+from ...store import NightkvError
 from ..options import ServerOptions
 from .replies import Problem
 
@@ -15,6 +16,8 @@ _CHALLENGES = b'www-authenticate: Bearer\r\nwww-authenticate: Basic realm="night
 
 class Guard:
     def __init__(self, options: ServerOptions) -> None:
+        if options.token == "":  # a secret that failed to arrive must not open the door
+            raise NightkvError("the token is empty")
         self._digest = sha256(options.token.encode()).digest() if options.token else None
         self._loopback_only = not options.token and not options.no_auth
 

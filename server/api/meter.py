@@ -12,7 +12,7 @@ NANOSECONDS, HITS, MISSES, FALLBACKS, REFUSALS, FAILURES = range(64, 70)
 
 
 class Meters:
-    """One process's meters. `flush` adds what is new to the totals of all workers, past and present."""
+    """One process's meters. `flush` adds what is new to the totals of all workers."""
 
     def __init__(self, totals: Board) -> None:
         self._totals = totals

@@ -54,20 +54,30 @@ class Service:
         self._rerouting = threading.Lock()
         self.respond: Respond = self._respond
         if options.access_log:
-            self.respond = logged(self._respond, options.access_log, with_keys=options.access_log_keys)
+            self.respond = logged(
+                self._respond, options.access_log, with_keys=options.access_log_keys
+            )
 
     def tidy(self) -> None:
         self._reroute()
         self.view.tidy()
         self.meters.flush()
 
-    def answer(self, method: bytes, target: bytes, body: bytes | None, etags: bytes | None) -> Reply | None:
+    def answer(
+        self, method: bytes, target: bytes, body: bytes | None, etags: bytes | None
+    ) -> Reply | None:
         """The reply to a request for data, or None if `target` is not of that kind."""
         parts = _split(target)
         return parts and self.respond(method, parts[1], parts[2], parts[3], body, etags)
 
     def _respond(
-        self, method: bytes, address: bytes, subject: bytes, query: bytes, body: bytes | None, etags: bytes | None
+        self,
+        method: bytes,
+        address: bytes,
+        subject: bytes,
+        query: bytes,
+        body: bytes | None,
+        etags: bytes | None,
     ) -> Reply:
         started = perf_counter_ns()
         generation, routes = self._routes

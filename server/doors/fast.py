@@ -56,10 +56,16 @@ class FastProtocol(HttpToolsProtocol):
         headers = b""
         if len(data) < _PLAIN_BYTES and (plain := _PLAIN_GET(data)):
             address, subject, query, headers = plain.groups()
-            if headers and compare_digest(headers, self._admitted) and (subject or not address.endswith(b"/scan")):
+            if (
+                headers
+                and compare_digest(headers, self._admitted)
+                and (subject or not address.endswith(b"/scan"))
+            ):
                 head, body = self._respond(b"GET", address, subject, query, None, None)
                 self._answered += 1
-                self._write(b"%b%bcontent-length: %d\r\n\r\n%b" % (head, self._date, len(body), body))
+                self._write(
+                    b"%b%bcontent-length: %d\r\n\r\n%b" % (head, self._date, len(body), body)
+                )
                 return
         if not self._refused:
             self._parse(data, headers)

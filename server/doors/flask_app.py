@@ -19,7 +19,10 @@ from ..following.board import Board
 from ..following.local import InProcess
 from ..options import ServerOptions
 
-_PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'"
+_PAGE_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "form-action 'self'; frame-ancestors 'none'"
+)
 
 
 def create_app(root: str | os.PathLike[str], **options: Any) -> Flask:
@@ -28,7 +31,9 @@ def create_app(root: str | os.PathLike[str], **options: Any) -> Flask:
     The token is NIGHTKV_TOKEN unless one is given. Which address to listen on is the WSGI
     server's business, so nothing here insists on one.
     """
-    settings = ServerOptions(**{"token": os.environ.get("NIGHTKV_TOKEN") or None} | options)
+    if "token" not in options:
+        options["token"] = os.environ.get("NIGHTKV_TOKEN")
+    settings = ServerOptions(**options)
     following = InProcess(
         os.fspath(root), settings, lambda board: Service(board, Board(), settings)
     )

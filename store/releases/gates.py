@@ -22,7 +22,7 @@ class Gates:
 
     def on_its_own(self, store: Store, built: Manifest) -> Iterator[str]:
         if not built.keys:
-            yield f"it is empty: 0 keys from {built.rows_read:,} rows read, {built.rows_used:,} used"
+            yield f"it is empty: of {built.rows_read:,} rows, {built.rows_used:,} were used"
         if self.max_lag is not None:
             if built.newest_event is None:
                 yield "--max-lag is set, but its events have no times"

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import DamagedError
 from ..manifest import Manifest
-from ..sealed import seal, unseal
+from ..sealed import seal, typed, unseal
 from .claim import Claim
 
 _WITHDRAWALS_REMEMBERED = 50
@@ -124,6 +124,9 @@ class Release:
     @classmethod
     def _parse(cls, document: dict[str, Any]) -> "Release":
         for name, kind in (("versions", Kept), ("building", Claim), ("deleting", Claim)):
-            document[name] = {key: kind(**value) for key, value in document[name].items()}
-        document["hold"] = document["hold"] and Hold(**document["hold"])
-        return cls(**document)
+            document[name] = {key: typed(kind, value) for key, value in document[name].items()}
+        document["hold"] = document["hold"] and typed(Hold, document["hold"])
+        release = typed(cls, document)
+        if not release.versions.keys() >= set(release.published):
+            raise ValueError("it publishes a version that it does not keep")
+        return release

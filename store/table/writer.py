@@ -142,7 +142,8 @@ def _slices(batches: Iterable[pl.DataFrame], largest_values: list[int]) -> Itera
 
 def _compressed(slices: Iterator[pl.DataFrame]) -> tuple[bytes, Iterator[pl.DataFrame]]:
     """Train a dictionary on the first values, and compress all with it."""
-    held, samples, sampled = [], [], 0
+    held, sampled = [], 0
+    samples: list[bytes] = []
     for batch in slices:
         held.append(batch)
         for value in batch["value"]:

@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 from nightkv.store import Manifest, Store, clock
 from nightkv.store.releases.draft import Draft
@@ -93,3 +95,11 @@ def nightkv(*arguments, status=0, env=None, text=True, **options):
     )
     assert finished.returncode == status, finished.stderr
     return finished
+
+
+def program(name):
+    """A program's path. Without it a test is skipped, but never in CI."""
+    path = shutil.which(name)
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path

@@ -30,10 +30,20 @@ SUITES = USUAL | ON_REQUEST
 @click.command()
 @click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
 @click.option("--rounds", default=3, show_default=True, help="Each figure is the median of these.")
-@click.option("--size", default=1.0, show_default=True, help="Scales the workloads: 0.1 is a tenth.")
-@click.option("--folder", type=Path, default="build/bench", show_default=True, help="For workloads, which are kept.")
+@click.option(
+    "--size", default=1.0, show_default=True, help="Scales the workloads: 0.1 is a tenth."
+)
+@click.option(
+    "--folder",
+    type=Path,
+    default="build/bench",
+    show_default=True,
+    help="For workloads, which are kept.",
+)
 @click.option("--data", type=Path, help="The folder of public data sets, for `accuracy`.")
-def main(suites: tuple[str, ...], rounds: int, size: float, folder: Path, data: Path | None) -> None:
+def main(
+    suites: tuple[str, ...], rounds: int, size: float, folder: Path, data: Path | None
+) -> None:
     """Run the named suites; by default all but shapes, accuracy, soak and fuzz."""
     folder.mkdir(parents=True, exist_ok=True)
     bench = Bench(folder.absolute(), rounds, size, data)

@@ -1,4 +1,4 @@
-"""Recall@20 with default settings on public data. `docs/figures.md` says how to lay the data out."""
+"""Recall@20 with default settings on public data. `docs/figures.md` gives the layout."""
 
 import json
 
@@ -8,7 +8,8 @@ from .harness import run as run_command
 _SETS = {
     "Gowalla": "gowalla/train.tsv.gz --test gowalla/test.tsv.gz",
     "Online Retail": "online-retail",
-    "MovieTweetings": "movietweetings/ratings.dat --separator :: --columns user,item,rating,timestamp",
+    "MovieTweetings": "movietweetings/ratings.dat --separator ::"
+    " --columns user,item,rating,timestamp",
 }
 
 
@@ -17,8 +18,13 @@ def run(bench: Bench) -> None:
         raise SystemExit("Give the folder of the data sets with --data.")
     rows = []
     for name, arguments in _SETS.items():
-        result = json.loads(run_command([NIGHTKV, "evaluate", "--json", *arguments.split()], cwd=bench.data))
+        result = json.loads(
+            run_command([NIGHTKV, "evaluate", "--json", *arguments.split()], cwd=bench.data)
+        )
         methods = result["methods"]
-        recalls = (methods.get(method, {}).get("recall", "-") for method in ("nightkv", "popular", "trending"))
+        recalls = (
+            methods.get(method, {}).get("recall", "-")
+            for method in ("nightkv", "popular", "trending")
+        )
         rows.append((name, f"{result['users']:,}", *recalls))
     report("recall@20", ("", "users", "nightkv", "popular", "trending"), rows)

@@ -13,12 +13,17 @@ from .harness import NIGHTKV, Bench, peer, report_costs, run, seconds
 EVENTS, PAIRS = 10_000_000, 2_000_000
 TOP = ("--key", "user_id", "--item", "item_id")
 UNTUNED = ("--no-tune", "--neighbours", "100")
-_SPARK = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_SUBMIT_ARGS": "--driver-memory 4g --conf spark.ui.enabled=false pyspark-shell"}
+_SPARK = {
+    "SPARK_LOCAL_IP": "127.0.0.1",
+    "PYSPARK_SUBMIT_ARGS": "--driver-memory 4g --conf spark.ui.enabled=false pyspark-shell",
+}
 
 
 def recommend(bench: Bench) -> None:
     logs = workloads.events(bench, rows := bench.scaled(EVENTS))
-    _ours(bench, "recommend", workloads.events(bench, 1000))()  # compiles the kernels, once for good
+    _ours(
+        bench, "recommend", workloads.events(bench, 1000)
+    )()  # compiles the kernels, once for good
     rivals = {
         "nightkv --no-tune --neighbours 100": _ours(bench, "recommend", logs, *UNTUNED),
         "nightkv, tuning on": _ours(bench, "recommend", logs),
@@ -36,7 +41,10 @@ def top(bench: Bench) -> None:
         "Polars + LMDB": _theirs(bench, "into_lmdb", "top_polars", logs),
     }
     report_costs(f"build top, {rows:,} events", "seconds", bench.medians(rivals))
-    with lmdb.open(str(bench.folder / "out/theirs"), readonly=True) as theirs, theirs.begin() as read:
+    with (
+        lmdb.open(str(bench.folder / "out/theirs"), readonly=True) as theirs,
+        theirs.begin() as read,
+    ):
         ours = Store(bench.folder / "out/ours").snapshot().scan()
         assert all(a == b for a, b in zip(ours, read.cursor(), strict=True)), "the results differ"
 
@@ -55,7 +63,9 @@ def records(bench: Bench) -> None:
     job = Path(__file__).with_name("count_job.py")
     rivals = {
         "nightkv": _ours(bench, str(job), logs),
-        "mrjob, local runner": _theirs(bench, "count_mrjob", "-r", "local", "--no-cat-output", logs, "-o"),
+        "mrjob, local runner": _theirs(
+            bench, "count_mrjob", "-r", "local", "--no-cat-output", logs, "-o"
+        ),
     }
     report_costs(f"a record-at-a-time job, {rows:,} events", "seconds", bench.medians(rivals))
 
@@ -68,8 +78,13 @@ def nightly(bench: Bench) -> None:
         run([*command, *days[:-1]])
         return seconds([*command, *days])
 
-    rivals = {"one new day after 29": with_one_new_day, "all 30, cold": _ours(bench, "top", *days, *TOP)}
-    report_costs(f"build top, {rows:,} events as gzipped JSON Lines", "seconds", bench.medians(rivals))
+    rivals = {
+        "one new day after 29": with_one_new_day,
+        "all 30, cold": _ours(bench, "top", *days, *TOP),
+    }
+    report_costs(
+        f"build top, {rows:,} events as gzipped JSON Lines", "seconds", bench.medians(rivals)
+    )
 
 
 def load(bench: Bench) -> None:
@@ -78,14 +93,20 @@ def load(bench: Bench) -> None:
         "nightkv": _ours(bench, "load", source, "--value", "value"),
         "LMDB": _theirs(bench, "into_lmdb", "load", source),
         "cdb": _theirs(bench, "into_cdb", source),
-        "RocksDB's SST writer": lambda: seconds(peer("into_rocksdb", source, bench.fresh("theirs"), "uncompressed")),
+        "RocksDB's SST writer": lambda: seconds(
+            peer("into_rocksdb", source, bench.fresh("theirs"), "uncompressed")
+        ),
     }
-    report_costs(f"build load, {keys:,} pairs from unsorted Parquet", "seconds", bench.medians(rivals))
+    report_costs(
+        f"build load, {keys:,} pairs from unsorted Parquet", "seconds", bench.medians(rivals)
+    )
 
 
 def _ours(bench: Bench, job: str, *arguments: object) -> Callable[[], float]:
     """Into a new store each time, so the ledger is empty and is being filled."""
-    return lambda: seconds([NIGHTKV, "build", job, bench.fresh("ours"), *arguments], env=os.environ | _SPARK)
+    return lambda: seconds(
+        [NIGHTKV, "build", job, bench.fresh("ours"), *arguments], env=os.environ | _SPARK
+    )
 
 
 def _theirs(bench: Bench, script: str, *arguments: object) -> Callable[[], float]:

@@ -1,6 +1,7 @@
 """Small commands, as whole processes."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +12,9 @@ from .harness import run as run_command
 
 
 def run(bench: Bench) -> None:
-    store = workloads.pair_store(bench, workloads.pairs(bench, bench.scaled(PAIRS)), "ours", "--version", "large")
+    store = workloads.pair_store(
+        bench, workloads.pairs(bench, bench.scaled(PAIRS)), "ours", "--version", "large"
+    )
     small = workloads.pairs(bench, 1_000)
     run_command([NIGHTKV, "build", "load", store, small, "--version", "small", "--force"])
 
@@ -19,7 +22,7 @@ def run(bench: Bench) -> None:
         run_command([NIGHTKV, "publish", store, "small"])
         return seconds([NIGHTKV, "rollback", store, "--no-hold"])
 
-    rivals = {
+    rivals: dict[str, Callable[[], float]] = {
         'python -c "import click"': partial(seconds, [sys.executable, "-c", "import click"]),
         "rollback": rollback,
         "get": partial(seconds, [NIGHTKV, "get", store, "user/1"]),
@@ -34,4 +37,4 @@ def run(bench: Bench) -> None:
         job: lambda job=job: seconds([NIGHTKV, "build", job, bench.fresh("ours"), logs])
         for job in ("top", "recommend")
     }
-    report_costs("builds of 1,000 events", "seconds", bench.medians(builds))  # type: ignore[arg-type]
+    report_costs("builds of 1,000 events", "seconds", bench.medians(builds))

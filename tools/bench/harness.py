@@ -53,7 +53,10 @@ class Bench:
 def report_costs(title: str, unit: str, costs: Mapping[str, float]) -> None:
     """Each cost, and how many times the first it is."""
     ours = next(iter(costs.values()))
-    rows = [(name, f"{cost:,.{2 if cost < 100 else 0}f}", f"{cost / ours:.2f}x") for name, cost in costs.items()]
+    rows = [
+        (name, f"{cost:,.{2 if cost < 100 else 0}f}", f"{cost / ours:.2f}x")
+        for name, cost in costs.items()
+    ]
     report(title, ("", unit, "ratio"), rows)
 
 
@@ -62,10 +65,12 @@ def report(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) 
 
 
 def run(command: Command, **options: Any) -> str:
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, check=False, **options
+    )
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
-    return done.stdout
+    return str(done.stdout)
 
 
 def seconds(command: Command, **options: Any) -> float:
@@ -106,7 +111,9 @@ def service(command: Command, port: int, **options: Any) -> Iterator[subprocess.
     if not shutil.which(str(command[0])):
         raise SystemExit("This needs Debian's packages redis-server, webdis, nginx-light and wrk.")
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(list(map(str, command)), stdout=quiet, stderr=quiet, **options) as process:
+    with subprocess.Popen(
+        list(map(str, command)), stdout=quiet, stderr=quiet, **options
+    ) as process:
         try:
             deadline = time.monotonic() + 30
             while not _listens(port):

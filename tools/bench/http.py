@@ -11,7 +11,16 @@ from statistics import median
 from ...store import Store
 from . import workloads, wrk
 from .builds import PAIRS
-from .harness import NIGHTKV, Bench, anonymous_memory, family, free_port, report, report_costs, service
+from .harness import (
+    NIGHTKV,
+    Bench,
+    anonymous_memory,
+    family,
+    free_port,
+    report,
+    report_costs,
+    service,
+)
 from .harness import run as run_command
 
 _SECONDS = 5
@@ -21,11 +30,15 @@ _ON_ONE_CORE = ("taskset", "-c", "0")
 
 def run(bench: Bench) -> None:
     keys = bench.scaled(PAIRS)
-    store = workloads.pair_store(bench, workloads.pairs(bench, keys), "http", "--value-type", "json")
+    store = workloads.pair_store(
+        bench, workloads.pairs(bench, keys), "http", "--value-type", "json"
+    )
     folder, (ours, redis, webdis, nginx) = bench.fresh("servers"), (free_port() for _ in range(4))
     with ExitStack() as stack:
         command = [*_ON_ONE_CORE, NIGHTKV, "serve", store.parent, "--port", ours]
-        server = stack.enter_context(service(command, ours, env=os.environ | {"NIGHTKV_TOKEN": "bench"}))
+        server = stack.enter_context(
+            service(command, ours, env=os.environ | {"NIGHTKV_TOKEN": "bench"})
+        )
         redis_server = stack.enter_context(_redis(folder, redis, store))
         stack.enter_context(service(_webdis(folder, webdis), webdis))
         stack.enter_context(service(_nginx(folder, nginx, store), nginx))
@@ -38,14 +51,23 @@ def run(bench: Bench) -> None:
         traced = wrk.single("/v1/bench/keys/user/%d", keys, _TOKEN + "X-Request-Id: %d\r\n")
         singles = {
             "nightkv keys": load(ours, wrk.single("/v1/bench/keys/user/%d", keys, _TOKEN)),
-            "nightkv recommendations": load(ours, wrk.single("/v1/bench/recommendations/%d", keys, _TOKEN)),
-            "nightkv keys, varying headers": load(ours, traced.replace(")) end", "), math.random(1e9)) end")),
+            "nightkv recommendations": load(
+                ours, wrk.single("/v1/bench/recommendations/%d", keys, _TOKEN)
+            ),
+            "nightkv keys, varying headers": load(
+                ours, traced.replace(")) end", "), math.random(1e9)) end")
+            ),
             "Redis + Webdis": load(webdis, wrk.single("/GET/user%%2F%d.raw", keys)),
             "nginx, a constant": load(nginx, wrk.single("/%d", keys)),
         }
-        _report(f"HTTP single lookups, {keys:,} keys, with metrics and a token", bench.interleaved(singles))
+        _report(
+            f"HTTP single lookups, {keys:,} keys, with metrics and a token",
+            bench.interleaved(singles),
+        )
 
-        lookup = wrk.batches("POST", "/v1/bench/lookup", '"user/%d"', ",", '{"keys":[%s]}', keys, _TOKEN)
+        lookup = wrk.batches(
+            "POST", "/v1/bench/lookup", '"user/%d"', ",", '{"keys":[%s]}', keys, _TOKEN
+        )
         mget = wrk.batches("GET", "/MGET/%s.raw", "user%%2F%d", "/", "", keys)
         batches = {"nightkv": load(ours, lookup), "Redis + Webdis": load(webdis, mget)}
         _report("HTTP multi-get of 100", bench.interleaved(batches))
@@ -55,15 +77,25 @@ def run(bench: Bench) -> None:
         }
         report_costs("multi-get of 100, server CPU", "µs a key", bench.medians(costs))
         worker = max(anonymous_memory([process]) for process in family(server.pid))
-        memory = {"nightkv's worker": worker / 1e6, "Redis": anonymous_memory(family(redis_server.pid)) / 1e6}
+        memory = {
+            "nightkv's worker": worker / 1e6,
+            "Redis": anonymous_memory(family(redis_server.pid)) / 1e6,
+        }
         report_costs("private memory after all that", "MB", memory)
 
 
 def _report(title: str, results: dict[str, list[wrk.Load]]) -> None:
-    assert not any(load.bad_statuses or load.socket_errors for loads in results.values() for load in loads), results
+    assert not any(
+        load.bad_statuses or load.socket_errors for loads in results.values() for load in loads
+    ), results
     rates = {name: median(load.rate for load in loads) for name, loads in results.items()}
     rows = [
-        (name, f"{rates[name]:,.0f}", f"{median(load.p99 for load in loads):.2f}", f"{rates[name] / rates['Redis + Webdis']:.2f}x")
+        (
+            name,
+            f"{rates[name]:,.0f}",
+            f"{median(load.p99 for load in loads):.2f}",
+            f"{rates[name] / rates['Redis + Webdis']:.2f}x",
+        )
         for name, loads in results.items()
     ]
     report(title, ("", "requests/s", "p99 ms", "ratio"), rows)
@@ -84,7 +116,8 @@ def _redis(folder: Path, port: int, store: Path) -> Iterator["subprocess.Popen[b
     with service([*command, "--unixsocket", "redis.sock"], port, cwd=folder) as server:
         with (folder / "commands").open("w+b") as commands:
             commands.writelines(
-                b"*3\r\n$3\r\nSET\r\n$%d\r\n%b\r\n$%d\r\n%b\r\n" % (len(key), key, len(value), value)
+                b"*3\r\n$3\r\nSET\r\n$%d\r\n%b\r\n$%d\r\n%b\r\n"
+                % (len(key), key, len(value), value)
                 for key, value in Store(store).snapshot().scan()
             )
             commands.seek(0)
@@ -110,11 +143,14 @@ def _webdis(folder: Path, port: int) -> list[object]:
 
 def _nginx(folder: Path, port: int, store: Path) -> list[object]:
     value = next(Store(store).snapshot().scan())[1].decode()
-    temporary = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    temporary = "".join(
+        f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
     (folder / "nginx.conf").write_text(f"""
         daemon off; master_process off; pid nginx.pid; events {{}}
         http {{
-            access_log off; keepalive_requests 1000000000; default_type application/json; {temporary}
+            access_log off; keepalive_requests 1000000000; {temporary}
+            default_type application/json;
             server {{ listen 127.0.0.1:{port}; return 200 '{value}'; }}
         }}
     """)

@@ -30,9 +30,14 @@ def run(bench: Bench) -> None:
     plain = Store(bench.folder / "out/ours/bench")
     packed = Store(workloads.pair_store(bench, source, "packed", "--compress", "zstd")).snapshot()
     seconds(peer("into_rocksdb", source, rocks := bench.fresh("rocksdb")))
-    with Rdict(str(rocks / "db"), into_rocksdb.options(), access_type=AccessType.read_only()) as rocksdb:
+    with Rdict(
+        str(rocks / "db"), into_rocksdb.options(), access_type=AccessType.read_only()
+    ) as rocksdb:
         hits = _keys("user/", 0, keys, _CALLS)
-        rivals = {"nightkv --compress zstd": _timed(packed.get, hits), "RocksDB": _timed(rocksdb.get, hits)}
+        rivals = {
+            "nightkv --compress zstd": _timed(packed.get, hits),
+            "RocksDB": _timed(rocksdb.get, hits),
+        }
         report_costs("get from a compressed store", "ns", bench.medians(rivals))
     sizes = {
         "nightkv --compress zstd": packed.manifest.size,
@@ -63,7 +68,10 @@ def shapes(bench: Bench) -> None:
         rows.append(
             (
                 f"{keys:,} keys of {len(prefix) + len(str(keys - 1))} B, values {value_size:,} B",
-                *(f"{costs['LMDB'] / costs['nightkv']:.2f}x" for costs in (*measured.values(), builds)),
+                *(
+                    f"{costs['LMDB'] / costs['nightkv']:.2f}x"
+                    for costs in (*measured.values(), builds)
+                ),
                 f"{(store.snapshot().manifest.size - raw) / keys:.1f}",
                 f"{opening:.2f}",
             )
@@ -72,7 +80,9 @@ def shapes(bench: Bench) -> None:
     report("speed as a multiple of LMDB's", header, rows)
 
 
-def _beside_lmdb(bench: Bench, source: Path, keys: int, prefix: str) -> tuple[dict[str, dict[str, float]], dict[str, float]]:
+def _beside_lmdb(
+    bench: Bench, source: Path, keys: int, prefix: str
+) -> tuple[dict[str, dict[str, float]], dict[str, float]]:
     started = time.perf_counter()
     ours = Store(workloads.pair_store(bench, source, "ours")).snapshot()
     builds = {"nightkv": time.perf_counter() - started}
@@ -94,9 +104,20 @@ def _beside_lmdb(bench: Bench, source: Path, keys: int, prefix: str) -> tuple[di
             return list(islice(cursor.iternext(), 10))
 
         suites = {
-            "get, hits": {"nightkv": _timed(ours.get, hits), "LMDB": _timed(held.get, hits), "cdb": _timed(cdb.get, hits)},
-            "get, misses": {"nightkv": _timed(ours.get, misses), "LMDB": _timed(held.get, misses), "cdb": _timed(cdb.get, misses)},
-            "get_many of 100, a key": {"nightkv": _timed(ours.get_many, batches, 100), "LMDB": _timed(cursor.getmulti, batches, 100)},
+            "get, hits": {
+                "nightkv": _timed(ours.get, hits),
+                "LMDB": _timed(held.get, hits),
+                "cdb": _timed(cdb.get, hits),
+            },
+            "get, misses": {
+                "nightkv": _timed(ours.get, misses),
+                "LMDB": _timed(held.get, misses),
+                "cdb": _timed(cdb.get, misses),
+            },
+            "get_many of 100, a key": {
+                "nightkv": _timed(ours.get_many, batches, 100),
+                "LMDB": _timed(cursor.getmulti, batches, 100),
+            },
             "a full scan, a key": {
                 "nightkv": _timed(lambda _: deque(ours.scan(), 0), [[0]], keys),
                 "LMDB": _timed(lambda _: deque(held.cursor(), 0), [[0]], keys),
@@ -112,10 +133,14 @@ def _beside_lmdb(bench: Bench, source: Path, keys: int, prefix: str) -> tuple[di
 def _keys(prefix: str, low: int, high: int, count: int) -> list[list[bytes]]:
     """Several lists, so that no round finds the last one's records in the processor's cache."""
     chance = random.Random(3)
-    return [[f"{prefix}{chance.randrange(low, high)}".encode() for _ in range(count)] for _ in range(4)]
+    return [
+        [f"{prefix}{chance.randrange(low, high)}".encode() for _ in range(count)] for _ in range(4)
+    ]
 
 
-def _timed(call: Callable[[Any], object], rounds: Sequence[Sequence[Any]], keys_a_call: int = 1) -> Callable[[], float]:
+def _timed(
+    call: Callable[[Any], object], rounds: Sequence[Sequence[Any]], keys_a_call: int = 1
+) -> Callable[[], float]:
     """Nanoseconds a key, once pages are mapped and first touches are past."""
     for arguments in rounds:
         _consume(map(call, arguments))

@@ -18,9 +18,13 @@ def run(bench: Bench) -> None:
     for job, options in (("top", TOP), ("recommend", ())):
         times = []
         for events, logs in inputs.items():
-            took, peak = watched([NIGHTKV, "build", job, bench.fresh("ours"), logs, *options, "--memory", "2GB"])
+            took, peak = watched(
+                [NIGHTKV, "build", job, bench.fresh("ours"), logs, *options, "--memory", "2GB"]
+            )
             times.append(took)
-            rows.append((f"{job}, {events}", f"{took:.1f}", f"{took / times[0]:.1f}x", f"{peak / 1e6:,.0f}"))
+            rows.append(
+                (f"{job}, {events}", f"{took:.1f}", f"{took / times[0]:.1f}x", f"{peak / 1e6:,.0f}")
+            )
     bench.fresh("ours")
     report("builds with --memory 2GB, one run each", ("", "seconds", "ratio", "peak MB"), rows)
 

@@ -52,7 +52,13 @@ def pairs(bench: Bench, keys: int, value_size: int = 330, prefix: str = "user/")
             shape = len(names), entries
             items = (ITEMS * chance.random(shape) ** 2).astype(np.int64).ravel() + 10_000
             scores = -np.sort(-chance.integers(1000, 10_000, shape)).ravel()
-            texts = '{"item":"i' + pl.Series(items).cast(pl.String) + '","score":0.' + pl.Series(scores).cast(pl.String) + "}"
+            texts = (
+                '{"item":"i'
+                + pl.Series(items).cast(pl.String)
+                + '","score":0.'
+                + pl.Series(scores).cast(pl.String)
+                + "}"
+            )
             values = "[" + texts.reshape(shape).arr.join(",") + "]"
             if value_size < 33:
                 values = values.str.slice(10, value_size)
@@ -91,7 +97,9 @@ def _event_maker(rows: int, parts: int, hot: bool) -> Callable[[int], pl.DataFra
             user_id="u" + pl.Series(user).cast(pl.String),
             item_id="i" + pl.Series(item).cast(pl.String),
             event=pl.Series(["view", "cart", "purchase"]).gather(kinds),
-            timestamp=pl.from_epoch(pl.Series(times.astype(np.int64))).dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
+            timestamp=pl.from_epoch(pl.Series(times.astype(np.int64))).dt.strftime(
+                "%Y-%m-%dT%H:%M:%SZ"
+            ),
         )
 
     return part

@@ -33,14 +33,18 @@ def single(path: str, keys: int, headers: str = "") -> str:
     return f"request = function() return string.format({template}, math.random(0, {keys - 1})) end"
 
 
-def batches(method: str, path: str, key: str, separator: str, body: str, keys: int, headers: str = "") -> str:
+def batches(
+    method: str, path: str, key: str, separator: str, body: str, keys: int, headers: str = ""
+) -> str:
     """A script of 20,000 ready-made requests for 100 keys. They go where `%s` is."""
     return f"""
     local ready, turn = {{}}, 0
     init = function()
       for n = 1, 20000 do
         local batch = {{}}
-        for k = 1, 100 do batch[k] = string.format({json.dumps(key)}, math.random(0, {keys - 1})) end
+        for k = 1, 100 do
+          batch[k] = string.format({json.dumps(key)}, math.random(0, {keys - 1}))
+        end
         local listed = table.concat(batch, {json.dumps(separator)})
         local body = string.format({json.dumps(body)}, listed)
         ready[n] = "{method} " .. string.format({json.dumps(path)}, listed) .. " HTTP/1.1\\r\\n"

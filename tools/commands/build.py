@@ -152,7 +152,8 @@ def _report(store: Store, outcome: "Outcome", seconds: float, as_json: bool) -> 
     remedy = f"To make it live, run `nightkv publish {store.location} {name}`."
     verdict = {
         "published": f"{name} is live. It took {seconds:.1f} s.",
-        "unchanged": f"Nothing new was read: the tables equal those of {name}, so there is no new version.",
+        "unchanged": f"Nothing new was read: the tables equal those of {name}, "
+        "so there is no new version.",
         "kept": f"{name} is kept, and not published. {remedy}",
         "blocked": f"{name} was built, but not published:\n"
         + "".join(f"  - {objection}\n" for objection in outcome.objections)

@@ -104,7 +104,9 @@ reading_options = together(
         "--item-pattern", metavar="REGEX", help="Its group takes the item from an access log's URL."
     ),
     option(
-        "--time-format", metavar="FORMAT", help="As for strftime, if times are spelled unusually."
+        "--time-format",
+        metavar="FORMAT",
+        help="For unusual times: as for strftime, or epoch, or serial.",
     ),
     option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read 03/04/2026."),
     option("--decimal-mark", type=click.Choice([".", ","]), help="How to read 1,234."),

@@ -79,9 +79,7 @@ def versions(store: Store, as_json: bool) -> None:
     for name in summary["building"]:
         say(f"{name} is being built, or its build died.")
     if hold := summary["hold"]:
-        say(
-            f"On hold since {hold['time']}, by {hold['who']}: {hold['reason'] or 'no reason given'}."
-        )
+        say(f"On hold since {hold['time']}, by {hold['who']}: {hold['reason'] or 'no reason'}.")
 
 
 @click.command()
@@ -150,7 +148,7 @@ def diff(store: Store, before: str | None, after: str | None, samples: int, as_j
     )
     if moved := found.movement:
         show(
-            f"The lists of the {moved.users:,} users in both kept {moved.overlap:.0%} of their items, "
+            f"The lists of {moved.users:,} users in both kept {moved.overlap:.0%} of their items, "
             f"and {moved.same_first:.0%} kept their first."
         )
     for kind, changes in found.samples.items():

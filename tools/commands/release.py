@@ -105,6 +105,4 @@ def copy(source: Store, target: Store) -> None:
     """
     from ...store.copying import copy_store
 
-    show(
-        f"{target.location} has all of {source.location}, up to record {copy_store(source, target)}."
-    )
+    show(f"{target.location} is a copy up to record {copy_store(source, target)}.")

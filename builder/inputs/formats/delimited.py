@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...errors import InputError
 from ...tally import Tally
 from ..columns import LINE
-from ..text import Chunk, after_last_line, encoding_error, is_utf8
+from ..text import Chunk, after_last_line, encoding_error, is_utf8, looks_wide
 from . import csv_header, csv_records
 from .textual import Part, TextReader
 
@@ -33,7 +33,7 @@ class Delimited(TextReader):
 
     def learn(self, head: bytes) -> int:
         options, text = self.options, head.decode(errors="surrogateescape")
-        if "\0" in text[:200]:
+        if looks_wide(head):
             raise encoding_error("it")
         given = list(options.columns or ())
         is_tsv = options.format == "tsv"
@@ -163,7 +163,7 @@ class Delimited(TextReader):
         return frame.with_columns(pl.Series(LINE, lines, pl.Int64))
 
     def _without_repeated_headers(self, frame: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-        """Files joined with `cat` repeat their header, and one may stand above given `--columns`."""
+        """Files joined with `cat` repeat their header."""
         names = frame.columns[:-1]
         cells = dict(zip(self.names, self.header or self.names, strict=True))
         if len(names) < 2 or not (frame[names[-1]] == cells[names[-1]]).any():

@@ -13,7 +13,7 @@ import polars as pl
 from ...errors import InputError
 from ...tally import Tally
 from ..columns import JSON, LINE, plain
-from ..text import Chunk, count_lines, encoding_error, is_utf8, without_bom
+from ..text import Chunk, count_lines, encoding_error, is_utf8, looks_wide, without_bom
 from .reader import Record, numbered
 from .textual import Part, TextReader
 
@@ -28,7 +28,7 @@ class JsonLines(TextReader):
     advice = ". For a list of events within each line, give --unnest"
 
     def learn(self, head: bytes) -> int:
-        if b"\0" in head[:200]:
+        if looks_wide(head):
             raise encoding_error("it")
         if head.lstrip().startswith(b"[") or head.split(b"\n")[0].strip() == b"{":
             raise InputError("it is one JSON document, not JSON Lines: convert it with `jq -c`")

@@ -11,9 +11,11 @@ from ...flow.spill import Frames, detached, size_of
 from ...flow.task import Context
 from ...memory import CHUNK
 from . import timeline
-from .arithmetic import power
 from .timeline import Window
 
+# The leading bits of a positive float are a bin of a histogram, good for a median within 12%.
+_DROPPED_BITS = 20
+_MAGNITUDES = 1 << (31 - _DROPPED_BITS)
 _BYTES_AN_ITEM = 80  # of the arrays that tasks keep for each item
 
 
@@ -28,17 +30,20 @@ class Census:
 
 def take_census(events: Partitioned, since: str | None, as_of: int | None) -> Census:
     def count(frames: Frames, context: Context) -> Frames:
-        items, hours, exponents, amounts = pl.Series("item", [], pl.String), [], 0, 0
+        items = pl.Series("item", [], pl.String)
+        hours = timeline.hourly(pl.Series([], dtype=pl.Int64))
+        magnitudes = np.zeros(_MAGNITUDES, np.int64)
         for rows in frames:
             new = rows["item"].filter(~rows["item"].is_in(items.implode())).unique()
             items = detached(pl.concat([items, new]).to_frame())["item"] if len(new) else items
             times = rows["time"] if as_of is None else rows["time"].filter(rows["time"] <= as_of)
-            hours = [timeline.merged([*hours, timeline.hourly(times)])]
+            hours = timeline.merged([hours, timeline.hourly(times)])
             if "amount" in rows.columns:
                 given = rows["amount"].filter(rows["amount"] > 0).to_numpy()
-                exponents += int(np.frexp(given)[1].sum(dtype=np.int64))
-                amounts += len(given)
-        context.tally.notes.update(hours=hours[0], exponents=exponents, amounts=amounts)
+                magnitudes += np.bincount(
+                    given.view(np.int32) >> _DROPPED_BITS, minlength=_MAGNITUDES
+                )
+        context.tally.notes.update(hours=hours, magnitudes=magnitudes)
         yield items.sort().to_frame()
 
     columns = [name for name in ("item", "time", "amount") if name in events.columns]
@@ -48,13 +53,13 @@ def take_census(events: Partitioned, since: str | None, as_of: int | None) -> Ce
     if found.size > 4 * CHUNK:  # too many repeats to merge here
         found = found.reduce("item", _distinct, _distinct).named("list items").keep()
     items = found.collect("the list of items").unique().sort("item")
-    # The amounts' geometric mean, near enough, from a sum of integers that no order can change.
-    exponent = sum(n["exponents"] for n in notes) / max(1, sum(n["amounts"] for n in notes))
+    passed = np.cumsum(sum(note["magnitudes"] for note in notes))
+    median = np.int32(np.searchsorted(passed, passed[-1] / 2) << _DROPPED_BITS).view(np.float32)
     return Census(
         flow.broadcast(items),
         len(items),
         timeline.window_of(timeline.merged([n["hours"] for n in notes]), since, as_of),
-        float(power(np.array([2.0]), exponent - 0.5)[0]),
+        float(median) or 1.0,
         3 * size_of(items) + _BYTES_AN_ITEM * len(items),
     )
 

@@ -20,7 +20,7 @@ from ...options import BuildOptions
 from ...progress import Progress
 from .histories import Histories, HistoryMaker
 from .job import Recommend, Trained
-from .timeline import time_at_share
+from .timeline import times_at_shares
 
 TEST_INPUT = "test"
 
@@ -60,9 +60,10 @@ def _split(job: Recommend, flow: Flow, test_share: float) -> tuple[Partitioned, 
         # Test items need numbers too, but the window is that of the training events alone.
         census = replace(job._census(events), typical_amount=census.typical_amount)
         return events, replace(job._maker(census), held_out=pl.col("test")), "the test file"
-    cutoff = time_at_share(events, census.window, 1 - test_share)
-    if cutoff is None or census.window.newest is None:
+    cutoffs = times_at_shares(events, census.window, [1 - test_share])
+    if not cutoffs or census.window.newest is None:
         raise InputError("the events have no times to split by: give --time, or a file with --test")
+    (cutoff,) = cutoffs
     span = max(1, census.window.span - (census.window.newest - cutoff))
     census = replace(census, window=replace(census.window, newest=cutoff, span=span))
     maker = replace(job._maker(census), held_out=pl.col("time") >= cutoff)

@@ -1,4 +1,4 @@
-"""Log rows to events. This step is kept in the ledger, so nothing in it may move from night to night."""
+"""Log rows to events. The ledger keeps this step, so nothing in it may move by the night."""
 
 from dataclasses import dataclass
 

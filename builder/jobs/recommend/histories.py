@@ -59,7 +59,7 @@ class Histories(NamedTuple):
 
     def as_block(self, users: pl.Series) -> pl.DataFrame:
         """One row of lists, which is the cheapest way for a frame to carry arrays."""
-        columns = map(pl.Series, self._fields, self)
+        columns = (pl.Series(name, array) for name, array in self._asdict().items())
         return pl.DataFrame([column.implode() for column in (users.alias("user"), *columns)])
 
     def between(self, first: int, last: int) -> "Histories":
@@ -192,4 +192,6 @@ class _Pairs(NamedTuple):
 
 def _combined(rows: pl.DataFrame) -> pl.DataFrame:
     pairs = _Pairs.of(rows)
-    return pl.DataFrame({"user": pairs.users.gather(pairs.user), "item": pairs.item, **pairs.columns})
+    return pl.DataFrame(
+        {"user": pairs.users.gather(pairs.user), "item": pairs.item, **pairs.columns}
+    )

@@ -15,9 +15,10 @@ from .catalogue import Catalogue
 from .census import Census, take_census
 from .events import EventReader
 from .histories import Exclude, HistoryMaker
+from .holdout import TUNED, tuning_stage
 from .settings import Settings
 from .timeline import parse_moment
-from .training import TUNED, Model, train, tuning_stage
+from .training import Model, train
 
 _ITEMS_A_TASK = 20_000
 

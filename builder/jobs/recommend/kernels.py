@@ -231,8 +231,7 @@ def _replace_least(heap: Array, size: int, rank: Any) -> None:
     heap[at] = rank
 
 
-@intrinsic
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
+def _emit_prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask the processor for an array's element ahead of time. Any index is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -240,7 +239,10 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
         place = context.cast(builder, arguments[1], index, types.intp)
         address = builder.bitcast(builder.gep(data, [place]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
         builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
 
     return types.void(array, index), generate
+
+
+_prefetch: Any = intrinsic(_emit_prefetch)

@@ -38,7 +38,10 @@ def item_lists(
         numbers = frame["item"].to_numpy()
         if 0 in numbers and liked.any():
             yield _stored(pl.Series(["popular"]), scorer.for_strangers(top), entries)
-        numbers, step = numbers[liked[numbers]], _lists_at_once(entries, max(top, model.settings.neighbours // 4))
+        numbers, step = (
+            numbers[liked[numbers]],
+            _lists_at_once(entries, max(top, model.settings.neighbours // 4)),
+        )
         for start in range(0, len(numbers), step):
             items = numbers[start : start + step]
             yield _stored("item/" + names.gather(items), scorer.for_items(items, top), entries)

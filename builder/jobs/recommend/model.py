@@ -81,7 +81,9 @@ def sharpened(near: Lists, sharpness: float) -> tuple[Lists, Array]:
 
 
 class Scorer:
-    def __init__(self, near: Lists, totals: Array, popularity: Popularity, settings: Settings) -> None:
+    def __init__(
+        self, near: Lists, totals: Array, popularity: Popularity, settings: Settings
+    ) -> None:
         self._near, self._popularity, self._settings = near, popularity, settings
         discount = popularity.discount(settings.source_power * settings.sharpness)
         self._voice = np.sqrt(discount / np.maximum(totals, 1e-12)).astype(np.float32)
@@ -117,7 +119,13 @@ class Scorer:
         return self._ranked(histories, np.zeros_like(histories.weight), self._near, 1, top)
 
     def _ranked(
-        self, histories: Histories, weights: Array, near: Lists, blend: float, top: int, sources: Array | None = None
+        self,
+        histories: Histories,
+        weights: Array,
+        near: Lists,
+        blend: float,
+        top: int,
+        sources: Array | None = None,
     ) -> Lists:
         """`sources` are the histories' rows in `near`, if those are not their items."""
         lists = Lists.empty(histories.users, top)
@@ -125,7 +133,9 @@ class Scorer:
         prior = share * np.float32(max(blend, _LEAST_BLEND))
         sources = histories.item if sources is None else sources
         rows = histories.offsets, histories.item, sources, weights, histories.barred
-        kernels.recommend(*rows, *map(_read_only, near), prior, ranking, *lists)
+        kernels.recommend(
+            *rows, _read_only(near.items), _read_only(near.scores), prior, ranking, *lists
+        )
         return lists
 
 

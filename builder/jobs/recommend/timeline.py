@@ -1,5 +1,6 @@
 """When the events happened: their newest believable time, and the window that a build uses."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -63,8 +64,8 @@ def parse_moment(text: str, option: str) -> int:
     return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
 
 
-def time_at_share(events: Dataset, window: Window, share: float) -> int | None:
-    """The time of the event that has this share of the window's events before it."""
+def times_at_shares(events: Dataset, window: Window, shares: Sequence[float]) -> list[int]:
+    """For each share, the time that has so many of the window's events before it."""
     time = pl.col("time")
     inside = time.is_between(window.since or -(1 << 62), window.until or 1 << 62)
 
@@ -78,12 +79,21 @@ def time_at_share(events: Dataset, window: Window, share: float) -> int | None:
 
     hours = count(time // HOUR, inside)
     if hours.is_empty():
-        return None
-    before = int(share * int(hours["len"].sum()))
-    hour = hours["at"][int(hours["len"].cum_sum().search_sorted(before, "right"))]
-    before -= int(hours.filter(pl.col("at") < hour)["len"].sum())
-    seconds = count(time, inside & (time // HOUR == hour))
-    return int(seconds["at"][int(seconds["len"].cum_sum().search_sorted(before, "right"))])
+        return []
+    ranks = [int(share * int(hours["len"].sum())) for share in shares]
+    # Only the hours that hold those events are counted again, second by second.
+    wanted = _at_ranks(hours, ranks)
+    seconds = count(time, inside & (time // HOUR).is_in(wanted))
+    others = hours.filter(~pl.col("at").is_in(wanted)).with_columns(pl.col("at") * HOUR)
+    return _at_ranks(pl.concat([seconds, others]).sort("at"), ranks)
+
+
+def _at_ranks(counts: pl.DataFrame, ranks: list[int]) -> list[int]:
+    return (
+        counts["at"]
+        .gather(counts["len"].cum_sum().search_sorted(pl.Series(ranks), "right"))
+        .to_list()
+    )
 
 
 def _newest_believable(hours: pl.DataFrame) -> int:

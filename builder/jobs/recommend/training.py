@@ -1,27 +1,20 @@
-"""The stages from events to a model: tune on a sample, then find every item's neighbours."""
+"""The stage that finds every item's neighbours."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ...flow.broadcast import Broadcast, mapped_array
-from ...flow.dataset import Dataset, Kept, Partitioned
+from ...flow.dataset import Kept
 from ...flow.spill import Frames
 from ...flow.task import Context
 from .catalogue import Catalogue
 from .histories import Histories, HistoryMaker
 from .popularity import Popularity
 from .settings import Settings
-from .timeline import time_at_share
-
-_SAMPLE_EVENTS = 1_000_000
-_HELD_OUT = 0.1
-TUNED = "tuned"
 
 
 @dataclass(frozen=True)
@@ -36,36 +29,6 @@ class Model:
     def popularity(self) -> Popularity:
         overall, recent, eligible, _ = self.by_item.array()
         return Popularity(overall, recent, eligible > 0)
-
-
-def tuning_stage(
-    events: Partitioned, maker: HistoryMaker, catalogue: Catalogue, pinned: Mapping[str, Any]
-) -> Dataset:
-    """One task that gives no rows, and notes the settings that it chose and how they scored.
-
-    It holds out the latest events of a sample of users, or a random tenth if there are no times.
-    """
-    census, sample = maker.census, events.sample(_SAMPLE_EVENTS / max(1, events.rows))
-    if maker.held_out is not None:  # an evaluation's test events must stay unseen here too
-        unseen = maker.held_out
-        sample = sample.map(lambda rows: rows.remove(unseen))
-    cutoff = time_at_share(sample, census.window, 1 - _HELD_OUT) if census.window.span else None
-    if cutoff is None or cutoff <= (maker.now or census.window.newest or 0) - census.window.span:
-        cutoff, held_out = None, pl.struct("user", "item").hash(1) % 10 == 0
-    else:
-        held_out = pl.col("time") >= cutoff
-    trial = replace(maker, held_out=held_out, now=cutoff or maker.now, counted=False)
-    histories = trial.apply(sample).named("hold out").keep()
-
-    def tuned(frames: Frames, context: Context) -> list[pl.DataFrame]:
-        from .tuning import Trial, tune
-
-        if parts := [part for _, part in Histories.in_blocks(frames)]:
-            trial = Trial(Histories.joined(parts), census.item_count, catalogue.on_sale())
-            context.tally.notes[TUNED] = tune(trial, census.window.span, pinned)
-        return []
-
-    return histories.replicate(1).transform(tuned)
 
 
 def train(histories: Kept, maker: HistoryMaker, catalogue: Catalogue, settings: Settings) -> Model:

@@ -15,7 +15,7 @@ def write(pairs: Iterable[tuple[bytes, bytes]], output: str) -> None:
 def load(source: str) -> Iterable[tuple[bytes, bytes]]:
     import polars as pl
 
-    return pl.read_parquet(source).cast(pl.Binary).sort("key").iter_rows(buffer_size=8192)  # type: ignore[return-value]
+    return pl.read_parquet(source).cast(pl.Binary).sort("key").iter_rows(buffer_size=8192)
 
 
 def top_polars(source: str) -> Iterable[tuple[bytes, bytes]]:
@@ -33,15 +33,17 @@ def top_polars(source: str) -> Iterable[tuple[bytes, bytes]]:
         .agg(pl.col("entry").str.join(","))
         .select(user.cast(pl.Binary), pl.format("[{}]", "entry").cast(pl.Binary))
     )
-    return lists.collect().iter_rows(buffer_size=8192)  # type: ignore[return-value]
+    return lists.collect().iter_rows(buffer_size=8192)
 
 
 def top_duckdb(source: str) -> Iterable[tuple[bytes, bytes]]:
     import duckdb
 
     query = """
-        SELECT encode(user_id), encode(to_json(min_by({item: item_id, count: n}, (-n, item_id), 10)))
-        FROM (SELECT user_id, item_id, count(*) AS n FROM read_csv(?, all_varchar = true) GROUP BY ALL)
+        SELECT encode(user_id),
+               encode(to_json(min_by({item: item_id, count: n}, (-n, item_id), 10)))
+        FROM (SELECT user_id, item_id, count(*) AS n
+              FROM read_csv(?, all_varchar = true) GROUP BY ALL)
         GROUP BY user_id ORDER BY user_id
     """
     return duckdb.execute(query, [f"{source}/*.csv"]).fetchall()  # type: ignore[no-any-return, unused-ignore]
@@ -53,7 +55,9 @@ def recommend(source: str) -> Iterable[tuple[bytes, bytes]]:
     from implicit.nearest_neighbours import CosineRecommender
     from scipy.sparse import csr_matrix
 
-    events = pl.scan_csv(f"{source}/*.csv", infer_schema=False).select("user_id", "item_id").collect()
+    events = (
+        pl.scan_csv(f"{source}/*.csv", infer_schema=False).select("user_id", "item_id").collect()
+    )
     users, items = (events[name].unique().sort() for name in events.columns)
     rows, columns = (
         events[names.name].cast(pl.Enum(names)).to_physical().to_numpy() for names in (users, items)
@@ -66,15 +70,19 @@ def recommend(source: str) -> Iterable[tuple[bytes, bytes]]:
     def stored(keys: pl.Series, ids: np.ndarray, scores: np.ndarray) -> pl.DataFrame:
         entries = pl.DataFrame({"item": items.gather(ids.ravel().clip(0)), "score": scores.ravel()})
         texts = entries.with_columns(pl.col("score").round(4)).to_struct().struct.json_encode()
-        return pl.DataFrame({"key": keys, "value": "[" + texts.reshape(ids.shape).arr.join(",") + "]"})
+        return pl.DataFrame(
+            {"key": keys, "value": "[" + texts.reshape(ids.shape).arr.join(",") + "]"}
+        )
 
     lists = [
         stored("item/" + items, *model.similar_items(np.arange(len(items)), N=10)),
         stored("user/" + users, *model.recommend(np.arange(len(users)), matrix, N=10)),
     ]
-    return pl.concat(lists).cast(pl.Binary).iter_rows(buffer_size=8192)  # type: ignore[return-value]
+    return pl.concat(lists).cast(pl.Binary).iter_rows(buffer_size=8192)
 
 
 if __name__ == "__main__":
-    pipelines = {pipeline.__name__: pipeline for pipeline in (load, top_polars, top_duckdb, recommend)}
+    pipelines = {
+        pipeline.__name__: pipeline for pipeline in (load, top_polars, top_duckdb, recommend)
+    }
     write(pipelines[sys.argv[1]](sys.argv[2]), sys.argv[3])

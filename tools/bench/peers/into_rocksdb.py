@@ -3,7 +3,15 @@
 import sys
 
 import polars as pl
-from rocksdict import BlockBasedOptions, Cache, DBCompressionType, IngestExternalFileOptions, Options, Rdict, SstFileWriter
+from rocksdict import (
+    BlockBasedOptions,
+    Cache,
+    DBCompressionType,
+    IngestExternalFileOptions,
+    Options,
+    Rdict,
+    SstFileWriter,
+)
 
 
 def options(*, compressed: bool = True) -> Options:
@@ -21,7 +29,9 @@ if __name__ == "__main__":
     settings = options(compressed=not uncompressed)
     writer = SstFileWriter(settings)
     writer.open(f"{output}/pairs.sst")
-    for key, value in pl.read_parquet(source).cast(pl.Binary).sort("key").iter_rows(buffer_size=8192):
+    for key, value in (
+        pl.read_parquet(source).cast(pl.Binary).sort("key").iter_rows(buffer_size=8192)
+    ):
         writer[key] = value
     writer.finish()
     moving = IngestExternalFileOptions()

@@ -1,4 +1,4 @@
-"""Each user's ten most used items, in Spark SQL, to Parquet: `top_spark_sql.py MASTER INPUT OUTPUT`."""
+"""Each user's top ten in Spark SQL, to Parquet: `top_spark_sql.py MASTER INPUT OUTPUT`."""
 
 import sys
 
@@ -14,7 +14,9 @@ QUERY = """
 
 if __name__ == "__main__":
     master, source, output = sys.argv[1:]
-    spark = SparkSession.builder.master(master).config("spark.sql.shuffle.partitions", 16).getOrCreate()
+    spark = (
+        SparkSession.builder.master(master).config("spark.sql.shuffle.partitions", 16).getOrCreate()
+    )
     schema = "user_id string, item_id string, event string, timestamp string"
     # Spreading by user at once saves the second shuffle.
     spark.read.csv(source, schema, header=True).repartition("user_id").createTempView("events")

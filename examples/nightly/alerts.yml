@@ -1,0 +1,38 @@
+groups:
+  - name: nightkv
+    rules:
+      - alert: NightkvDown
+        expr: up{job="nightkv"} == 0 or nightkv_loaded == 0
+        for: 2m
+        annotations:
+          summary: "{{ $labels.instance }} is down, or has no version loaded"
+      - alert: NightkvStaleData
+        expr: nightkv_newest_event_age_seconds > 36 * 3600
+        annotations:
+          summary: "The newest event of {{ $labels.store }} is over 36 hours old"
+      - alert: NightkvBuildBlocked
+        expr: nightkv_build_blocked == 1
+        annotations:
+          summary: "The newest build of {{ $labels.store }} was not published: see nightkv versions"
+      - alert: NightkvLoadError
+        expr: nightkv_load_error == 1 or nightkv_behind == 1
+        for: 10m
+        annotations:
+          summary: "{{ $labels.instance }} can't follow {{ $labels.store }}: its status says why"
+      - alert: NightkvForgottenHold
+        expr: nightkv_held == 1
+        for: 20h
+        annotations:
+          summary: "{{ $labels.store }} is still on hold, so tonight's build won't go live"
+      - alert: NightkvManyFallbacks
+        expr: |
+          sum by (store) (rate(nightkv_popular_fallbacks_total{route="recommendations"}[30m]))
+            / sum by (store) (rate(nightkv_requests_total{route="recommendations"}[30m])) > 0.5
+        for: 30m
+        annotations:
+          summary: "Over half of the users of {{ $labels.store }} get the popular list"
+      - alert: NightkvFailedRequests
+        expr: sum by (store) (rate(nightkv_failed_total[5m])) > 0
+        for: 5m
+        annotations:
+          summary: "Requests to {{ $labels.store }} fail"

@@ -1,0 +1,330 @@
+"""Whole builds, as real processes."""
+
+import json
+import os
+import random
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import lmdb
+import polars as pl
+import psutil
+import pyarrow
+import pytest
+
+from nightkv.builder import BuildOptions, InputError, JobError, Load, Top, build, publish_frame
+from nightkv.store import Store
+from support import NIGHTKV, PROJECT, contents, flip, nightkv, put, wait_for
+from support.logs import run, shop_events, write_csv
+
+WORD_COUNT = PROJECT / "examples/word_count.py"
+
+
+@pytest.fixture
+def days(tmp_path):
+    rows = shop_events(users=1_500)
+    return [write_csv(tmp_path / f"logs/{day}.csv", rows[day::4]) for day in range(4)]
+
+
+def built(*arguments, **options):
+    return json.loads(nightkv("build", *arguments, "--json", **options).stdout)
+
+
+def fingerprint(store):
+    return Store(store).snapshot().manifest.fingerprint
+
+
+def job_file(tmp_path, body):
+    (tmp_path / "job.py").write_text(
+        f"import os, time\nfrom nightkv.builder import Job\nclass J(Job):\n{body}"
+    )
+    return tmp_path / "job.py"
+
+
+def leftovers(store):
+    return [*Path(store.location).glob(".work/scratch-*"), *Path(store.location).rglob("*.tmp")]
+
+
+@pytest.mark.parametrize("job", [["recommend"], ["top", "--key", "user_id", "--compress", "zstd"]])
+def test_tables_depend_on_inputs_and_settings_alone(root, days, job):
+    name, *options = job
+    plain_processor = {
+        "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+        "NUMBA_CPU_NAME": "generic",
+    }
+    built(name, root / "a", *days[:3], *options)
+    warm = built(name, root / "a", *days, *options, env={"TZ": "Asia/Kathmandu"})
+    built(
+        name,
+        root / "b",
+        *days,
+        *options,
+        "--workers",
+        1,
+        "--memory",
+        "512MB",
+        env={"TZ": "America/Adak"},
+    )
+    built(name, root / "c", *days, *options, "--no-cache", env={"TZ": "UTC"} | plain_processor)
+    assert (warm["report"]["read_tasks_reused"], warm["report"]["read_tasks"]) == (3, 4)
+    assert len({fingerprint(root / store) for store in "abc"}) == 1
+
+
+def test_the_ledger_goes_by_content_and_survives_damage(store, days):
+    def reused(*inputs, key="user_id"):
+        outcome = build(Top(key=key), store, inputs, BuildOptions(force=True))
+        assert contents(store) == run(Top(key=key), inputs)
+        return outcome.manifest.report["read_tasks_reused"]
+
+    def entries():
+        return [file for file in Path(store.location, ".work/ledger").iterdir() if not file.suffix]
+
+    assert reused(*days) == 0
+    before = days[0].stat()
+    days[0].write_text(days[0].read_text().replace("u1,", "u2,"))
+    os.utime(days[0], ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert reused(days[0], days[1].rename(days[1].with_name("renamed.csv")), days[2]) == 2
+    assert len(entries()) == 3
+    for entry in entries():
+        flip(entry, 500)
+    assert reused(days[2]) == 0
+    assert reused(days[2], key="event") == 0
+    Path(store.location, ".work/ledger/data.mdb").write_bytes(b"junk" * 5000)
+    assert reused(days[2], key="event") == 0
+
+
+def test_a_users_job_is_cached_only_if_it_opts_in_and_until_it_changes(tmp_path, store, days):
+    def reused(cache, word="a", *options):
+        body = f"  cache = {cache}\n  n = 1\n  def map(self, record):\n    yield '{word}', self.n\n"
+        report = built(job_file(tmp_path, body), store.location, days[0], *options)["report"]
+        return report["read_tasks_reused"], contents(store)
+
+    assert [reused(False), reused(False), reused(True)] == [(0, {"a": 1})] * 3
+    assert reused(True) == (1, {"a": 1})
+    assert reused(True, "b") == (0, {"b": 1})
+    assert reused(True, "b", "--param", "n=2") == (0, {"b": 2})
+
+
+def test_a_task_whose_worker_dies_is_retried_and_counted_once(tmp_path, store):
+    (tmp_path / "in.txt").write_text("a\n" * 1000 + "last\n")
+    body = f"""
+  def map(self, record):
+    self.count("lines")
+    yield record["line"], 1
+    if record["line"] == "last" and not os.path.exists("{tmp_path}/died"):
+      os.mkdir("{tmp_path}/died")
+      os.kill(os.getpid(), 9)
+  def reduce(self, key, values):
+    yield key, sum(values)
+"""
+    assert built(job_file(tmp_path, body), store.location, tmp_path / "in.txt")["counters"] == {
+        "lines": 1001
+    }
+    assert contents(store) == {"a": 1000, "last": 1}
+    fatal = job_file(tmp_path, "  def map(self, record):\n    os._exit(7)\n")
+    assert (
+        "3 workers died"
+        in nightkv("build", fatal, store.location, tmp_path / "in.txt", status=1).stderr
+    )
+
+
+def test_a_users_exception_is_told_once_with_their_code_file_and_record(tmp_path, store, days):
+    job = job_file(tmp_path, "  def map(self, record):\n    yield 'k', int(record['item_id'])\n")
+    told = nightkv("build", job, store.location, days[0].parent, status=1).stderr
+    assert told.count("Traceback") == told.count("ValueError") == 1
+    for part in (f'{job}", line 5', "int(record['item_id'])", "logs/", "The record at line 2: {"):
+        assert part in told
+    assert "builder/" not in told
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_build_leaves_the_store_and_resumes(tmp_path, store, days, ending):
+    put(store, {"k": "old"}, "old")
+    body = f"""
+  cache = True
+  def map(self, record):
+    while record["event"] == "stall" and not os.path.exists("{tmp_path}/go"):
+      os.makedirs("{tmp_path}/stalled", exist_ok=True)
+      time.sleep(0.01)
+    yield "k", 1
+"""
+    write_csv(days[2], [("u", "i", "stall", 0)])
+    arguments = [
+        job_file(tmp_path, body),
+        store.location,
+        *days,
+        "--version",
+        "new",
+        "--workers",
+        "1",
+        "--force",
+    ]
+    with subprocess.Popen(
+        [NIGHTKV, "build", *arguments], stderr=subprocess.PIPE, text=True
+    ) as process:
+        wait_for((tmp_path / "stalled").exists)
+        workers = psutil.Process(process.pid).children()
+        process.send_signal(ending)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode and not psutil.wait_procs(workers, timeout=20)[1]
+    assert contents(store) == {"k": "old"}
+    assert ending == signal.SIGKILL or not (leftovers(store) or store.state().building)
+    (tmp_path / "go").touch()
+    assert built(*arguments)["report"]["read_tasks_reused"] >= 1
+    assert (store.live(), leftovers(store)) == ("new", [])
+
+
+def test_a_full_disk_leaves_the_store_as_it_was(tmp_path, store):
+    put(store, {"k": "old"}, "old")
+    for part in range(8):
+        write_csv(
+            tmp_path / f"in/{part}.csv",
+            [(f"{part}-{n}", "v" * 90) for n in range(2_000)],
+            ("key", "value"),
+        )
+    for room in (100_000, 1_000_000):  # too little for scratch files; too little for the table
+
+        def limit(room=room):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+        told = nightkv(
+            "build", "load", store.location, tmp_path / "in", status=1, preexec_fn=limit
+        ).stderr
+        assert "File too large" in told and "Traceback" not in told
+        assert (os.listdir(Path(store.location, "versions")), leftovers(store)) == (["old"], [])
+
+
+def test_more_data_than_memory_with_half_of_it_on_one_key(tmp_path, store):
+    number = pl.int_range(6_000_000)
+    key = pl.when(number % 2 == 0).then(pl.lit("hot")).otherwise((number % 1000).cast(pl.String))
+    pl.select(key=key, item=pl.format("an-item-with-a-long-name-{}", number // 4)).write_csv(
+        tmp_path / "in.csv"
+    )
+    command = [
+        NIGHTKV,
+        "build",
+        "top",
+        store.location,
+        tmp_path / "in.csv",
+        "--key",
+        "key",
+        "--memory",
+        "480MB",
+    ]
+    peak = 0
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        while process.poll() is None:
+            try:
+                uses = [member.memory_info() for member in (process, *process.children())]
+                peak = max(peak, sum(use.rss - use.shared for use in uses))
+            except psutil.Error:
+                pass
+        assert "worst skew  the key 'hot'" in process.stdout.read()
+    assert 50e6 < peak < 480e6
+    assert contents(store)["hot"][1] == {"item": "an-item-with-a-long-name-1", "count": 2}
+    assert "needs --memory" in nightkv(*command[1:-1], "100MB", status=1).stderr
+
+
+def test_load_keeps_keys_and_values_exact(tmp_path):
+    rows = [("17850.0", "007", ""), ("17850", " a ", "1e3"), ("17850", " a ", "1e3"), ("", "x", "")]
+    path = write_csv(tmp_path / "in.csv", rows, ("ID", "a", "b"))
+    assert run(Load(key="id", value="a"), path) == {"17850.0": "007", "17850": " a "}
+    whole = run(Load(key="id"), path)
+    assert whole == {"17850.0": {"a": "007", "b": ""}, "17850": {"a": " a ", "b": "1e3"}}
+    assert whole.files[0].skipped == {"no key": 1}
+    with pytest.raises(InputError, match="the key 'k' has two different values"):
+        run(Load(), [write_csv(tmp_path / f"{n}.csv", [("k", n)], ("key", "v")) for n in range(2)])
+    with pytest.raises(JobError, match=r"value of '17850\.0' is not JSON"):
+        run(Load("json", key="id", value="a"), path)
+
+
+@pytest.mark.parametrize(
+    ("value_type", "values"),
+    [
+        ("json", [b'{"a": [1.50, 123456789012345678901234567890]}', b'"text"', b"null"]),
+        ("text", ['é\n"\0'.encode(), b"", b"null"]),
+        ("bytes", [random.Random(1).randbytes(99), b"", b"\xff"]),
+    ],
+)
+def test_a_dump_or_a_store_loads_back_whole(root, store, value_type, values):
+    put(
+        store,
+        dict(zip([b"a\n", b"1.0", b"\xff\x00"], values, strict=True)),
+        "v1",
+        value_type=value_type,
+    )
+    dump = nightkv("dump", store.location, text=False).stdout
+    options = ("--key", "key", "--value", "value")
+    nightkv(
+        "build",
+        "load",
+        root / "piped",
+        "-",
+        *options,
+        "--value-type",
+        value_type,
+        input=dump,
+        text=False,
+    )
+    nightkv("build", "load", root / "direct", f"{store.location}@v1", *options)
+    assert (
+        fingerprint(root / "piped") == fingerprint(root / "direct") == fingerprint(store.location)
+    )
+
+
+def test_a_store_and_an_lmdb_database_as_input(tmp_path, root, store):
+    with lmdb.open(str(tmp_path / "db")) as database, database.begin(write=True) as transaction:
+        transaction.put(b"k\xff", b"\x00v")
+    (tmp_path / "db/lock.mdb").unlink()
+    build(Load(value="value"), store, tmp_path / "db")
+    assert list(store.snapshot().scan()) == [(b"k\xff", b"\x00v")]
+    assert os.listdir(tmp_path / "db") == ["data.mdb"]
+
+    nightkv("build", WORD_COUNT, root / "words", "-", input="b a\nb\n")
+    doubles = job_file(
+        tmp_path, "  def map(self, record):\n    yield record['key'], 2 * record['value']\n"
+    )
+    nightkv("build", doubles, root / "doubled", root / "words")
+    assert contents(root / "doubled") == {"a": 2, "b": 4}
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame, pl.LazyFrame, pyarrow.table, "pandas"])
+def test_publishing_a_frame_goes_through_the_gates(store, kind):
+    def frame(rows):
+        columns = {"id": list(range(rows)), "tags": [["a"]] * rows, "raw": [b"\xff"] * rows}
+        return pyarrow.table(columns).to_pandas() if kind == "pandas" else kind(columns)
+
+    assert publish_frame(frame(3), store, key="id").status == "published"
+    assert contents(store)["2"] == {"tags": ["a"], "raw": "/w=="}
+    objections = publish_frame(frame(1), store, key="id", value="raw").objections
+    assert [objection[:18] for objection in objections] == [
+        "it has 1 keys, 33%",
+        "it has 1 used rows",
+        "its values are byt",
+    ]
+
+
+def test_rebuilding_a_past_night(store, days):
+    built(
+        "recommend",
+        store.location,
+        *days[:3],
+        "--version",
+        "v1",
+        "--top",
+        3,
+        "--pin",
+        "half_life=2d",
+    )
+    built("recommend", store.location, *days, "--version", "v2")
+    assert (
+        "match those of v1" in nightkv("build", "recommend", store.location, "--like", "v1").stdout
+    )
+    assert list(store.state().versions) == ["v1", "v2"]
+    days[0].write_text(days[0].read_text() + "u,i,view,5\n")
+    assert (
+        "0.csv has changed"
+        in nightkv("build", "recommend", store.location, "--like", "v1", status=1).stderr
+    )

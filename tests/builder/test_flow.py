@@ -1,0 +1,209 @@
+"""The MapReduce API, against plain Python and Polars."""
+
+import random
+from collections import Counter
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+from nightkv.builder import BudgetError, InputError, Job, JobError, Top, peek, run_in_memory
+from nightkv.builder.engines.engine import Engine
+from nightkv.builder.flow import dataset, joins, shuffle, sorting
+from nightkv.builder.flow.flow import Flow
+from nightkv.builder.inputs.inputs import Inputs
+from nightkv.builder.options import InputOptions
+from nightkv.builder.tally import Tally
+
+
+def new_flow(folder, budget=2 << 30):
+    engine = Engine(str(folder), budget)
+    return Flow(engine, Inputs({}, InputOptions(), engine.new_file), Tally())
+
+
+@pytest.fixture
+def cramped():
+    """Batches so small that a few hundred rows spill, merge and straddle frames."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name, size in (
+            (sorting, "SORT_RUN", 2_000),
+            (sorting, "_BLOCK", 200),
+            (joins, "SORT_RUN", 2_000),
+            (joins, "CHUNK", 500),
+            (dataset, "CHUNK", 500),
+            (shuffle, "PARTITION", 3_000),
+            (shuffle, "_SMALLEST_PIECE", 500),
+        ):
+            patch.setattr(module, name, size)
+        patch.setattr(sorting.in_order, "__defaults__", (2_000,))
+        yield
+
+
+@given(
+    keys=st.lists(st.none() | st.integers(0, 9).map(str), min_size=1, max_size=400),
+    step=st.integers(1, 90),
+)
+def test_the_external_sort_is_stable(tmp_path_factory, cramped, keys, step):
+    frame = pl.DataFrame({"key": keys}, {"key": pl.String}).with_row_index()
+    frames = sorting.in_order(
+        frame.iter_slices(step), ["key"], str(tmp_path_factory.mktemp("sort")), 600
+    )
+    assert_frame_equal(pl.concat(frames), frame.sort("key", maintain_order=True))
+
+
+sides = st.lists(st.none() | st.just(0) | st.integers(0, 12), max_size=120)
+
+
+@pytest.mark.parametrize("strategy", joins.STRATEGIES)
+@settings(max_examples=25)
+@given(left=sides, right=sides, how=st.sampled_from(joins.HOWS))
+def test_joins(tmp_path_factory, cramped, strategy, left, right, how):
+    how = "inner" if (how, strategy) == ("full", "broadcast") else how
+    left, right = (
+        pl.DataFrame({"k": keys}, {"k": pl.Int64}).with_row_index("n") for keys in (left, right)
+    )
+    flow = new_flow(tmp_path_factory.mktemp("join"))
+    joined = (
+        flow.from_frame(left, 40).join(flow.from_frame(right, 40), "k", how, strategy).collect()
+    )
+    assert_frame_equal(joined, left.join(right, "k", how=how, coalesce=True), check_row_order=False)
+
+
+def test_sides_partitioned_alike_are_not_shuffled_again(tmp_path):
+    flow = new_flow(tmp_path)
+    left, right = (
+        flow.from_frame(pl.DataFrame({"k": [1, 2], name: [3, 4]})).partition("k") for name in "ab"
+    )
+    assert left.join(right, "k", strategy="hash").collect().height == 2
+    assert [stage["by"] for stage in flow.stages] == [("k",), ("k",), ()]
+
+
+def test_a_broadcast_side_that_cannot_fit_is_refused(tmp_path):
+    flow = new_flow(tmp_path, 470_000_000)
+    side = flow.from_frame(pl.DataFrame({"k": range(100_000)}))
+    with pytest.raises(BudgetError, match=r"broadcast side.*needs --memory 4\d\dMB"):
+        side.join(side, "k", strategy="broadcast")
+
+
+def test_a_hot_key_is_folded_or_streamed_but_never_held(tmp_path, cramped):
+    flow = new_flow(tmp_path)
+    rows = flow.from_frame(pl.DataFrame({"k": ["hot"] * 3_000 + ["cold"], "n": 1}), 50).partition(
+        "k"
+    )
+
+    def total(frame):
+        return frame.group_by("k", maintain_order=True).sum()
+
+    assert dict(rows.reduce("k", total, total).collect().rows()) == {"hot": 3_000, "cold": 1}
+    sizes = rows.stream(
+        "k", lambda frames: (pl.DataFrame({"n": [len(f)]}) for f in frames)
+    ).collect()["n"]
+    assert sizes.sum() == 3_001 and sizes.max() < 1_000
+    with pytest.raises(BudgetError, match=r"'hot'.*combine"):
+        rows.reduce("k", total).collect()
+
+
+@pytest.mark.parametrize("key", ["user", None])
+def test_top_against_a_counter(cramped, key):
+    chance = random.Random(1)
+    rows = [
+        {
+            "user": chance.choice(["hot", f"u{chance.randrange(30)}"]),
+            "item": f"i{chance.randrange(150)}",
+        }
+        for _ in range(3_000)
+    ]
+    counts = {}
+    for row in rows:
+        counts.setdefault(row[key] if key else "top", Counter())[row["item"]] += 1
+    assert run_in_memory(Top(key=key, top=3), rows) == {
+        name: [
+            {"item": item, "count": n}
+            for item, n in sorted(c.items(), key=lambda e: (-e[1], e[0]))[:3]
+        ]
+        for name, c in counts.items()
+    }
+
+
+class Gather(Job):
+    def map(self, record):
+        self.count("records")
+        yield (record["k"], None), record["v"]
+
+    def reduce(self, key, values):
+        yield key[0], list(values)
+
+
+class Sorted(Gather):
+    def sort_key(self, value):
+        return value % 2, -value
+
+
+def test_values_arrive_in_input_order_or_by_sort_key(cramped):
+    rows = [{"k": n % 3, "v": n * 7919 % 1000} for n in range(600)]
+    expected = {str(k): [row["v"] for row in rows if row["k"] == k] for k in range(3)}
+    result = run_in_memory(Gather(), rows)
+    assert (result, result.counters) == (expected, {"records": 600})
+    assert run_in_memory(Sorted(), rows) == {
+        k: sorted(v, key=lambda n: (n % 2, -n)) for k, v in expected.items()
+    }
+    assert run_in_memory(Sorted(), []) == {}
+
+
+@pytest.mark.parametrize("combines", [False, True])
+def test_a_value_is_stored_as_it_was_when_yielded(combines):
+    class Reuses(Job):
+        def map(self, record):
+            value = {"big": 10**30}
+            for value["n"] in range(2):
+                yield "k", value
+
+        def reduce(self, key, values):
+            yield key, list(values)
+
+        if combines:
+
+            def combine(self, key, values):
+                return ((key, value) for value in values)
+
+    assert run_in_memory(Reuses(), ["x"]) == {
+        "k": [{"big": 10**30, "n": 0}, {"big": 10**30, "n": 1}]
+    }
+
+
+@pytest.mark.parametrize(
+    ("pairs", "error", "message"),
+    [
+        ([(["a"], 1)], JobError, "is a list"),
+        ([(("a", "b"), 1)], JobError, "can't be stored: expected str or bytes, not tuple"),
+        ([("a", object())], JobError, "JSON has no form"),
+        ([("a", 1), ("a", 2)], InputError, "'a' has two different values"),
+        (["not a pair"], JobError, "(?s)too many values to unpack.*The record at line 1"),
+    ],
+)
+def test_what_cannot_be_stored_is_refused(pairs, error, message):
+    class Gives(Job):
+        def map(self, record):
+            return pairs
+
+        def reduce(self, key, values):
+            return ((key, value) for value in values)
+
+    with pytest.raises(error, match=message):
+        run_in_memory(Gives(), ["x"])
+
+
+def test_a_job_that_never_converges_fails(tmp_path):
+    with pytest.raises(JobError, match="did not converge in 3 rounds"):
+        new_flow(tmp_path).repeat(
+            lambda n: n + 1, 0, until=lambda before, after: before == after, limit=3
+        )
+
+
+def test_peek_shows_each_stage_on_a_sample(tmp_path):
+    (tmp_path / "log.csv").write_text("k,v\n" + "a,1\n" * 50)
+    mapped, stored = peek(Gather(), tmp_path / "log.csv", sample=2)
+    assert mapped.rows == [{"key": ("a", None), "value": "1"}] * 2
+    assert stored.rows == [{"key": "a", "value": ["1", "1"]}]

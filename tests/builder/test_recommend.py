@@ -1,0 +1,197 @@
+import random
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from nightkv.builder import InputError, Recommend, evaluate
+from nightkv.builder.jobs.recommend.arithmetic import halved, power
+from support.logs import DAY, START, items_of, run, shop_events, write_csv
+
+EVENTS = shop_events()
+
+
+@pytest.fixture
+def lists(tmp_path):
+    def build(rows=EVENTS, header=("user_id", "item_id", "event", "timestamp"), **parameters):
+        log = write_csv(tmp_path / "log.csv", rows, header)
+        return run(Recommend(**{"tune": False} | parameters), log)
+
+    return build
+
+
+def overlap(first, second):
+    users = [key for key in first if key.startswith("user/")]
+    return np.mean(
+        [len({*items_of(first[u])} & {*items_of(second[u])}) / len(first[u]) for u in users]
+    )
+
+
+def test_scores_follow_the_documented_formula(lists):
+    pairs = sorted({(user, item) for user, item, *_ in EVENTS})
+    users, items = (sorted({pair[n] for pair in pairs}) for n in (0, 1))
+    x = np.zeros((len(users), len(items)))
+    for user, item in pairs:
+        x[users.index(user), items.index(item)] = 1
+    degree = x.sum(axis=0)
+    near = (x / x.sum(axis=1, keepdims=True)).T @ x * degree**-0.125
+    np.fill_diagonal(near, 0)
+    near = (near * degree[:, None] ** -0.875) ** 1.25
+    scores = x @ (near / np.sqrt(near.sum(axis=1, keepdims=True))) * (1 - x)
+    scores /= scores.max(axis=1, keepdims=True)
+    stored = lists(pairs, ("user", "item"), top=3)
+    for row, user in enumerate(users):
+        entries = stored[f"user/{user}"]
+        assert [e["score"] for e in entries] == pytest.approx(sorted(scores[row])[:-4:-1], abs=2e-3)
+        for entry in entries:
+            assert entry["score"] == pytest.approx(
+                scores[row, items.index(entry["item"])], abs=2e-3
+            )
+
+
+@pytest.mark.parametrize("exclude", ["seen", "bought", "none"])
+def test_lists_are_full_ordered_and_free_of_excluded_items(lists, exclude):
+    stored, barred, seen = lists(top=40, exclude=exclude), defaultdict(set), defaultdict(set)
+    for user, item, event, _ in EVENTS:
+        seen[f"user/{user}"].add(item)
+        barred[f"item/{item}"].add(item)
+        if exclude == "seen" or (exclude == "bought" and event == "purchase"):
+            barred[f"user/{user}"].add(item)
+    assert set(stored) == {"popular", *seen, *barred}
+    for key, entries in stored.items():
+        assert len({*items_of(entries)} - barred[key]) == len(entries) == 40
+        assert entries == sorted(entries, key=lambda entry: (-entry["score"], entry["item"]))
+    assert any(seen[user] & {*items_of(stored[user])} for user in seen) == (exclude != "seen")
+
+
+def test_the_smallest_logs(lists):
+    assert lists([]) == {}
+    assert lists([("u", "i", "refund", START)], tune=True) == {}
+    one = lists([("u", "i", "view", START)], tune=True)
+    assert (one["user/u"], one["item/i"], items_of(one["popular"])) == ([], [], ["i"])
+
+
+def test_row_order_does_not_matter(lists):
+    assert lists(random.Random(1).sample(EVENTS, len(EVENTS)), tune=True) == lists(tune=True)
+
+
+def test_event_weights(lists):
+    names = ("zap", "Add to cart", "PURCHASE", "remove_from_cart")
+    rows = [(f"u{n}", name, name, START) for n, name in enumerate(names)]
+    stored = lists(rows)
+    assert items_of(stored["popular"]) == ["PURCHASE", "Add to cart", "zap"]
+    assert stored.flow.counters["unknown event, counted as a view: zap"] == 1
+    assert items_of(lists(rows, event_weights={"zap": 9, "purchase": 0})["popular"]) == [
+        "zap",
+        "Add to cart",
+    ]
+
+
+def test_a_huge_order_does_not_rule_and_a_return_is_no_liking(lists):
+    rows = [
+        ("big", "bulk", 80_000),
+        ("back", "returned", -1),
+        *((f"u{n}", "usual", 2) for n in range(5)),
+    ]
+    for weight in (None, "Quantity"):
+        assert items_of(lists(rows, ("user", "item", "Quantity"), weight=weight)["popular"]) == [
+            "usual",
+            "bulk",
+        ]
+    ratings = [("a", "disliked", 1), ("b", "loved", 9)]
+    assert (
+        items_of(lists(ratings, ("user", "item", "stars"), weight="stars")["popular"])[0] == "loved"
+    )
+
+
+def test_the_window_gives_what_a_log_cut_to_it_would(lists):
+    as_of, since = START + 20 * DAY + 4_321, START + 10 * DAY + 4_321
+    windowed = lists(as_of="2026-01-21T01:12:01Z", since="10d")
+    inside = [row for row in EVENTS if since <= row[3] <= as_of]
+    assert overlap(windowed, lists(inside)) > 0.99
+    assert set(windowed) == set(lists(inside))
+    assert sum(windowed.flow.skipped_later.values()) == len(EVENTS) - len(inside)
+
+
+def test_recent_events_count_for_more_and_a_stray_time_changes_little(lists):
+    rows = [*EVENTS, *((f"late{n}", "new", "view", EVENTS[-1][3]) for n in range(20))]
+    usual, with_stray = lists(rows), lists([*rows, ("x", "i1", "view", START + 9_000 * DAY)])
+    assert items_of(usual["popular"])[0] == items_of(with_stray["popular"])[0] == "new"
+    assert with_stray.flow.newest_event == usual.flow.newest_event
+    assert overlap(usual, with_stray) > 0.97
+
+
+def test_a_crawler_is_capped_and_moves_little(lists):
+    crawl = [("bot", f"i{n % 1_500}", "view", START + n * 25) for n in range(100_000)]
+    crawled = lists([*EVENTS, *crawl])
+    assert crawled.flow.counters["crawlers capped"] == 1
+    assert crawled["user/bot"] == []  # it has seen everything, beyond the cap too
+    assert overlap(lists(), crawled) > 0.95
+
+
+def test_blocked_items_and_the_catalogue(tmp_path, lists):
+    assert not any("i0" in items_of(entries) for entries in lists(block_items=["i0"]).values())
+    on_sale = [(f"i{n}", f'Title "{n}"', "x") for n in range(0, 120, 2)]
+    inputs = {
+        "": tmp_path / "log.csv",
+        "catalogue": write_csv(tmp_path / "c.csv", on_sale, ("SKU", "Title", "cost")),
+    }
+    stored = run(Recommend(catalogue_columns=["title"]), inputs)
+    titles = {item: title for item, title, _ in on_sale}
+    assert "item/i1" in stored
+    for entries in stored.values():
+        assert [(e["title"], len(e)) for e in entries] == [(titles[e["item"]], 3) for e in entries]
+        assert len(entries) == 10
+    with pytest.raises(InputError, match="no column 'price'"):
+        run(Recommend(catalogue_columns=["price"]), inputs)
+
+
+def fashions():
+    """Everyone takes the items of the week, whatever they took before."""
+    chance = random.Random(1)
+    times = [chance.randrange(70 * DAY) for _ in range(9_000)]
+    return [
+        (
+            f"u{chance.randrange(900)}",
+            f"i{t // (3 * DAY) + chance.randrange(30)}",
+            "view",
+            START + t,
+        )
+        for t in times
+    ]
+
+
+def test_tuning_adapts_to_the_log_and_respects_pins(lists):
+    by_taste = lists(shop_events(users=2_000, clusters=20, items=1_000), tune=True).flow.report
+    assert by_taste["tuning"]["recall"] > 5 * by_taste["tuning"]["popular"]
+    assert by_taste["model"]["blend"] < 1
+    by_fashion = lists(fashions(), tune=True, pinned={"sharpness": 1.1}).flow.report
+    assert by_fashion["tuning"]["recall"] > 1.4 * by_fashion["tuning"]["popular"]
+    assert by_fashion["model"]["sharpness"] == 1.1
+    assert by_fashion["model"]["blend"] >= 1 or by_fashion["model"]["trend_power"] >= 1
+
+
+@pytest.mark.parametrize("by_file", [False, True])
+def test_evaluate_measures_what_a_build_would_serve(tmp_path, lists, by_file):
+    cut = int(len(EVENTS) * 0.8)
+    stored, wanted = lists(EVENTS[:cut], top=5), defaultdict(set)
+    for user, item in {row[:2] for row in EVENTS[cut:]} - {row[:2] for row in EVENTS[:cut]}:
+        if f"user/{user}" in stored:
+            wanted[f"user/{user}"].add(item)
+    recall = np.mean(
+        [len(items & {*items_of(stored[user])}) / len(items) for user, items in wanted.items()]
+    )
+    inputs = {"": tmp_path / "log.csv", "test": write_csv(tmp_path / "test.csv", EVENTS[cut:])}
+    result = evaluate(Recommend(top=5, tune=False), inputs if by_file else list(inputs.values()))
+    assert result["users"] == len(wanted)
+    assert result["methods"]["nightkv"]["recall"] == pytest.approx(
+        recall, abs=1e-4 if by_file else 0.01
+    )
+    assert result["methods"]["nightkv"]["ndcg"] > 2 * result["methods"]["popular"]["ndcg"]
+
+
+def test_portable_arithmetic_is_close_to_numpys():
+    numbers = np.linspace(0.01, 19, 500)
+    for exponent in (-1.25, -0.125, 0, 0.875, 2):
+        assert power(numbers, exponent) == pytest.approx(numbers**exponent)
+    assert halved(numbers, 1) == pytest.approx(0.5**numbers, rel=0.01)

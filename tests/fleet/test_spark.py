@@ -1,0 +1,159 @@
+"""Real Spark, with two executor processes and speculation on, against the local engine."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nightkv.builder import BuildOptions, JobError, Load, Recommend, Top, build, publish_frame
+from nightkv.builder.job_file import load_job
+from nightkv.store import Store
+from support import NIGHTKV, PROJECT, contents, program
+from support.logs import run, shop_events, write_csv
+
+LOOPBACK = {
+    "SPARK_LOCAL_IP": "127.0.0.1",
+    "SPARK_LOCAL_HOSTNAME": "localhost",
+    "PYSPARK_PYTHON": sys.executable,
+}
+
+
+@pytest.fixture(scope="module")
+def spark(_gateway):
+    program("java")
+    from pyspark.sql import SparkSession
+
+    settings = {
+        "spark.master": "local-cluster[2,1,1024]",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": False,
+        "spark.log.level": "OFF",
+        # Any task that outlasts another gets a twin at once.
+        "spark.speculation": True,
+        "spark.speculation.multiplier": 1,
+        "spark.speculation.quantile": 0.1,
+        "spark.speculation.minTaskRuntime": "1ms",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in LOOPBACK.items():
+            patch.setenv(name, value)
+        with SparkSession.builder.config(map=settings).getOrCreate() as session:
+            yield session
+
+
+pytestmark = pytest.mark.filterwarnings("ignore")  # PySpark leaves sockets for the collector
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("logs"), shop_events(users=6_000)
+    for day in range(3):
+        write_csv(folder / f"{day}.csv", rows[day::3])
+    return folder
+
+
+@pytest.fixture
+def same_tables(root, spark):
+    def compare(make_job, inputs):
+        on_spark = build(
+            make_job(), root / "spark", inputs, BuildOptions(spark=spark, force=True)
+        ).manifest
+        local = build(make_job(), root / "local", inputs, BuildOptions(force=True)).manifest
+        assert on_spark.keys and on_spark.tables == local.tables
+        assert (on_spark.inputs, on_spark.counters) == (local.inputs, local.counters)
+
+    return compare
+
+
+def test_the_built_in_jobs(same_tables, logs, tmp_path):
+    same_tables(Recommend, logs)
+    same_tables(lambda: Top(key="user_id"), logs)
+    same_tables(Load, write_csv(tmp_path / "pairs.csv", enumerate("abc" * 999), ("key", "letter")))
+
+
+def test_the_examples(same_tables, logs, tmp_path):
+    def example(name, inputs, **parameters):
+        same_tables(lambda: load_job(str(PROJECT / f"examples/{name}.py"), parameters), inputs)
+
+    (text := tmp_path / "text").write_text("a b c d e f /page g\n" * 9)
+    (documents := tmp_path / "documents.jsonl").write_text('{"id": 1, "text": "red mug"}\n')
+    users = write_csv(tmp_path / "users.csv", [("u1", "a"), ("u2", "b")], ("user_id", "country"))
+    ours, bank = (
+        write_csv(tmp_path / f"{n}.csv", [("a", n)], ("reference", "amount")) for n in (1, 2)
+    )
+    links = write_csv(tmp_path / "links.csv", ["ab", "bc", "ca", "ac"], ("source", "target"))
+    example("word_count", text)
+    example("top_urls", text)
+    example("search_index", documents)
+    example("reconcile", {"payments": ours, "bank": bank})
+    example("pagerank", links, tolerance=0.3)
+    for join in ("merge", "hash", "broadcast"):
+        example("join_users", {"users": users, "events": logs / "0.csv"}, join=join)
+
+
+def test_a_users_job_with_an_executor_killed_mid_stage(same_tables, logs, tmp_path):
+    (tmp_path / "beside.py").write_text(f"""
+import os, psutil
+def kill_the_executor_once():
+    parents = psutil.Process().parents()
+    executor = next((p for p in parents if "ExecutorBackend" in str(p.cmdline())), None)
+    if executor and not os.path.exists("{tmp_path}/killed"):
+        os.mkdir("{tmp_path}/killed")
+        executor.kill()
+        os._exit(1)
+""")
+    (tmp_path / "job.py").write_text("""
+from beside import kill_the_executor_once
+from nightkv.builder import Job
+class Items(Job):
+    def map(self, record):
+        self.count("rows")
+        yield record["user_id"], record["item_id"]
+    def reduce(self, key, values):
+        if key == "u500":
+            kill_the_executor_once()
+        yield key, list(values)
+""")
+    same_tables(lambda: load_job(str(tmp_path / "job.py"), {}), logs)
+    assert (tmp_path / "killed").exists()
+
+
+def test_a_users_exception_comes_through(spark, store, logs):
+    job = load_job(str(PROJECT / "examples/word_count.py"), {})
+    with pytest.raises(
+        JobError, match=r"(?s)word_count\.py.*KeyError: 'line'\nThe record at line 2"
+    ):
+        build(job, store, logs, BuildOptions(spark=spark))
+
+
+def test_publishing_a_dataframe_to_a_bucket(spark, bucket, tmp_path, gateway, logs):
+    store, options = Store(f"{bucket}/shop"), BuildOptions(work_dir=str(tmp_path), spark=spark)
+    frame = spark.range(1_000, numPartitions=3).selectExpr("id", "array(id, 1) AS pair")
+    assert publish_frame(frame, store, key="id", options=options).status == "published"
+    assert contents(store) == {str(n): {"pair": [n, 1]} for n in range(1_000)}
+    assert publish_frame(frame.limit(10), store, key="id", options=options).status == "blocked"
+
+    gateway.send("PUT", f"{bucket.removeprefix('s3:/')}/logs/0.csv", (logs / "0.csv").read_bytes())
+    build(Top(), f"{bucket}/top", f"{bucket}/logs", options)
+    assert contents(f"{bucket}/top") == run(Top(), logs / "0.csv")
+
+
+def test_under_spark_submit(store, logs, tmp_path):
+    program("java")
+    script = tmp_path / "nightkv_main.py"
+    script.write_bytes(Path(NIGHTKV).read_bytes())
+    submit = [
+        Path(sys.executable).with_name("spark-submit"),
+        "--master",
+        "local[2]",
+        "--conf",
+        "spark.ui.enabled=false",
+    ]
+    arguments = [script, "build", "top", store.location, logs, "--engine", "spark"]
+    subprocess.run(
+        [*submit, *arguments], env=os.environ | LOOPBACK, check=True, capture_output=True
+    )
+    assert contents(store) == run(Top(), logs)

@@ -1,0 +1,258 @@
+"""The fast door on the wire, and the server's processes."""
+
+import json
+import resource
+import signal
+import socket
+import subprocess
+from contextlib import ExitStack, suppress
+
+import psutil
+import pytest
+
+from nightkv.server import Client, ReplyError, UnavailableError
+from support import nightkv, put, wait_for
+from support.serving import get, read_reply, serving
+
+KEY = "/v1/shop/keys/k"
+BODY = b'{"keys":["k"]}'
+POST = b"POST /v1/shop/lookup HTTP/1.1\r\nContent-Length: %d\r\n" % len(BODY)
+
+
+@pytest.fixture(scope="module")
+def shared_root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    put(root / "shop", {"k": "v", "..": "dots", "large": "x" * (1 << 20)}, "v1")
+    return root
+
+
+@pytest.fixture(scope="module")
+def server(shared_root):
+    with serving(shared_root, "--allow-scan", "--request-timeout", 1) as server:
+        yield server
+
+
+@pytest.fixture
+def wire(server):
+    with server.socket() as connection, connection.makefile("rb") as stream:
+        yield connection.sendall, stream
+
+
+def test_pipelined_requests_are_answered_in_order(wire):
+    send, stream = wire
+    requests = [
+        get(KEY),
+        get("/healthz"),
+        get(KEY),
+        POST + b"\r\n" + BODY,
+        get("/v1/shop/scan?limit=1"),
+        get("/v1/shop/keys/large"),
+    ]
+    send(b"".join(requests) * 20 + b"nonsense\r\n\r\n")
+    starts = [b"v", b"ok", b"v", b'{"version":"v1","values"', b'{"version":"v1","items"', b"xxx"]
+    for start in starts * 20:
+        assert read_reply(stream).body.startswith(start)
+    assert (read_reply(stream).status, stream.read()) == (400, b"")
+
+
+def test_a_known_head_is_no_excuse_to_skip_the_parser(wire):
+    send, stream = wire
+    for request in (get(KEY), get(KEY), get(KEY) * 2):
+        send(request)
+        assert [read_reply(stream).body for _ in range(request.count(b"GET"))] == [
+            b"v"
+        ] * request.count(b"GET")
+    # The same bytes, as the body of another request, are no request.
+    send(b"POST /v1/shop/lookup HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(get(KEY)))
+    send(get(KEY))
+    assert read_reply(stream).status == 400
+
+
+def test_the_ways_that_clients_send(wire):
+    send, stream = wire
+    for byte in get(KEY):
+        send(bytes([byte]))
+    assert read_reply(stream).body == b"v"
+    send(POST + b"Expect: 100-continue\r\n\r\n")
+    assert read_reply(stream).status == 100
+    send(BODY)
+    assert read_reply(stream).json["values"] == ["v"]
+    send(POST + b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n\r\n" + BODY)
+    assert read_reply(stream).json["values"] == ["v"]
+    send(
+        b"GET http://localhost/v1/shop/keys/k HTTP/1.1\r\n\r\nGET /v1/shop/keys/k HTTP/1.0\r\n\r\n"
+    )
+    assert (read_reply(stream).body, read_reply(stream).body, stream.read()) == (b"v", b"v", b"")
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (b"GET / HTTP/1.1\r\nEndless: " + b"x" * (8 << 20), 431),
+        (
+            b"POST /v1/shop/lookup HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n200000\r\n"
+            + b"x" * (2 << 20),
+            413,
+        ),
+        (b"GET /" + b"x" * 30_000, 414),
+        (b"GET /v1/shop/ke", 408),
+        (POST + b"\r\n{", 408),
+    ],
+    ids=["header", "body", "url", "slow-head", "slow-body"],
+)
+def test_endless_and_slow_requests_are_refused(wire, sent, status):
+    send, stream = wire
+    send(sent)
+    assert (read_reply(stream).status, stream.read()) == (status, b"")
+
+
+def test_idle_and_stalled_connections_starve_nobody(server):
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    with ExitStack() as stack:
+        for number in range(1_000):
+            stack.enter_context(server.socket()).sendall(POST + b"\r\n" if number < 50 else b"")
+        assert (server.ask(KEY).body, server.ask("/v1").status) == (b"v", 200)
+
+
+def test_a_client_that_never_reads_cannot_grow_the_server(server):
+    server.ask("/v1/shop/keys/large")
+    (worker,) = server.workers
+    before = peak = worker.memory_info().rss
+    with server.socket() as greedy, pytest.raises(ConnectionError):
+        for _ in range(20_000):
+            greedy.sendall(get("/v1/shop/keys/large") * 50)
+            peak = max(peak, worker.memory_info().rss)
+    assert peak - before < 30e6
+
+
+def test_connections_are_limited_and_idle_ones_closed(shared_root):
+    with serving(shared_root, "--max-connections", 1, "--idle-timeout", 1) as server:
+        with server.socket() as first, first.makefile("rb") as stream:
+            first.sendall(get(KEY))
+            assert read_reply(stream).status == 200
+            with server.socket() as second, second.makefile("rb") as refusal:
+                assert read_reply(refusal).status == 503
+            assert stream.read() == b""
+        assert server.ask(KEY).status == 200
+
+
+def test_a_dead_worker_is_replaced_and_its_counts_stay(shared_root):
+    with serving(shared_root) as server:
+        server.ask(KEY)
+        assert server.metric("hits_total") == 1
+        server.workers[0].kill()
+        wait_for(lambda: _answers(server))
+        assert server.metric("hits_total") == 1
+
+
+def _answers(server):
+    with suppress(ConnectionError):
+        return server.ask("/healthz").status == 200
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_workers_finish_running_requests_and_end_with_their_supervisor(shared_root, ending):
+    with (
+        serving(shared_root, "--workers", 2) as server,
+        server.socket() as slow,
+        slow.makefile("rb") as stream,
+    ):
+        wait_for(lambda: len(server.workers) == 2)
+        family = psutil.Process(server.process.pid).children()
+        with server.socket() as idle, idle.makefile("rb") as idle_stream:
+            idle.sendall(get(KEY))
+            slow.sendall(POST + b"Expect: 100-continue\r\n\r\n")
+            assert (read_reply(idle_stream).status, read_reply(stream).status) == (200, 100)
+            server.process.send_signal(ending)
+            assert idle_stream.read() == b""
+        slow.sendall(BODY)
+        assert read_reply(stream).json["values"] == ["v"]
+        slow.shutdown(socket.SHUT_WR)
+        assert server.process.wait(20) == (0 if ending == signal.SIGTERM else -ending)
+        wait_for(lambda: not any(map(_runs, family)))
+
+
+def _runs(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
+def test_other_addresses_need_a_token(shared_root):
+    assert "needs a token" in nightkv("serve", shared_root, "--host", "0.0.0.0", status=1).stderr
+    assert "is empty" in nightkv("serve", shared_root, env={"NIGHTKV_TOKEN": " "}, status=2).stderr
+    assert "folder above" in nightkv("serve", shared_root / "shop", "--port", 0, status=1).stderr
+
+
+def test_tls_a_token_file_and_the_access_log(shared_root, tmp_path):
+    key, certificate, token, log = (
+        tmp_path / name for name in ("key", "certificate", "token", "log")
+    )
+    token.write_text("secret\n")
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-keyout",
+        key,
+        "-out",
+        certificate,
+    ]
+    subprocess.run([*command, *subject], check=True, capture_output=True)
+    options = [
+        "--tls-key",
+        key,
+        "--tls-certificate",
+        certificate,
+        "--token-file",
+        token,
+        "--access-log",
+        log,
+    ]
+    with serving(shared_root, *options) as server:
+        url, settings = (
+            f"https://127.0.0.1:{server.port}",
+            {"ca_file": str(certificate), "timeout": 20},
+        )
+        with Client(url, "shop", token="secret", **settings) as client:
+            assert (client.get("k"), client.get("customer-17")) == (b"v", None)
+        with Client(url, "shop", **settings) as client, pytest.raises(ReplyError, match="401"):
+            client.get("k")
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    assert [(line["path"], line["status"], line["version"]) for line in lines] == [
+        ("/v1/shop/keys/", s, "v1") for s in (200, 404)
+    ]
+
+
+def test_the_client_fails_over(server):
+    server.ask("/healthz")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        urls = [f"http://127.0.0.1:{silent.getsockname()[1]}", server.url]
+        with Client(urls, "shop", timeout=0.5) as client:
+            assert (client.get(".."), client.get_many(["k", "x"] * 600)) == (
+                b"dots",
+                ["v", None] * 600,
+            )
+            assert list(client.scan(end="l")) == [("..", "dots"), ("k", "v")]
+        with (
+            Client(urls[0], "shop", timeout=0.1, retries=1) as client,
+            pytest.raises(UnavailableError),
+        ):
+            client.get("k")
+    with Client(server.url, "absent") as client, pytest.raises(ReplyError, match="no store"):
+        client.get("k")
+
+
+def test_the_client_never_goes_back_in_time(server, store, root):
+    put(store, {"k": "v"}), put(store, {"k": "newer", "popular": '[{"item":"a"}]'})
+    with ExitStack() as stack:
+        with serving(root) as ahead:
+            client = stack.enter_context(
+                Client([ahead.url, server.url], "shop", retries=1, timeout=20)
+            )
+            assert client.get("k") == b"newer"
+        with pytest.raises(UnavailableError, match="serves release 2, and 4 was already seen"):
+            client.get("k")

@@ -1,0 +1,216 @@
+"""What a client sees over time."""
+
+import os
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from nightkv.server import Reader
+from nightkv.store import NotFoundError
+from nightkv.store.releases.commands import publish, rollback
+from nightkv.store.releases.draft import Draft
+from nightkv.store.releases.retention import Retention, prune
+from support import flip, overwrite, put, tables_of, wait_for
+from support.serving import serving
+
+KEY = "/v1/shop/keys/k"
+doors = pytest.mark.parametrize("door", ["fast", "flask"])
+
+
+def night(store, name, **options):
+    return put(store, {"k": name, "other": name}, name, shards=2, **options)
+
+
+@doors
+def test_a_hundred_swaps_under_load(root, store, door):
+    night(store, "v0")
+    done, lock, highest = threading.Event(), threading.Lock(), 0
+
+    def client(path):
+        nonlocal highest
+        seen = set()
+        with server.connect() as connection:
+            while not done.is_set():
+                floor = highest  # from any connection, and so from any worker
+                reply = server.ask(path, connection=connection)
+                assert reply.status == 200
+                assert (
+                    reply.body.decode() == reply.version
+                    or reply.json["values"] == [reply.version] * 2
+                )
+                release = int(reply.headers["Nightkv-Release"])
+                assert release >= floor
+                with lock:
+                    highest = max(highest, release)
+                seen.add(reply.version)
+        return seen
+
+    def descriptors():
+        return sum(process.num_fds() for process in psutil.Process(server.process.pid).children())
+
+    with serving(root, "--workers", 2, door=door) as server, ThreadPoolExecutor(6) as pool:
+        wait_for(lambda: door == "flask" or len(server.workers) == 2)
+        clients = [
+            pool.submit(client, path) for path in [KEY, "/v1/shop/lookup?key=k&key=other"] * 3
+        ]
+        try:
+            for n in range(1, 101):
+                rollback(store, hold=False) if n % 3 == 0 else night(store, f"v{n}")
+                prune(store, Retention(3, 0))
+                server.wait_until_serving(store.live())
+                if n == 20:
+                    early = descriptors()
+        finally:
+            done.set()
+        assert len(set().union(*(client.result() for client in clients))) > 30
+        wait_for(lambda: descriptors() <= early)
+
+
+@doors
+def test_a_damaged_version_stays_out_until_it_is_mended(root, store, door):
+    night(store, "v1")
+    with serving(root, door=door) as server:
+        server.wait_until_serving("v1")
+        night(store, "v2", publish=False)
+        table = tables_of(store, "v2")[0]
+        sound = table.read_bytes()
+        flip(table, 3)
+        store.log.change(lambda release: (release.make_live("v2"), release.describe("publish")))
+        assert table.name in wait_for(lambda: server.status()["last_error"])
+        assert (server.ask(KEY).body, server.ask(f"{KEY}?version=v2").status) == (b"v1", 410)
+        assert server.metric("load_failures_total") >= 1 == server.metric("behind")
+        with serving(root, door=door) as restarted:
+            assert restarted.ask(KEY).body == b"v1"
+        overwrite(table, sound)
+        server.wait_until_serving("v2")
+        assert server.status()["last_error"] is None
+
+
+def test_a_rollback_target_that_was_damaged_since_its_check_stays_out(root, store):
+    night(store, "v1")
+    with serving(root) as server:
+        night(store, "v2")
+        server.wait_until_serving("v2")
+        flip(tables_of(store, "v1")[0], 3)
+        store.log.change(
+            lambda release: (
+                release.withdraw_live(),
+                release.make_live("v1"),
+                release.describe("rollback"),
+            )
+        )
+        wait_for(lambda: server.status()["last_error"] and server.status()["released"] == "v1")
+        assert server.ask(KEY).body == b"v2"
+
+
+def test_a_damaged_or_deleted_record_changes_nothing(root, store):
+    night(store, "v1"), night(store, "v2")
+    with serving(root) as server:
+        record = Path(store.location, "releases/0000000005.json")
+        record.write_text("{")
+        assert record.name in wait_for(lambda: server.status()["last_error"])
+        assert server.ask(KEY).body == b"v2"
+        with serving(root) as restarted:
+            assert restarted.ask(KEY).status == restarted.ask("/readyz").status == 503
+        rollback(store, "v1", force=True)
+        server.wait_until_serving("v1")
+        record.with_name("0000000006.json").unlink()
+        assert "missing" in wait_for(lambda: server.status()["last_error"])
+        assert server.ask(KEY).body == b"v1"
+
+
+def test_a_block_damaged_while_live_is_a_500_and_a_cut_table_costs_a_worker(root, store):
+    put(store, {f"{n:05}": "v" * 100 for n in range(5_000)}, "v1")
+    (table,) = tables_of(store, "v1")
+    with serving(root) as server:
+        assert server.ask("/v1/shop/keys/04999").status == 200
+        flip(table, 50)
+        damaged = server.ask("/v1/shop/keys/00000")
+        assert (damaged.status, damaged.version) == (500, "v1") and table.name in damaged.json[
+            "detail"
+        ]
+        os.truncate(table, 100)
+        with pytest.raises(ConnectionError):
+            server.ask("/v1/shop/keys/02000")
+        assert table.name in server.ask("/v1/shop/keys/02000").json["detail"]
+        night(store, "v2")
+        server.wait_until_serving("v2")
+
+
+def test_stores_come_and_go_without_a_restart(root, store):
+    with serving(root) as server:
+        assert (
+            server.ask(KEY).status,
+            server.ask("/readyz").status,
+            server.ask("/healthz").status,
+        ) == (404, 503, 200)
+        with Draft(store):
+            wait_for(lambda: server.ask(KEY).status == 503)
+        night(store, "v1"), night(store, "v2")
+        server.wait_until_serving("v2")
+        assert server.ask("/readyz").status == 200
+        Path(store.location).rename(root / ".gone")
+        put(store, {"k": "anew"}, "v2")
+        wait_for(lambda: server.ask(KEY).body == b"anew")
+        shutil.rmtree(store.location)
+        wait_for(lambda: server.ask(KEY).status == 404)
+
+
+def test_a_cursor_stays_on_its_version_and_no_idle_process_maps_a_pruned_one(root, store):
+    def mapped():
+        processes = [psutil.Process(server.process.pid), *server.workers]
+        return {
+            Path(m.path).parent.name for p in processes for m in p.memory_maps() if ".sst" in m.path
+        }
+
+    night(store, "v1")
+    with serving(root, "--allow-scan", "--workers", 2) as server:
+        following = f"/v1/shop/scan?cursor={server.ask('/v1/shop/scan?limit=1').json['next']}"
+        night(store, "v2"), night(store, "v3")
+        server.wait_until_serving("v3")
+        assert server.ask(following).json == {
+            "version": "v1",
+            "items": [{"key": "other", "value": "v1"}],
+            "next": None,
+        }
+        assert "v1" in mapped()
+        prune(store, Retention(1))
+        wait_for(lambda: mapped() == {"v3"})
+        assert server.ask(following).status == 410
+
+
+def test_serving_needs_no_write_permission(root, store):
+    night(store, "v1")
+    folders = [root, *(path for path in root.rglob("*") if path.is_dir())]
+    for folder in folders:
+        folder.chmod(0o555)
+    powerless = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] * (os.geteuid() == 0)
+    with serving(root, prefix=powerless) as server:
+        assert server.ask(KEY).body == b"v1"
+    for folder in folders:
+        folder.chmod(0o755)
+
+
+def test_the_embedded_reader_follows_releases(store):
+    with Reader(store.location) as reader, pytest.raises(NotFoundError):
+        reader.get("k")
+    put(store, {"popular": '[{"item":"a"},{"item":"b"}]'}, "v1", value_type="json")
+    with Reader(store.location) as reader, reader.snapshot() as first:
+        assert reader.recommendations("x", exclude=["a"]) == {
+            "version": "v1",
+            "source": "popular",
+            "items": [{"item": "b"}],
+        }
+        night(store, "v2")
+        wait_for(lambda: reader.get("k") == b"v2")
+        assert (first.get("k"), reader.get_many(["k"]), len(list(reader.scan()))) == (
+            None,
+            [b"v2"],
+            2,
+        )
+        publish(store, "v1")
+        wait_for(lambda: reader.version == reader.status()["live"] == "v1")

@@ -1,0 +1,70 @@
+"""The committed store of format 1. Every later release must open it: never regenerate it."""
+
+import json
+import shutil
+import struct
+
+import mmh3
+import pytest
+import xxhash
+
+from nightkv.store import Store
+from nightkv.store.releases.commands import rollback
+from support import PROJECT, put
+
+FIXTURE = PROJECT / "tests/fixtures/format-1"
+TEXTS = {b"key/%d" % n: "é".encode() * (n % 90) for n in range(250)}
+LISTS = {b"key/%d" % n: b'[{"item":"item %d","score":0.%d}]' % (n % 7, n) for n in range(400)}
+VERSIONS = {"text": TEXTS, "compressed": LISTS, "bytes": {b"\xff\0": b"\0\xff"}}
+
+
+@pytest.mark.parametrize("name", VERSIONS)
+def test_every_version_opens_whole(name):
+    store, pairs = Store(FIXTURE), VERSIONS[name]
+    store.verify(name)
+    assert dict(store.snapshot(name).scan()) == pairs
+    assert store.snapshot(name).get_many(pairs) == list(pairs.values())
+
+
+def test_its_history_reads_and_goes_on(tmp_path):
+    store = Store(shutil.copytree(FIXTURE, tmp_path / "shop"))
+    assert [release.action for release in store.log.history()] == [
+        "rollback",
+        *["publish", "begin"] * 3,
+    ]
+    assert (store.live(), store.state().hold.reason) == ("compressed", "a test")
+    assert rollback(store).live == "text"
+
+
+def test_the_writer_still_gives_these_bytes(store):
+    assert put(store, TEXTS, shards=2).manifest.tables == Store(FIXTURE).manifest("text").tables
+
+
+def test_a_reader_written_from_the_specification():
+    folder = FIXTURE / "versions/text"
+    first_line, _, rest = (folder / "manifest.json").read_bytes().partition(b"\n")
+    assert xxhash.xxh3_128_hexdigest(rest).encode() in first_line
+    tables = json.loads(first_line + rest)["tables"]
+
+    def varint(data, at):
+        number, rest = (0, at + 1) if data[at] < 128 else varint(data, at + 1)
+        return number << 7 | data[at] & 127, rest
+
+    def get(key):
+        hashed = mmh3.hash64(key, signed=False)[0]
+        data = (folder / tables[(hashed >> 48) * len(tables) >> 16]["file"]).read_bytes()
+        _, records, _, dictionary, homes, _, checksum = struct.unpack("<6Q16s", data[-80:-16])
+        assert xxhash.xxh3_128_digest(data[:-80]) == checksum
+        offset_bits = records.bit_length()
+        size = -(-(offset_bits + 6) // 8)
+        at = records + dictionary + 8 * -(-records // 8192) + size * (hashed % 2**32 * homes >> 32)
+        while slot := int.from_bytes(data[at : at + size], "little"):
+            if slot >> offset_bits == (hashed >> 32) % 2 ** (8 * size - offset_bits):
+                key_size, start = varint(data, slot % 2**offset_bits - 1)
+                value_size, start = varint(data, start)
+                if data[start : start + key_size] == key:
+                    return data[start + key_size :][:value_size]
+            at += size
+        return None
+
+    assert {key: get(key) for key in [*TEXTS, b"absent"]} == TEXTS | {b"absent": None}

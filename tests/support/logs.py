@@ -1,0 +1,52 @@
+"""Small seeded logs, and builds that are quick enough to run by the hundred."""
+
+import csv
+import random
+import tempfile
+from pathlib import Path
+
+from nightkv.builder import InputOptions, trial
+from nightkv.builder.builds import by_name
+from nightkv.builder.engines.engine import Engine
+from nightkv.builder.flow.flow import Flow
+from nightkv.builder.inputs.inputs import Inputs
+
+START, DAY = 1_767_225_600, 86_400  # 2026-01-01
+
+
+def shop_events(users=300, clusters=6, items=120, days=30, seed=1):
+    """Rows of user, item, event and time. A user keeps to the items of one cluster."""
+    chance = random.Random(seed)
+    rows = [
+        (
+            f"u{user}",
+            f"i{int(items // clusters * chance.random() ** 2) * clusters + user % clusters}",
+            chance.choices(["view", "cart", "purchase"], [8, 2, 1])[0],
+            START + chance.randrange(days * DAY),
+        )
+        for user in range(users)
+        for _ in range(chance.randint(2, 12))
+    ]
+    return sorted(rows, key=lambda row: row[3])
+
+
+def write_csv(path, rows, header=("user_id", "item_id", "event", "timestamp"), **dialect):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with Path(path).open("w", newline="") as file:
+        csv.writer(file, **{"lineterminator": "\n"} | dialect).writerows([header, *rows])
+    return path
+
+
+def run(job, inputs, **options):
+    """What a job would store, from real files but in this process. `.flow` has the accounts."""
+    with tempfile.TemporaryDirectory() as scratch:
+        engine = Engine(scratch, 2 << 30)
+        given = Inputs(by_name(inputs), InputOptions(**options), engine.new_file)
+        flow = Flow(engine, given, job._tally)
+        result = trial._stored(job, flow)
+        result.flow, result.files = flow, given.infos()
+        return result
+
+
+def items_of(entries):
+    return [entry["item"] for entry in entries]
