@@ -16,7 +16,7 @@ def report_lines(manifest: Manifest) -> list[Line]:
     if (skew := report.pop("skew", None)) and skew["share"] >= 0.01:
         where = f"about {skew['share']:.0%} of the rows after {skew['stage']!r}"
         lines.append(("worst skew", f"the key {skew['key']!r} has {where}"))
-    lines += [("counter", f"{name}: {count:,}") for name, count in counters.items()]
+    lines += [("counter", f"{name}: {count:,}") for name, count in counters.items() if count]
     lines += [(name, str(value)) for name, value in report.items()]
     tables = _some(len(manifest.tables), "table")
     stored = f"{_some(manifest.keys, 'key')}, {manifest.value_type}, {show_size(manifest.size)}"

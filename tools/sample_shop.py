@@ -20,6 +20,7 @@ _DAYS, _USERS, _VISITS_A_DAY = 14, 2_000, 400
 
 def write_shop(folder: Path) -> tuple[list[Path], Path]:
     """Write a log for each of the last days, and the catalogue. Return their paths."""
+    (folder / "logs").mkdir(parents=True)
     chance = random.Random(1)
     titles = {
         aisle: [f"{name}, {grade}" for grade in _GRADES for name in names.split(", ")]
@@ -31,7 +32,6 @@ def write_shop(folder: Path) -> tuple[list[Path], Path]:
     catalogue = _write(folder / "catalogue.csv", [("item_id", "title"), *items])
     interests = [chance.sample(list(titles), 2) for _ in range(_USERS)]
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    (folder / "logs").mkdir()
     days = []
     for day in (today - timedelta(days=back) for back in range(_DAYS, 0, -1)):
         rows = [("user_id", "item_id", "event", "timestamp")]
@@ -47,6 +47,6 @@ def write_shop(folder: Path) -> tuple[list[Path], Path]:
 
 
 def _write(path: Path, rows: Sequence[Sequence[str]]) -> Path:
-    with path.open("w", newline="") as file:
+    with path.open("x", newline="") as file:
         csv.writer(file).writerows(rows)
     return path

@@ -93,7 +93,8 @@ class Inputs:
             for tally in tallies:
                 for role, name in tally.notes.get(COLUMNS_TAKEN, {}).items():
                     if not name.startswith("__"):
-                        taken[f"{split.input} {role}".strip()].append(name)
+                        prefix = "" if role.startswith(split.input) else f"{split.input} "
+                        taken[prefix + role].append(name)
         examples = [line for entry in self._tallies.values() for line in _examples(*entry)]
         return {
             "columns": {role: list(dict.fromkeys(names)) for role, names in taken.items()},

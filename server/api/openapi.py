@@ -129,7 +129,13 @@ PATHS: dict[str, Json] = {
     "/v1/{store}/scan": {
         "get": _data(
             "A page of keys in order. A key that is not UTF-8 comes as `key_base64`",
-            _json(_object(version=_TEXT, items=_list(_object(value={})), next=_maybe("string"))),
+            _json(
+                _object(
+                    version=_TEXT,
+                    items=_list(_object(key=_TEXT, value={}) | {"required": ["value"]}),
+                    next=_maybe("string"),
+                )
+            ),
             _parameter("prefix", "Only keys that start with this"),
             _parameter("start", "The first key, inclusive"),
             _parameter("end", "The last key, exclusive"),

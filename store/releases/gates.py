@@ -36,7 +36,7 @@ class Gates:
                 if snapshot.get(key) is None:
                     yield f"it lacks the required key {key!r}"
         if self.check and (status := _run_check(self.check, store, built)):
-            yield f"the check `{self.check}` exited with status {status}"
+            yield f"the --check command exited with status {status}"  # its text may hold secrets
 
     def beside_live(self, store: Store, built: Manifest, release: Release) -> Iterator[str]:
         for name, fingerprint in release.withdrawn.items():

@@ -29,13 +29,20 @@ Ctrl-C stops the server and deletes the demo's files."""
     show_default=True,
     help="0 takes any free one.",
 )
-def demo(port: int) -> None:
+@click.option(
+    "--write-logs", metavar="DIR", type=Path, help="Only write the logs and the catalogue here."
+)
+def demo(port: int, write_logs: Path | None) -> None:
     """Make up a shop's logs, build two nights from them, and serve."""
     from ...builder import BuildOptions, Recommend, build
     from ...server import ServerOptions, serve
     from ..progress import showing_progress
     from ..sample_shop import write_shop
 
+    if write_logs:
+        days, catalogue = write_shop(write_logs)
+        show(f"Wrote {len(days)} days of logs to {days[0].parent}, and {catalogue}.")
+        return
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="nightkv-demo-") as folder:
         root = Path(folder, "data")
