@@ -1,5 +1,6 @@
 """How a version was made: written into its manifest, and read back to make it again."""
 
+import json
 import sys
 import tempfile
 from dataclasses import asdict, replace
@@ -39,7 +40,11 @@ def describe(job: Job, options: BuildOptions) -> tuple[str, dict[str, Any]]:
 
 
 def as_plain_json(value: Any) -> Any:
-    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=str))
+    return json.loads(json.dumps(value, default=_spelled), parse_constant=lambda _: None)
+
+
+def _spelled(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def job_of(past: Manifest) -> Job:

@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from ..store import NightkvError, clock
+from ..store.releases.draft import NO_NEW_VERSION
 from ..store.report import report_lines
 from ..store.sizes import show_size
 from .api import status
@@ -53,7 +54,7 @@ def _card(store: StoreView, view: View, query: Mapping[str, str]) -> dict[str, A
     steps = [release.step() for release in history if release.action not in _BOOKKEEPING]
     return status.of_store(store, view) | {
         "location": f"{view.source}/{store.store.name}",
-        "timeline": [step for step in steps if step["reason"] != "no new version"][:10],
+        "timeline": [step for step in steps if step["reason"] != NO_NEW_VERSION][:10],
         "nights": [
             {"name": n, "key_count": k.keys, "bytes": k.size, "state": s} for n, (k, s) in charted
         ],

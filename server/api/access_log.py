@@ -33,12 +33,15 @@ def logged(respond: Respond, destination: str, *, with_keys: bool) -> Respond:
         started = perf_counter_ns()
         head, content = reply = respond(method, address, subject, query, body, etags)
         path = address + subject + (query and b"?" + query) if with_keys else address
+        version = head.partition(b"nightkv-version: ")[2].partition(b"\r")[0]
+        if not with_keys and not version and status_of(reply) == 404:
+            path = b"(no such store or route)"  # a mistyped one may have a key in it
         entry = {
             "time": clock.stamp(),
             "method": method.decode("latin-1"),
             "path": path.decode("latin-1"),
             "status": status_of(reply),
-            "version": head.partition(b"nightkv-version: ")[2].partition(b"\r")[0].decode(),
+            "version": version.decode(),
             "bytes": len(content),
             "microseconds": (perf_counter_ns() - started) // 1000,
         }

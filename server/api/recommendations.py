@@ -35,7 +35,8 @@ def for_basket(
     if len(basket) > limits.BASKET_ITEMS:
         raise Problem(400, f"a basket has at most {limits.BASKET_ITEMS} items")
     arguments = arguments | {b"exclude": [*basket, *arguments.get(b"exclude", ())]}
-    found = served.snapshot.get_many([b"item/" + item for item in basket])
+    is_json = served.snapshot.value_type == "json"
+    found = served.snapshot.get_many([b"item/" + item for item in basket if is_json])
     lists = [_entries(stored) for stored in found if stored is not None]
     if not lists:
         return _stored(served, meter, None, b"items", arguments)
@@ -67,15 +68,17 @@ def _stored(
 def _narrowed(entries: list[Entry], arguments: Arguments, usual: int | None) -> list[Entry]:
     """Filtered first and cut afterwards, so that an exclusion does not shorten the list."""
     if excluded := set(arguments.get(b"exclude", ())):
-        entries = [entry for entry in entries if str(entry["item"]).encode() not in excluded]
+        entries = [entry for entry in entries if entry["item"].encode() not in excluded]
     return entries[: count(arguments, b"n", limits.LIST_ITEMS) or usual]
 
 
 def _entries(stored: bytes) -> list[Entry]:
-    try:
-        entries: list[Entry] = orjson.loads(stored)
-        for entry in entries:
-            entry["item"]
-    except (ValueError, TypeError, KeyError):
-        raise Problem(404, "this store's values are not lists of recommendations") from None
+    entries: list[Any] = orjson.loads(stored) if stored.startswith(b"[") else [None]
+    for entry in entries:
+        if not (
+            type(entry) is dict
+            and type(entry.get("item")) is str
+            and type(entry.get("score", 0)) in (int, float)
+        ):
+            raise Problem(404, "this store's values are not lists of recommendations")
     return entries

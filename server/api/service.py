@@ -106,7 +106,7 @@ class Service:
                 and _matches(etags, served)
             ):
                 reply = served.not_modified
-        except (Problem, NightkvError, OSError) as error:
+        except Exception as error:  # every request gets a reply
             problem = _as_problem(error, store)
             meter[FAILURES if problem.status >= 500 else REFUSALS] += 1
             reply = problem.reply(served.names if served else b"")
@@ -176,5 +176,6 @@ def _as_problem(error: Exception, store: StoreView) -> Problem:
         return error
     if isinstance(error, LimitError):
         return Problem(400, str(error))
-    log.error("%s: %s", store.store.name, error)
-    return Problem(500, str(error))
+    foreseen = isinstance(error, NightkvError | OSError)
+    log.error("%s: %s", store.store.name, error, exc_info=not foreseen)
+    return Problem(500, str(error) if foreseen else "the server's log has the cause")

@@ -54,7 +54,7 @@ class FastProtocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         headers = b""
-        if len(data) < _PLAIN_BYTES and (plain := _PLAIN_GET(data)):
+        if len(data) < _PLAIN_BYTES and data.isascii() and (plain := _PLAIN_GET(data)):
             address, subject, query, headers = plain.groups()
             if (
                 headers
@@ -69,6 +69,12 @@ class FastProtocol(HttpToolsProtocol):
                 return
         if not self._refused:
             self._parse(data, headers)
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A client that has finished sending may still be waiting for replies."""
+        waiting = bool(self._handed_on or self._collector.ready) and self.scheme == "http"
+        self._stopping = True
+        return waiting
 
     def pause_writing(self) -> None:
         self._admitted = b""

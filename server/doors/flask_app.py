@@ -1,11 +1,11 @@
 """The Flask app: every route, for any WSGI server."""
 
+import json
 import os
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
-import orjson
 from flask import Flask, Response, render_template, request
 from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
@@ -94,7 +94,7 @@ def app_for(service: Callable[[], Service]) -> Flask:
     def status_page() -> Response:
         html = render_template("status.html", **page.content(service().view, request.args))
         headers = {"Content-Security-Policy": _PAGE_POLICY, "Cache-Control": "no-store"}
-        return Response(html, headers=headers)
+        return Response(html.encode(errors="backslashreplace"), headers=headers)
 
     @app.errorhandler(HTTPException)
     def as_problem(error: HTTPException) -> Response:
@@ -135,5 +135,5 @@ def _response(reply: Reply) -> Response:
 
 def _json(document: Any) -> Response:
     return Response(
-        orjson.dumps(document), mimetype="application/json", headers={"Cache-Control": "no-store"}
+        json.dumps(document), mimetype="application/json", headers={"Cache-Control": "no-store"}
     )

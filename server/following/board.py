@@ -1,6 +1,7 @@
 """A JSON document that a server's processes share."""
 
 import fcntl
+import json
 import mmap
 import os
 import sys
@@ -11,8 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.reduction import DupFd
 from typing import Any
-
-import orjson
 
 _HEADER = 16  # the generation and the document's length
 
@@ -45,13 +44,13 @@ class Board:
         with self._locked(fcntl.LOCK_EX):
             document = self._document()
             yield document
-            data = orjson.dumps(document)
+            data = json.dumps(document).encode()  # unlike orjson, it takes any file's name
             os.pwrite(self._descriptor, len(data).to_bytes(8, sys.byteorder) + data, 8)
             self.generation[0] += 1
 
     def _document(self) -> dict[str, Any]:
         data = os.pread(self._descriptor, self.generation[1], _HEADER)
-        return orjson.loads(data) if data else {}
+        return json.loads(data) if data else {}
 
     @contextmanager
     def _locked(self, how: int) -> Iterator[None]:

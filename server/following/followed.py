@@ -75,7 +75,7 @@ class FollowedStore:
             self._highest = max(self._highest, highest)
             if highest < self._highest:
                 raise NightkvError(f"{releases.folder.locate(file_name(self._highest))} is missing")
-            if highest > self.state.number:
+            if highest:  # also if the number is known: the log may have been put back and redone
                 self.state = releases.read(highest)
                 self._origin = self._origin or releases.origin()
             self._log_error = None
@@ -98,7 +98,7 @@ class FollowedStore:
                     continue
                 self._swaps += self._version is not None
                 log.info("%s: serving %s", self.store.name, name)
-            self._version, self._release = name, state.versions[name].release
+            self._version, self._release = name, max(self._release, state.versions[name].release)
             if name == state.live:
                 self._load_error = None
             break

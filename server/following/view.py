@@ -1,10 +1,13 @@
 """One process's open snapshots, kept in step with the board."""
 
 import threading
+import time
 from typing import Any
 
 from ...store import NightkvError, Snapshot, Store
 from .board import Board
+
+_PIN_SECONDS = 0.5  # a pinned version stays open this long, for the next page of a scan
 
 
 class StoreView:
@@ -15,14 +18,13 @@ class StoreView:
         self.release: int = posting["release"]
         self.error: str | None = posting["error"]
         self.live: Snapshot | None = None
-        self._open: dict[str, Snapshot] = {}
+        self._pins: dict[str, tuple[Snapshot, float]] = {}  # each with when it was last used
         # Nothing stays open over a swap: a version that returns is opened as it was verified.
         if before and all(before.posting[fact] == posting[fact] for fact in ("origin", "version")):
-            wanted = posting["version"], *posting["pinnable"]
-            self._open = {name: before._open[name] for name in wanted if name in before._open}
-        if posting["version"]:
+            self.live = before.live
+        if posting["version"] and not self.live:
             try:
-                self.live = self._opened(posting["version"])
+                self.live = store.snapshot(posting["version"])
             except (NightkvError, OSError) as error:
                 self.error = str(error)
 
@@ -31,12 +33,19 @@ class StoreView:
         return self.live is None and self.posting["version"] is not None
 
     def pinned(self, version: str) -> Snapshot | None:
-        return self._opened(version) if version in self.posting["pinnable"] else None
+        if version not in self.posting["pinnable"]:
+            return None
+        if version == self.posting["version"]:
+            return self.live
+        pin = self._pins.get(version)
+        snapshot = pin[0] if pin else self.store.snapshot(version)
+        self._pins[version] = snapshot, time.monotonic()
+        return snapshot
 
-    def _opened(self, version: str) -> Snapshot:
-        if version not in self._open:
-            self._open[version] = self.store.snapshot(version)
-        return self._open[version]
+    def drop_idle_pins(self) -> None:
+        for version, (_, used) in list(self._pins.items()):
+            if time.monotonic() - used > _PIN_SECONDS:
+                del self._pins[version]
 
 
 class View:
@@ -75,4 +84,6 @@ class View:
         """For a background thread: catch up without traffic, and unmap off the request path."""
         if any(store.failed for store in self.current().values()):
             self.refresh()
+        for store in self.stores.values():
+            store.drop_idle_pins()
         self._retired.clear()

@@ -8,8 +8,9 @@ from ..manifest import InputInfo, Manifest
 from ..store import Store
 from .record import Hold, Kept, Release
 
-# A rollback must be quick, so a larger target has only its sizes and footers checked here.
-# Servers have verified the whole of it beforehand.
+PAST_DAMAGE = "(past a damaged record) "
+# A rollback must be quick. Servers keep its usual target verified, so if that is larger than
+# this, only its sizes and footers are checked here.
 _VERIFIED_ON_ROLLBACK = 128 << 20
 
 
@@ -50,10 +51,14 @@ def rollback(
     if not forced or not store.log.highest():
         store.state()
 
+    meant: list[str | None] = []  # what was live when the command was given
+
     def decide(release: Release) -> Rollback:
+        meant.append(release.live)
         passed_over: list[str] = []
+        past_damage = forced and _is_damaged(store, release.number - 1)
         if to is None:
-            target = _last_good(store, release, passed_over)
+            target = _last_good(store, release, meant[0], passed_over)
         else:
             target = _chosen(store, release, to, forced)
         withdrawn = []
@@ -62,10 +67,12 @@ def rollback(
             release.withdraw_live()
             if target.version not in release.published:
                 break
+        if past_damage:
+            withdrawn += _distrust_the_rest(store, release, target.version)
         release.make_live(target.version)
         if hold and not release.hold:
             release.hold = Hold(release.who, release.time, reason or f"rollback to {release.live}")
-        release.describe("rollback", target.version, reason)
+        release.describe("rollback", target.version, PAST_DAMAGE * past_damage + reason)
         suspects = []
         with suppress(NightkvError, IndexError):
             suspects = store.manifest(withdrawn[0]).inputs_not_in(target)
@@ -102,10 +109,14 @@ def resume(store: Store, reason: str = "") -> bool:
     return store.log.change(decide)
 
 
-def _last_good(store: Store, release: Release, passed_over: list[str]) -> Manifest:
-    for version in reversed(release.fallback):
+def _last_good(
+    store: Store, release: Release, meant: str | None, passed_over: list[str]
+) -> Manifest:
+    # If a build went live a moment ago, the version that was meant is no place to land.
+    published = release.published
+    for version in published[published.index(meant) + 1 if meant in published else 1 :]:
         try:
-            return _usable(store, version)
+            return _usable(store, release, version)
         except (DamagedError, NotFoundError) as error:
             passed_over.append(str(error))
     raise RefusedError(
@@ -123,17 +134,40 @@ def _chosen(store: Store, release: Release, version: str, forced: bool) -> Manif
                 f"{version} is {release.state_of(version)}, not an earlier good version: "
                 "add --force to go there all the same"
             )
-    manifest = _usable(store, version)
+    manifest = _usable(store, release, version)
     if version not in release.versions:  # only a damaged record knew that it was finished
         claim = release.building.pop(version, None)
         release.versions[version] = Kept.of(manifest, claim.record if claim else release.number)
     return manifest
 
 
-def _usable(store: Store, version: str) -> Manifest:
+def _usable(store: Store, release: Release, version: str) -> Manifest:
     with store.snapshot(version) as snapshot:
         manifest = snapshot.manifest
-    return store.verify(version) if manifest.size <= _VERIFIED_ON_ROLLBACK else manifest
+    is_vouched_for = manifest.size > _VERIFIED_ON_ROLLBACK and release.fallback[-1:] == [version]
+    return manifest if is_vouched_for else store.verify(version)
+
+
+def _is_damaged(store: Store, number: int) -> bool:
+    try:
+        store.log.read(number)
+    except DamagedError:
+        return True
+    return False
+
+
+def _distrust_the_rest(store: Store, release: Release, target: str) -> list[str]:
+    """The lost record may have withdrawn any earlier version, or published a build under way."""
+    finished = []
+    for name, claim in list(release.building.items()):
+        with suppress(NightkvError):
+            release.versions[name] = Kept.of(store.manifest(name), claim.record)
+            release.versions[name].release = release.number - 1
+            del release.building[name]
+            finished.append(name)
+    distrusted = [name for name in (*finished, *release.published) if name != target]
+    release.live, release.fallback = None, []
+    return distrusted
 
 
 def _check_kept(release: Release, version: str) -> None:

@@ -14,9 +14,10 @@ from ..store import Store
 from .claim import Claim
 from .gates import Gates
 from .record import Kept, Release
-from .retention import condemn, is_retired, sweep
+from .retention import delete, is_retired
 
 Status = Literal["published", "unchanged", "kept", "blocked"]
+NO_NEW_VERSION = "no new version"
 
 
 @dataclass(frozen=True)
@@ -37,21 +38,19 @@ class Draft:
         self._wanted = version if version is None else check_name(version, "version")
 
     def __enter__(self) -> Self:
+        delete(self._store, self._dead_namesake, "prune")
         self.version, self._claim = self._store.log.change(self._enter)
         self.folder = self._store.folder(self.version)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        def decide(release: Release) -> dict[str, Claim]:
-            if release.building.get(self.version) != self._claim:
-                return {}
-            reason = f"failed: {type(error).__name__}" if error else "no new version"
-            release.describe("discard", self.version, reason)
-            return {self.version: condemn(release, self.version)}
+        def unfinished(release: Release) -> list[str]:
+            return [self.version] * (release.building.get(self.version) == self._claim)
 
         # If even this fails, say on a full disk, the next prune finds a dead claim.
         with suppress(OSError, NightkvError):
-            sweep(self._store, self._store.log.change(decide))
+            reason = f"failed: {type(error).__name__}" if error else NO_NEW_VERSION
+            delete(self._store, unfinished, "discard", reason)
 
     def finish(
         self, built: Manifest, gates: Gates, *, publish: bool = True, force: bool = False
@@ -74,6 +73,9 @@ class Draft:
             }:
                 self.folder.delete(name)
         return outcome
+
+    def _dead_namesake(self, release: Release) -> list[str]:
+        return [n for n, claim in release.building.items() if n == self._wanted and claim.is_dead]
 
     def _enter(self, release: Release) -> tuple[str, Claim]:
         name = self._wanted

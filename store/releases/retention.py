@@ -1,8 +1,10 @@
 """Pruning. The decision is recorded first, so no other command can still choose what is deleted."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from .. import clock, manifest
+from ..limits import is_name
 from ..store import Store
 from .claim import Claim
 from .record import Release
@@ -25,27 +27,39 @@ class Retention:
         return [name for name in release.versions if name not in stay]
 
 
-def prunable(release: Release, retention: Retention) -> list[str]:
-    """Expired versions, and what dead builds and dead prunes left behind."""
+def prunable(store: Store, release: Release, retention: Retention) -> list[str]:
+    """Expired versions, and what dead builds, dead prunes and ousted builds left behind."""
     claims = release.building | release.deleting
-    return retention.expired(release) + [name for name, claim in claims.items() if claim.is_dead]
+    folders = filter(is_name, (store.storage / "versions").names())
+    unclaimed = (name for name in folders if name not in claims and name not in release.versions)
+    return [
+        *retention.expired(release),
+        *(name for name, claim in claims.items() if claim.is_dead),
+        *(name for name in unclaimed if not store.folder(name).exists(manifest.FILE)),
+    ]
 
 
 def prune(store: Store, retention: Retention) -> list[str]:
     store.state()
+    return delete(store, lambda release: prunable(store, release, retention), "prune")
+
+
+def delete(
+    store: Store, choose: Callable[[Release], list[str]], action: str, reason: str = ""
+) -> list[str]:
+    """Record the versions that `choose` names as gone, and then delete their files."""
 
     def decide(release: Release) -> dict[str, Claim]:
-        names = prunable(release, retention)
-        if names:
-            release.describe("prune", ", ".join(names))
-        return {name: condemn(release, name) for name in names}
+        if names := choose(release):
+            release.describe(action, ", ".join(names), reason)
+        return {name: _condemn(release, name) for name in names}
 
     condemned = store.log.change(decide)
-    sweep(store, condemned)
+    _sweep(store, condemned)
     return list(condemned)
 
 
-def condemn(release: Release, name: str) -> Claim:
+def _condemn(release: Release, name: str) -> Claim:
     """Take a version out of the state, and claim its folder for deletion."""
     earlier = release.deleting.get(name)
     finished = release.versions.pop(name, None) is not None or bool(earlier and earlier.finished)
@@ -55,7 +69,7 @@ def condemn(release: Release, name: str) -> Claim:
     return release.deleting[name]
 
 
-def sweep(store: Store, condemned: dict[str, Claim]) -> None:
+def _sweep(store: Store, condemned: dict[str, Claim]) -> None:
     for name, claim in condemned.items():
         if claim.finished:
             (store.storage / "retired").create(name, b"")

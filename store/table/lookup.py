@@ -91,7 +91,9 @@ class Table:
             slot_at += self.slot_size
 
     def find(self, key: bytes, hashed: int) -> bytes | None:
-        slot_at, offset = self.probe(self.home(hashed), hashed)
+        slot_at = self.home(hashed)
+        raw.prefetch(self.data, slot_at, 64)  # a miss often probes on into the next cache line
+        slot_at, offset = self.probe(slot_at, hashed)
         while offset:
             self.fetch_ahead(offset)
             key_at, value_at, end = self.record(offset - 1)

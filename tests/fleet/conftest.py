@@ -56,6 +56,8 @@ class _Relay(BaseHTTPRequestHandler):
         gateway.requests.append((self.command, self.path))
         if fault == "ignores the condition":
             del self.headers["If-None-Match"]
+            if os.environ.get("NIGHTKV_TEST_S3"):  # unlike moto, it would miss a signed header
+                del self.headers["Authorization"]
         creates = "If-None-Match" in self.headers
         if fault == "down" or (fault == "conflicts once" and creates):
             status, headers, content = 503 if fault == "down" else 409, {}, b""

@@ -55,6 +55,13 @@ def test_pipelined_requests_are_answered_in_order(wire):
     assert (read_reply(stream).status, stream.read()) == (400, b"")
 
 
+def test_a_client_that_has_stopped_sending_still_gets_its_replies(server):
+    with server.socket() as connection, connection.makefile("rb") as stream:
+        connection.sendall(get("/v1"))
+        connection.shutdown(socket.SHUT_WR)
+        assert (read_reply(stream).status, stream.read()) == (200, b"")
+
+
 def test_a_known_head_is_no_excuse_to_skip_the_parser(wire):
     send, stream = wire
     for request in (get(KEY), get(KEY), get(KEY) * 2):

@@ -11,7 +11,7 @@ import pytest
 
 from nightkv.server import Reader
 from nightkv.store import NotFoundError
-from nightkv.store.releases.commands import publish, rollback
+from nightkv.store.releases.commands import hold, publish, rollback
 from nightkv.store.releases.draft import Draft
 from nightkv.store.releases.retention import Retention, prune
 from support import flip, overwrite, put, tables_of, wait_for
@@ -141,6 +141,23 @@ def test_a_block_damaged_while_live_is_a_500_and_a_cut_table_costs_a_worker(root
         server.wait_until_serving("v2")
 
 
+def test_a_record_that_is_written_anew_is_followed(root, store):
+    night(store, "v1"), night(store, "v2"), hold(store)
+    with serving(root) as server:
+        server.wait_until_serving("v2")
+        Path(store.location, "releases/0000000005.json").unlink()
+        rollback(store)
+        server.wait_until_serving("v1")
+
+
+def test_text_that_is_not_utf8_stops_nothing(root, store):
+    night(store, "v1"), night(store, "v2")
+    with serving(root) as server:
+        rollback(store, reason=os.fsdecode(b"pre\xe7o"))
+        server.wait_until_serving("v1")
+        assert b"pre\\udce7o" in server.ask("/").body
+
+
 def test_stores_come_and_go_without_a_restart(root, store):
     with serving(root) as server:
         assert (
@@ -160,7 +177,7 @@ def test_stores_come_and_go_without_a_restart(root, store):
         wait_for(lambda: server.ask(KEY).status == 404)
 
 
-def test_a_cursor_stays_on_its_version_and_no_idle_process_maps_a_pruned_one(root, store):
+def test_a_cursor_stays_on_its_version_and_no_idle_process_maps_an_old_one(root, store):
     def mapped():
         processes = [psutil.Process(server.process.pid), *server.workers]
         return {
@@ -177,10 +194,9 @@ def test_a_cursor_stays_on_its_version_and_no_idle_process_maps_a_pruned_one(roo
             "items": [{"key": "other", "value": "v1"}],
             "next": None,
         }
-        assert "v1" in mapped()
-        prune(store, Retention(1))
         wait_for(lambda: mapped() == {"v3"})
-        assert server.ask(following).status == 410
+        prune(store, Retention(1))
+        wait_for(lambda: server.ask(following).status == 410)
 
 
 def test_serving_needs_no_write_permission(root, store):

@@ -6,12 +6,13 @@ import pytest
 
 from nightkv.store import DamagedError, NotFoundError, RefusedError, Store, clock
 from nightkv.store.manifest import InputInfo
+from nightkv.store.releases import commands
 from nightkv.store.releases.commands import hold, publish, resume, rollback
 from nightkv.store.releases.draft import Draft
 from nightkv.store.releases.gates import Gates
 from nightkv.store.releases.retention import Retention, prune
 from nightkv.store.storage import Folder
-from support import contents, flip, put, tables_of, write_version
+from support import contents, flip, nightkv, put, tables_of, write_version
 
 
 def night(store, name, **options):
@@ -76,6 +77,48 @@ def test_a_damaged_highest_record_is_never_skipped(store):
     rollback(store, "v1", force=True)
     assert states(store) == {"v1": "live", "v2": "withdrawn"}
     assert [release.action for release in store.log.history()][:2] == ["rollback", "damaged"]
+
+
+def test_nothing_that_a_lost_record_may_have_decided_is_undone(store):
+    for name in ("v1", "v2", "v3", "v4"):
+        night(store, name)
+    flip(max(Path(store.location, "releases").iterdir()), 90)  # the one that published v4
+    rollback(store, "v2", force=True)
+    assert states(store) == {"v2": "live"} | dict.fromkeys(("v1", "v3", "v4"), "withdrawn")
+    nightkv("verify", store.location)
+
+
+def test_a_large_target_is_verified_unless_servers_have_done_so(store, monkeypatch):
+    monkeypatch.setattr(commands, "_VERIFIED_ON_ROLLBACK", 0)
+    night(store, "v1"), night(store, "v2"), night(store, "v3")
+    flip(tables_of(store, "v1")[0])
+    with pytest.raises(DamagedError):
+        rollback(store, "v1")
+
+
+def test_a_rollback_that_loses_to_a_build_still_leaves_the_version_that_was_meant(
+    store, monkeypatch
+):
+    night(store, "good"), night(store, "bad")
+    create = Folder.create
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        night(store, "next")
+        return create(*arguments)
+
+    monkeypatch.setattr(Folder, "create", overtaken)
+    assert rollback(store).withdrawn == ["next", "bad"]
+
+
+def test_prune_takes_what_an_ousted_build_wrote(store):
+    night(store, "v1")
+    with Draft(store, "v2") as ousted:
+        with Draft(store, "v2"):
+            pass
+        write_version(ousted, {"k": "late"})
+    assert prune(store, Retention()) == ["v2"]
+    assert os.listdir(Path(store.location, "versions")) == ["v1"]
 
 
 @pytest.mark.parametrize("fault", ["raises", "denies"])

@@ -8,6 +8,8 @@ import click
 
 from ...store import NightkvError, NotFoundError, Store
 from ...store.limits import show_key
+from ...store.releases.commands import PAST_DAMAGE
+from ...store.releases.log import file_name
 from ...store.sizes import show_size
 from ..console import say, show, show_json, table
 from ..parameters import POSITIVE, json_option, store_argument
@@ -164,13 +166,9 @@ def diff(store: Store, before: str | None, after: str | None, samples: int, as_j
 @click.option("--version", help="Check only this version.")
 def verify(store: Store, version: str | None) -> None:
     """Check every byte of the kept versions and of the release log."""
-    faults, names = [], [version] if version else []
-    if not version:
-        records = list(store.log.history())
-        faults = [release.reason for release in records if release.action == "damaged"]
-        sound = [release for release in records if release.action != "damaged"]
-        names = list((sound[0] if sound else store.state()).versions)
-        show(f"release log: {len(sound):,} of {len(records):,} records are sound")
+    if version:
+        store.manifest(version)
+    faults, names = ([], [version]) if version else _verify_log(store)
     for name in names:
         try:
             manifest = store.verify(name)
@@ -180,6 +178,23 @@ def verify(store: Store, version: str | None) -> None:
             faults.append(str(error))
     if faults:
         raise NightkvError("\n".join(faults))
+
+
+def _verify_log(store: Store) -> tuple[list[str], list[str]]:
+    """The log's faults, and the kept versions. Damage that a rollback wrote past is settled."""
+    records = list(store.log.history())
+    sound = [release for release in records if release.action != "damaged"]
+    state = sound[0] if sound else store.state()
+    faults, settled = [], False
+    for release in records:
+        if release.action != "damaged":
+            settled = release.reason.startswith(PAST_DAMAGE)
+        elif not settled:
+            faults.append(release.reason)
+    missing = set(range(1, records[0].number)) - {release.number for release in records}
+    faults += [f"{store.log.folder.locate(file_name(n))} is missing" for n in sorted(missing)[:10]]
+    show(f"release log: {len(sound):,} of {records[0].number:,} records are sound")
+    return faults, list(state.versions)
 
 
 def _text(data: bytes | None) -> str | None:

@@ -84,7 +84,11 @@ def prune(
     The live version, its rollback target and builds in progress always stay.
     """
     policy = retention.Retention(keep, keep_unpublished, older_than)
-    names = retention.prunable(store.state(), policy) if dry_run else retention.prune(store, policy)
+    names = (
+        retention.prunable(store, store.state(), policy)
+        if dry_run
+        else retention.prune(store, policy)
+    )
     show(
         "\n".join(f"{'Would prune' if dry_run else 'Pruned'} {name}." for name in names)
         or "Nothing to prune."

@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -68,12 +69,17 @@ def serve(root: str, token_file: Path | None, **options: Any) -> None:
     """
     from ...server import serve as run
 
-    given = token_file.read_text("utf-8-sig") if token_file else os.environ.get("NIGHTKV_TOKEN")
+    given = (
+        token_file.read_text("utf-8-sig", "replace")
+        if token_file
+        else os.environ.get("NIGHTKV_TOKEN")
+    )
     token = given and given.strip()
-    if (
-        token == "" and not options["no_auth"]
-    ):  # a secret that failed to arrive must not open the door
-        raise click.UsageError(f"the token in {token_file or 'NIGHTKV_TOKEN'} is empty")
+    # A secret that failed to arrive must not open the door.
+    if token is not None and not options["no_auth"] and not re.fullmatch("[ -~]+", token):
+        raise click.UsageError(
+            f"the token in {token_file or 'NIGHTKV_TOKEN'} is empty or not ASCII"
+        )
     run(
         root,
         ServerOptions(token=token or None, **options),
