@@ -11,6 +11,7 @@ class InputOptions:
 
     format: str | None = None
     separator: str | None = None
+    quotes: Literal["csv", "none"] | None = None  # whether a quote starts a quoted field
     columns: tuple[str, ...] | None = None  # the names, for files without a header
     encoding: str | None = None  # UTF-8 if None
     unnest: str | None = None  # a JSON list, each of whose entries is a row

@@ -34,6 +34,8 @@ def _reading(manifest: Manifest, report: dict[str, Any]) -> Iterator[Line]:
         yield "skipped", f"{rows:,}: {reason}"
     for example in report.pop("malformed", ()):
         yield "malformed", example
+    for setting in report.pop("without effect", ()):
+        yield "no effect", f"{setting} matched nothing"
     if columns := report.pop("columns", None):
         yield (
             "columns",

@@ -5,7 +5,7 @@ from . import manifest as manifests
 from .errors import DamagedError, NotFoundError
 from .limits import check_name
 from .manifest import Manifest
-from .releases.log import ReleaseLog
+from .releases.log import ReleaseLog, file_name
 from .releases.record import Release
 from .snapshot import Snapshot
 from .storage import Storage, open_storage
@@ -72,3 +72,7 @@ class Store:
         for table in manifest.tables:
             deque(verified(folder.stream(table.file), folder.locate(table.file), table), maxlen=0)
         return manifest
+
+
+def is_store(location: str) -> bool:
+    return (open_storage(location) / "releases").exists(file_name(1))

@@ -126,15 +126,21 @@ class Dataset:
         if strategy == "broadcast":
             return self._broadcast_join(other, keys, how)
         sides = self.partition(keys).exchange, other.partition(keys).exchange
-        if not all(side.schema.width for side in sides):
-            raise JobError("one side of a join has no rows and no known columns")
         spans = spans_for(sum(side.size for side in sides), flow.fanout, Span())
         pairs = zip(*(side.by_span(spans) for side in sides), strict=True)
+        plan = Plan(flow, f"{strategy} join", [Task(None, list(pair)) for pair in pairs], sides)
         join = joins.merge_join if strategy == "merge" else joins.hash_join
-        return Dataset(
-            Plan(flow, f"{strategy} join", [Task(None, list(pair)) for pair in pairs], sides),
-            lambda task: join(task.partitions[0], task.partitions[1], keys, how, task.scratch),
-        )
+
+        def joined(task: Context) -> Frames:
+            def side(own: Partition, other: Partition) -> joins.Side:
+                align = joins.aligner(own.schema, other.schema, keys)
+                return lambda: map(align, own.frames() if own.schema.width else [own.schema])
+
+            left, right = task.partitions
+            if left.schema.width or right.schema.width:
+                yield from join(side(left, right), side(right, left), keys, how, task.scratch)
+
+        return Dataset(plan, joined)
 
     def concat(self, other: "Dataset") -> "Dataset":
         """This dataset's rows, then the other's."""
@@ -173,8 +179,12 @@ class Dataset:
         small = self.plan.flow.broadcast(other.keep().collect("the broadcast side of a join"))
 
         def join(frames: Frames, _: Context) -> Frames:
-            table = small.frame()
-            for rows in frames:
+            right = small.frame()
+            for left in frames:
+                rows, table = (
+                    joins.aligner(left, right, keys)(left),
+                    joins.aligner(right, left, keys)(right),
+                )
                 yield from joins.probe(rows, [table], table.clear(), keys, how)
 
         return self.holding(small.resident, "the broadcast side of a join").transform(join)

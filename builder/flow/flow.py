@@ -51,6 +51,7 @@ class Flow:
         self.skipped_later: Counter[str] = Counter()
         self.rows_given = 0  # as a data frame, not read from a file
         self.report: dict[str, Any] = {}  # anything put here goes into the manifest
+        self.without_effect: list[str] = []  # settings that matched nothing, for the report
         self.newest_event: str | None = None
         self.stages: list[dict[str, Any]] = []
         self.on_stage: Callable[[str, Exchange], None] = lambda name, exchange: None

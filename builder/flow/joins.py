@@ -2,48 +2,59 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, get_args
 
 import polars as pl
 
+from ..errors import JobError
+from ..inputs.values import as_text
 from ..memory import CHUNK, SORT_RUN
-from .shuffle import Partition
 from .sorting import in_order
 from .spill import Frames, PieceWriter, batched, size_of, sliced
 
 How = Literal["inner", "left", "full", "semi", "anti"]
 Strategy = Literal["merge", "hash", "broadcast"]
+Side = Callable[[], Frames]  # gives the side's frames anew, and at least one
 HOWS, STRATEGIES = get_args(How), get_args(Strategy)
 
 
-def hash_join(
-    left: Partition, right: Partition, on: Sequence[str], how: How, scratch: str
-) -> Frames:
+def aligner(
+    own: pl.DataFrame, other: pl.DataFrame, on: Sequence[str]
+) -> Callable[[pl.DataFrame], pl.DataFrame]:
+    """Makes one side's keys comparable with the other's: where types differ, both become text."""
+    for side in (own, other):
+        if side.width and (missing := set(on) - set(side.columns)):
+            raise JobError(f"can't join on {sorted(missing)}: one side has {side.columns}")
+    if not own.width:  # an empty file has no columns at all
+        return lambda _: other.select(on).clear()
+    differ = [name for name in on if other.width and own[name].dtype != other[name].dtype]
+    return lambda rows: rows.with_columns(as_text(rows[name]) for name in differ)
+
+
+def hash_join(left: Side, right: Side, on: Sequence[str], how: How, scratch: str) -> Frames:
     """Hold the right partition and stream the left. If a hot key bloats the right, merge."""
-    table = next(batched(right.frames(), SORT_RUN))
+    table = next(batched(right(), SORT_RUN))
     if how == "full" or size_of(table) >= SORT_RUN:
         del table
         yield from merge_join(left, right, on, how, scratch)
     else:
-        for rows in batched(left.frames(), CHUNK):
+        for rows in batched(left(), CHUNK):
             yield from probe(rows, [table], table.clear(), on, how)
 
 
-def merge_join(
-    left: Partition, right: Partition, on: Sequence[str], how: How, scratch: str
-) -> Frames:
+def merge_join(left: Side, right: Side, on: Sequence[str], how: How, scratch: str) -> Frames:
     """Sort both sides, then meet each run of left rows with the right blocks in its key range."""
-    no_right = next(right.frames()).clear()
+    no_right = next(right()).clear()
     with open(os.path.join(scratch, os.urandom(8).hex()), "wb") as file:
         writer = PieceWriter(file)
         blocks, firsts, lasts = [], [], []
-        for frame in in_order((part.drop_nulls(on) for part in right.frames()), on, scratch):
+        for frame in in_order((part.drop_nulls(on) for part in right()), on, scratch):
             for block in sliced(frame, CHUNK):
                 blocks.append(writer.write(block))
                 firsts.append(block.select(on).row(0))
                 lasts.append(block.select(on).row(-1))
-    for frame in in_order(left.frames(), on, scratch):
+    for frame in in_order(left(), on, scratch):
         for rows in sliced(frame, CHUNK) if len(frame) else [frame]:
             keys, near = rows.select(on).drop_nulls(), []
             if len(keys):
@@ -51,7 +62,7 @@ def merge_join(
             loaded = (block.load() for block in near)
             yield from probe(rows, loaded, no_right, on, "left" if how == "full" else how)
     if how == "full":
-        no_left = next(left.frames()).clear()
+        no_left = next(left()).clear()
         for rows in merge_join(right, left, on, "anti", scratch):
             yield no_left.join(rows, on, how="full", coalesce=True, maintain_order="right")
 

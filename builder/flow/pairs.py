@@ -123,16 +123,19 @@ def decode_key(key: bytes) -> Any:
 
 def _encode_key(key: Any) -> bytes:
     # Version 2 of marshal has no back-references, so equal keys give equal bytes.
-    if type(key) not in _IMMUTABLE and not _is_plain_tuple(key):
+    return marshal.dumps(key if type(key) is str else _canonical(key), 2)
+
+
+def _canonical(key: Any) -> Any:
+    """As in a dict, 1.0 and 1 are one key."""
+    if type(key) is tuple:
+        return tuple(map(_canonical, key))
+    if type(key) not in _IMMUTABLE:
         raise JobError(
-            f"the key {_brief.repr(key)} is a {type(key).__name__}: "
-            "yield a str, bytes, a number, None or a tuple of those"
+            f"{_brief.repr(key)} is a {type(key).__name__}, and a key is "
+            "a str, bytes, a number, None or a tuple of those"
         )
-    return marshal.dumps(key, 2)
-
-
-def _is_plain_tuple(key: Any) -> bool:
-    return type(key) is tuple and all(type(k) in _IMMUTABLE or _is_plain_tuple(k) for k in key)
+    return int(key) if type(key) is float and key.is_integer() else key
 
 
 def _frames(pairs: Iterable[Pair], sort_key: Callable[[Any], Any] | None) -> Frames:

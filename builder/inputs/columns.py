@@ -3,7 +3,10 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
+
+import polars as pl
 
 from ..errors import InputError
 
@@ -48,6 +51,12 @@ class Column:
                 return found[0]
         return None
 
+    def likelier_than(self, found: str | None) -> list[str]:
+        """The names that would have been preferred to the one that was found."""
+        own = {plain(found), plain(found.rpartition(".")[2])} if found else set()
+        better = takewhile(lambda group: own.isdisjoint(map(plain, group)), self.candidates)
+        return [name for group in better for name in group]
+
     def missing(self, names: Iterable[str], advice: str = "") -> InputError:
         what = f"no column {self.name!r}" if self.name else f"no {self.role} column by a usual name"
         listed = ", ".join(repr(name[:40]) for name in list(names)[:30])
@@ -81,3 +90,13 @@ class Selection:
 def plain(name: str) -> str:
     """A name without the case, spacing and punctuation in which people's files differ."""
     return re.sub(r"[\W_]", "", name).casefold() or name
+
+
+def with_nested(frame: pl.DataFrame) -> dict[str, pl.Series]:
+    """A frame's columns, and the fields of its structs under dotted names."""
+    columns = frame.to_dict()
+    for name, column in frame.to_dict().items():
+        if column.dtype == pl.Struct:
+            inner = with_nested(column.struct.unnest())
+            columns |= {f"{name}.{field}": values for field, values in inner.items()}
+    return columns

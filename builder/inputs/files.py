@@ -7,11 +7,13 @@ import stat
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from ...store import Store
 from ...store.storage import is_url
+from ...store.store import is_store
 from ..errors import InputError
 
 
@@ -27,8 +29,9 @@ class InputFile:
     @property
     def partition_values(self) -> dict[str, str]:
         """The columns that folders such as `date=2026-01-01` stand for."""
-        pairs = (folder.partition("=") for folder in self.origin.split("/")[:-1])
-        return {unquote(name): unquote(value) for name, equals, value in pairs if equals and name}
+        above = takewhile(lambda folder: "=" in folder[1:], reversed(self.origin.split("/")[:-1]))
+        pairs = (folder.partition("=") for folder in reversed(list(above)))
+        return {unquote(name): unquote(value) for name, _, value in pairs}
 
     def open(self) -> BinaryIO:
         if is_url(self.path):
@@ -62,11 +65,13 @@ def _on_disk(source: str, new_file: Callable[[], str]) -> Iterator[InputFile]:
         yield database
         return
     # A name that exists is never a pattern, whatever characters it has.
-    paths = [source] if os.path.exists(source) else sorted(glob.glob(source, recursive=True))
-    for path in map(os.path.abspath, paths):
-        named_alone = paths == [source]
-        if named_alone or _is_data(path, os.path.basename(path)):
-            yield from _walk(path, new_file)
+    if os.path.exists(source):
+        yield from _walk(os.path.abspath(source), new_file)
+        return
+    fixed = len(list(takewhile(lambda name: not glob.has_magic(name), source.split("/"))))
+    for path in sorted(glob.glob(source, recursive=True)):
+        if all(_is_data(path, name) for name in path.split("/")[fixed:]):
+            yield from _walk(os.path.abspath(path), new_file)
 
 
 def _walk(path: str, new_file: Callable[[], str]) -> Iterator[InputFile]:
@@ -75,7 +80,8 @@ def _walk(path: str, new_file: Callable[[], str]) -> Iterator[InputFile]:
         yield database
     elif stat.S_ISDIR(status.st_mode):
         for name in sorted(os.listdir(path)):
-            if _is_data(inside := os.path.join(path, name), name):
+            # A store is input only if it is named, as it may be the one that is being built.
+            if _is_data(inside := os.path.join(path, name), name) and not is_store(inside):
                 yield from _walk(inside, new_file)
     elif stat.S_ISREG(status.st_mode):
         _check_complete(os.path.join(os.path.dirname(path), "_temporary"), os.path.isdir)
@@ -90,7 +96,7 @@ def _database(folder: str, part: str | None) -> InputFile | None:
         status = os.stat(data)
         origin = f"{folder}@{part}" if part else folder
         return InputFile(origin, data, status.st_size, _stamp(status), "lmdb", part)
-    if os.path.isfile(os.path.join(folder, "releases", "0000000001.json")):
+    if is_store(folder):
         return _version(folder, part)
     return None
 
@@ -107,10 +113,10 @@ def _version(location: str, version: str | None) -> InputFile:
 def _in_bucket(source: str) -> list[InputFile]:
     if not source.startswith("s3://"):
         raise InputError(f"{source}: an input's URL starts with s3://, https:// or http://")
-    from ...store.storage.bucket import Bucket, find_objects
+    from ...store.storage.bucket import find_objects
 
     location, _, version = source.rstrip("/").partition("@")
-    if not glob.has_magic(source) and Bucket(location).exists("releases/0000000001.json"):
+    if not glob.has_magic(source) and is_store(location):
         return [_version(location, version or None)]
     return [
         InputFile(url, url, size, etag)

@@ -9,8 +9,10 @@ from ...store.manifest import InputInfo
 from ..errors import InputError
 from ..options import InputOptions
 from ..tally import MALFORMED, Tally
-from .columns import Selection
+from .columns import Selection, plain
 from .files import InputFile, find_files
+from .formats.json_lines import JsonLines
+from .formats.lines import AccessLog
 from .reading import COLUMNS_SEEN, COLUMNS_TAKEN
 from .survey import Split, survey
 
@@ -72,6 +74,7 @@ class Inputs:
         self._tallies |= by_file
         self._check_columns(splits[0], tallies)
         for split, of_file in by_file.values():
+            _check_one_choice(split, of_file)
             info, limit = _info(split, of_file), split.reader.options.max_malformed
             if (bad := info.skipped.get(MALFORMED, 0)) > limit * info.rows:
                 raise InputError(
@@ -91,12 +94,16 @@ class Inputs:
         taken = defaultdict(list)
         for split, tallies in self._tallies.values():
             for tally in tallies:
-                for role, name in tally.notes.get(COLUMNS_TAKEN, {}).items():
+                for role, name in tally.notes.get(COLUMNS_TAKEN, ()):
                     if not name.startswith("__"):
                         prefix = "" if role.startswith(split.input) else f"{split.input} "
                         taken[prefix + role].append(name)
         examples = [line for entry in self._tallies.values() for line in _examples(*entry)]
+        readers = {type(split.reader) for split, _ in self._tallies.values()}
+        idle = ["--unnest"] * bool(self.options.unnest and JsonLines not in readers)
+        idle += ["--item-pattern"] * bool(self.options.item_pattern and AccessLog not in readers)
         return {
+            "without effect": idle,
             "columns": {role: list(dict.fromkeys(names)) for role, names in taken.items()},
             "malformed": examples[:_EXAMPLES],
             "read_tasks": self._tasks,
@@ -105,12 +112,23 @@ class Inputs:
 
     def _check_columns(self, split: Split, tallies: list[Tally]) -> None:
         """A JSON field may be missing from a line or a file, but not from all of them."""
-        taken = {role for tally in tallies for role in tally.notes.get(COLUMNS_TAKEN, ())}
+        taken = {role for tally in tallies for role, _ in tally.notes.get(COLUMNS_TAKEN, ())}
         seen = dict.fromkeys(
             name for tally in tallies for name in tally.notes.get(COLUMNS_SEEN, ())
         )
         if seen and (column := split.reader.selection.lacking(taken)):
             raise InputError(f"{split.place}: {column.missing(seen, split.reader.advice)}")
+
+
+def _check_one_choice(split: Split, tallies: list[Tally]) -> None:
+    """A JSON file's fields are found chunk by chunk. Each chunk must find the same."""
+    chosen: dict[str, str] = {}
+    for role, name in (pair for tally in tallies for pair in tally.notes.get(COLUMNS_TAKEN, ())):
+        if plain(first := chosen.setdefault(role, name)) != plain(name):
+            raise InputError(
+                f"{split.place}: {first!r} and {name!r} could each be the {role} column: "
+                f"choose with --{role}"
+            )
 
 
 def _info(split: Split, tallies: list[Tally]) -> InputInfo:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from ..tally import Tally
-from .columns import JSON, LINE, Column
+from .columns import JSON, LINE, Column, with_nested
 from .formats.reader import Reader, Record
 from .survey import Split, naming
 from .times import as_time
@@ -51,15 +51,17 @@ def _selected(frame: pl.DataFrame, reader: Reader, tally: Tally) -> pl.DataFrame
     }
     if not selection.columns:
         return frame.with_columns(**constants)
-    found = selection.resolve(constants) | selection.resolve(frame.columns)
+    sources = constants | with_nested(frame)
+    found = selection.resolve(constants) | selection.resolve(
+        [n for n in sources if n not in constants]
+    )
     if JSON in frame.columns:
         found["value"] = JSON
     if (lacking := selection.lacking(found)) and reader.declares_columns:
         raise lacking.missing(getattr(reader, "names", frame.columns), reader.advice)
-    tally.notes.setdefault(COLUMNS_TAKEN, {}).update(found)
+    tally.notes.setdefault(COLUMNS_TAKEN, {}).update(dict.fromkeys(found.items()))
     tally.notes.setdefault(COLUMNS_SEEN, frame.columns)
 
-    sources = constants | frame.to_dict()
     nothing = pl.repeat(None, len(lines), dtype=pl.String, eager=True)
     columns, sound = {}, pl.repeat(True, len(lines), eager=True)
     for column in selection.columns:
@@ -75,7 +77,9 @@ def _selected(frame: pl.DataFrame, reader: Reader, tally: Tally) -> pl.DataFrame
         columns = {"key": columns["key"], JSON: frame[JSON]}
     elif selection.rest:
         rest = {
-            name: source for name, source in frame.to_dict().items() if name not in found.values()
+            name: source
+            for name, source in (frame.to_dict() | constants).items()
+            if name not in found.values()
         }
         columns["rest"] = pl.DataFrame(rest).to_struct() if rest else nothing
     selected = pl.DataFrame(columns)

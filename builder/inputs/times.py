@@ -21,7 +21,8 @@ _UNAMBIGUOUS = (
     "%Y-%m-%dT%H:%M",
     "%Y-%m-%dT%H:%M%#z",
     "%Y-%m-%d %H:%M:%S%.f UTC",
-    "%Y%m%dT%H%M%SZ",
+    "%Y%m%dT%H%M%S",
+    "%Y%m%dT%H%M%S%#z",
     "%d/%b/%Y:%H:%M:%S %z",
     *(date + clock for date in ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d") for clock in _CLOCKS),
 )
@@ -96,6 +97,7 @@ def _from_text(text: pl.Series, seconds: pl.Series, options: InputOptions) -> pl
     with_comma = text.str.replace(r"(\d),(\d+)", "$1.$2")
     seconds = seconds.fill_null(_from_number(with_comma.cast(pl.Float64, strict=False)))
     text = with_comma.str.replace_all(",", "", literal=True).str.replace(r" (?:GMT|UTC)$", "")
+    text = text.str.replace(r"(T\d\d)$", "$1:00")
     dates = list(_NAMED_DATES)
     if text.str.contains(_DAY_AND_MONTH).any():
         day_and_month = "%d/%m" if (options.date_order or _date_order(text)) == "dmy" else "%m/%d"

@@ -16,6 +16,7 @@ from typing import Any
 from ...store import NightkvError, Store
 from ...store.limits import is_name
 from ...store.storage import is_url
+from ...store.store import is_store
 from ..options import ServerOptions
 from .board import Board
 from .followed import FollowedStore
@@ -43,7 +44,7 @@ class Follower:
             root = self._mirror.folder
         elif not os.path.isdir(root):
             raise NightkvError(f"there is no folder {root}: give the one that holds the stores")
-        elif os.path.isfile(os.path.join(root, "releases", "0000000001.json")):
+        elif is_store(root):
             above = os.path.dirname(os.path.abspath(root))
             raise NightkvError(
                 f"{root} is a store, and a server takes the folder above it: {above}"

@@ -71,6 +71,19 @@ def test_joins(tmp_path_factory, cramped, strategy, left, right, how):
     assert_frame_equal(joined, left.join(right, "k", how=how, coalesce=True), check_row_order=False)
 
 
+@pytest.mark.parametrize("strategy", joins.STRATEGIES)
+def test_joins_across_types_and_with_an_empty_file(strategy):
+    class Joins(Job):
+        def run(self, flow):
+            return flow.read("a").join(flow.read("b"), "key", "left", strategy)
+
+    texts = pl.DataFrame({"key": ["1", "2"], "a": "x"})
+    for keys in ([1], [1.0], pl.Series(["1"], dtype=pl.Categorical)):
+        joined = run_in_memory(Joins(), a=texts, b=pl.DataFrame({"key": keys, "b": "y"}))
+        assert joined == {"1": {"a": "x", "b": "y"}, "2": {"a": "x", "b": None}}
+    assert run_in_memory(Joins(), a=texts, b=[]) == {"1": {"a": "x"}, "2": {"a": "x"}}
+
+
 def test_sides_partitioned_alike_are_not_shuffled_again(tmp_path):
     flow = new_flow(tmp_path)
     left, right = (
@@ -150,6 +163,7 @@ def test_values_arrive_in_input_order_or_by_sort_key(cramped):
         k: sorted(v, key=lambda n: (n % 2, -n)) for k, v in expected.items()
     }
     assert run_in_memory(Sorted(), []) == {}
+    assert run_in_memory(Gather(), [{"k": 1, "v": 1}, {"k": 1.0, "v": 2}]) == {"1": [1, 2]}
 
 
 @pytest.mark.parametrize("combines", [False, True])

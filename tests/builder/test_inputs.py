@@ -20,6 +20,7 @@ from nightkv.builder import Column, InputError, Job, Load, Top, run_in_memory
 from nightkv.builder.inputs import text as text_module
 from nightkv.builder.inputs.formats import textual
 from nightkv.builder.jobs import usual_names
+from support import put
 from support.logs import run, write_csv
 
 IDS = ["007", "7", "1e3", "NA", "12345678901234567890", "12345678901234567891", 'é,"x']
@@ -151,6 +152,7 @@ def test_every_spelling_of_one_instant(tmp_path):
         *(f"{NOON}{more}" for more in ("", ".25", ",25", "123", "123456", "123456789")),
         *(f"2026-03-14{gap}12:00:00{end}" for gap in "T " for end in ("", "Z", ".5", ".123456Z")),
         *("2026-03-14T14:00:00+02:00", "2026-03-14 07:00:00.5-0500", "2026-03-14 12:00:00 UTC"),
+        *("2026-03-14T12", "20260314T120000", "20260314T120000Z"),
         *("2026-03-14 12:00", "2026/03/14 12:00:00", "20260314120000", "14.03.2026 12:00"),
         *("14/Mar/2026:13:00:00 +0100", "14/03/26 12:00", "Sat, 14 Mar 2026 12:00:00 GMT"),
     ]
@@ -275,8 +277,10 @@ def test_folders_as_spark_leaves_them(tmp_path):
     for marker in ("_SUCCESS", "date=2026-03-14/.part-0.csv.crc"):
         saved(tmp_path, b"\0junk", marker)
     saved(tmp_path, "", "empty.csv")
+    write_csv(tmp_path / "_old" / "part-0.csv", [["u", "old"]], ["user", "item"])
+    put(tmp_path / "shop", {"key": "of a store that lies among the logs"})
     expected = [["u", "2026-03-14", NOON - 43_200, None], ["u", "2026-03-15", NOON + 43_200, None]]
-    assert read(tmp_path) == read([f"{tmp_path}/*/*", tmp_path / "date=2026-03-15"]) == expected
+    assert read(tmp_path) == read([f"{tmp_path}/*/*.csv", tmp_path / "date=2026-03-15"]) == expected
     (tmp_path / "date=2026-03-15" / "_temporary").mkdir()
     for source in (tmp_path, f"{tmp_path}/*/*.csv"):
         with pytest.raises(InputError, match="still being written"):
@@ -324,7 +328,44 @@ def test_chunks_end_where_records_do(tmp_path_factory, rows, size):
     with pytest.MonkeyPatch.context() as patch:
         for module in (text_module, textual):
             patch.setattr(module, "CHUNK", size)
-        assert run(Load(), saved(tmp_path_factory.mktemp("csv"), content)) == model
+        assert run(Load(), saved(tmp_path_factory.mktemp("csv"), content), quotes="csv") == model
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between(tmp_path):
+    path = saved(tmp_path, 'key\tvalue\na\t"Big\nb\tplain\nc\t12"\n', "in.tsv")
+    with pytest.raises(InputError, match=r"line 2 makes one field of 3 lines.*--quotes none"):
+        run(Load(value="value"), path)
+    assert run(Load(value="value"), path, quotes="none") == {"a": '"Big', "b": "plain", "c": '12"'}
+    assert run(Load(value="value"), path, quotes="csv") == {"a": "Big\nb\tplain\nc\t12"}
+
+
+def test_a_row_never_takes_the_headers_place_or_the_reverse(tmp_path):
+    class Keys(Job):
+        def map(self, record):
+            yield record["sku"], len(record)
+
+    assert run(Keys(), saved(tmp_path, "sku,title,\na,Tea,x\nb,Cup,y\n")) == {"a": 3, "b": 3}
+    assert run(Keys(), saved(tmp_path, "Stock,March\n\nsku,title,n\na,Tea,x\n")) == {"a": 3}
+    with pytest.raises(InputError, match="3 fields where the header has 2"):
+        run(Keys(), saved(tmp_path, "sku,title\na,Tea,x\nb,Cup,y\n"))
+    assert len(read(saved(tmp_path, "user_id,item_id\nu,a\nUser ID,ItemID\nv,b\n"))) == 2
+    with pytest.raises(InputError, match="line 3 is a header with the columns in another order"):
+        read(saved(tmp_path, "user_id,item_id\nu,a\nitem_id,user_id\nb,v\n"))
+
+
+def test_anonymous_first_lines_do_not_make_sessions_the_users(tmp_path):
+    anonymous = '{"user_id":null,"session_id":"s","item":"a"}\n' * 500
+    path = saved(tmp_path, anonymous + '{"user_id":"u","session_id":"s","item":"b"}\n', "log.jsonl")
+    assert {row[0] for row in read(path)} == {None, "u"}
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match="--user"):
+        patch.setattr(text_module, "CHUNK", 1_000)
+        read(path)
+
+
+def test_nested_parquet_and_partition_columns(tmp_path):
+    (tmp_path / "day=1").mkdir()
+    pl.DataFrame({"product": [{"id": 7}]}).write_parquet(tmp_path / "day=1/part.parquet")
+    assert run(Load(key="product.id"), tmp_path) == {"7": {"product": {"id": 7}, "day": "1"}}
 
 
 def test_inches_in_unquoted_fields_are_text(tmp_path):

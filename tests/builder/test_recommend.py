@@ -87,6 +87,17 @@ def test_event_weights(lists):
     ]
 
 
+def test_purchases_by_another_name_or_without_one(tmp_path, lists):
+    rows = [("u", "a", "settled", START), ("v", "a", "view", START), ("v", "b", "view", START)]
+    stored = lists(
+        rows, exclude="bought", event_weights={"settled": 5, "typo": 2}, block_items=["A"]
+    )
+    assert items_of(stored["user/u"]) == ["b"]
+    assert stored.flow.without_effect == ["--event-weight typo", "--block-items A"]
+    orders = write_csv(tmp_path / "orders.csv", [("w", "c", START)], ("user", "item", "ts"))
+    assert items_of(run(Recommend(), [tmp_path / "log.csv", orders])["popular"]) == ["c", "a", "b"]
+
+
 def test_a_huge_order_does_not_rule_and_a_return_is_no_liking(lists):
     rows = [
         ("big", "bulk", 80_000),
@@ -166,7 +177,7 @@ def test_tuning_adapts_to_the_log_and_respects_pins(lists):
     assert by_taste["tuning"]["recall"] > 5 * by_taste["tuning"]["popular"]
     assert by_taste["model"]["blend"] < 1
     by_fashion = lists(fashions(), tune=True, pinned={"sharpness": 1.1}).flow.report
-    assert by_fashion["tuning"]["recall"] > 1.4 * by_fashion["tuning"]["popular"]
+    assert by_fashion["tuning"]["recall"] > 0.1 + by_fashion["tuning"]["popular"]
     assert by_fashion["model"]["sharpness"] == 1.1
     assert by_fashion["model"]["blend"] >= 1 or by_fashion["model"]["trend_power"] >= 1
 

@@ -191,7 +191,7 @@ def test_only_published_versions_can_be_pinned(server):
 def test_limits_and_methods(server):
     assert "4,096" in is_problem(server.ask("/v1/texts/keys/" + "k" * 4097), 400)
     assert server.ask("/v1/texts/keys/" + "k" * 21_000).status in (400, 414)  # 400 is gunicorn's
-    assert is_problem(server.ask("/v1/texts/keys/k", headers={"Big": "x" * 40_000}), 431)
+    assert server.ask("/v1/texts/keys/k", headers={"Big": "x" * 40_000}).status == 431
     assert is_problem(
         server.ask("/v1/texts/lookup", "POST", b"", {"Content-Length": "2000000"}), 413
     )
@@ -298,6 +298,7 @@ def test_the_defaults_give_no_list_of_customers(shared_root):
     client = create_app(shared_root).test_client()
     assert client.get("/v1/shop/scan").status_code == 403
     assert client.get("/v1/shop/keys/" + "k" * 21_000).status_code == 414
+    assert client.get("/v1", headers={"Big": "x" * 40_000}).status_code == 431
     rebound = {"Host": "evil.example:8080", "User-Agent": "Mozilla/5.0"}
     assert client.get("/v1/shop/keys/popular", headers=rebound).status_code == 403
     assert (

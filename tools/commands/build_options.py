@@ -45,11 +45,16 @@ def _read_config(context: click.Context, _: click.Parameter, path: str | None) -
         param = known.get(key.replace("_", "-"))
         if param is None or key == "config":
             raise click.BadParameter(f"{path} sets {key!r}, which is no option of this command")
+        many = (
+            param.multiple or param.nargs == -1 or (param.type is NAMES and isinstance(value, list))
+        )
+        if isinstance(value, dict | list) and not many:
+            raise click.BadParameter(f"{path} gives {key!r} several values, and it takes one")
         if isinstance(value, dict):
             value = [f"{name}={_spelled(entry)}" for name, entry in value.items()]
         elif isinstance(value, list):
             value = list(map(str, value))
-        elif not isinstance(value, bool):
+        else:
             value = [str(value)] if param.multiple or param.nargs == -1 else str(value)
         context.default_map[str(param.name)] = value
 
@@ -94,6 +99,11 @@ reading_options = together(
         "--separator",
         type=Parsed("text", _separator),
         help="Comma, semicolon, tab and pipe need not be named.",
+    ),
+    option(
+        "--quotes",
+        type=click.Choice(["csv", "none"]),
+        help="With none, a quote is a character like any other.",
     ),
     option("--columns", type=NAMES, help="The columns' names, for files without a header."),
     option(

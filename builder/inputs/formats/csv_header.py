@@ -55,9 +55,15 @@ def find_separator(head: str, selection: Selection, width: int | None) -> str:
 
 
 def find_header(rows: list[Row], selection: Selection) -> Row:
-    """The row that names the job's columns; failing that, the first that is as wide as most."""
+    """The row that names the job's columns; failing that, the first that is no title."""
     usual = Counter(row.width for row in rows).most_common(1)[0][0]
-    by_width = next(row for row in rows if row.width >= usual)
+    # A title is narrow, or stands apart. Any other short row is taken for the header, so that a
+    # mismatch is reported and no row of data takes its place in silence.
+    by_width = next(
+        row
+        for row, following in zip(rows, [*rows[1:], rows[-1]], strict=True)
+        if row.width >= usual or (2 * row.width > usual and following.end == row.end + 1)
+    )
     by_names = _by_names(rows, selection)
     if by_names and (by_names.end > by_width.end or by_names.width > 1):
         return by_names

@@ -1,5 +1,6 @@
 """CSV and its relatives. Every field is read as text, so no ID is ever changed by a guess."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 
 from ...errors import InputError
 from ...tally import Tally
-from ..columns import LINE
-from ..text import Chunk, after_last_line, encoding_error, is_utf8, looks_wide
+from ..columns import LINE, plain
+from ..text import Chunk, after_last_line, count_lines, encoding_error, is_utf8, looks_wide
 from . import csv_header, csv_records
 from .textual import Part, TextReader
 
@@ -21,7 +22,6 @@ _STAND_IN = "\x1f"  # for a separator of several bytes, which neither parser tak
 class Delimited(TextReader):
     separator: str = ","
     names: list[str] = field(default_factory=list)
-    header: list[str] = field(default_factory=list)  # as the file spells it
     quoted: bool = True
     spaced: bool = False  # each separator is followed by a space
 
@@ -40,12 +40,12 @@ class Delimited(TextReader):
         self.separator = options.separator or (
             "\t" if is_tsv else csv_header.find_separator(text, self.selection, len(given))
         )
-        self.quoted = len(self.separator.encode()) == 1
+        self.quoted = len(self.separator.encode()) == 1 and options.quotes != "none"
         rows = csv_header.sample_rows(text, self.separator)
         self.names, end = given, 0
         if rows and not given:
             header = csv_header.find_header(rows, self.selection)
-            self.header, end = header.cells, header.end
+            end = header.end
             self.names = csv_header.column_names(header.cells)
             if not all(is_utf8(name.encode(errors="surrogateescape")) for name in self.names):
                 raise encoding_error("its header")
@@ -75,13 +75,15 @@ class Delimited(TextReader):
 
     def parse(self, chunk: Chunk, tally: Tally) -> pl.DataFrame:
         data, separator = chunk.data, self.separator
-        if not self.quoted:
+        if len(separator.encode()) > 1:
             data, separator = data.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN
         records = csv_records.measure(data, ord(separator), self.quoted)
         if records is None or self.spaced or not is_utf8(data):
             frame = self._parse_carefully(data, chunk.line, separator, tally)
         else:
             frame = self._parse_measured(data, chunk.line, separator, records, tally)
+        if self.quoted and self.options.quotes is None and b'"' in data:
+            self._refuse_swallowed_rows(chunk, frame[LINE])
         return self._without_repeated_headers(frame, tally)
 
     def _parse_measured(
@@ -162,13 +164,44 @@ class Delimited(TextReader):
         frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
         return frame.with_columns(pl.Series(LINE, lines, pl.Int64))
 
+    def _refuse_swallowed_rows(self, chunk: Chunk, starts: pl.Series) -> None:
+        """Two stray quotes make valid CSV, with all the rows between them as one field."""
+        bounds = np.append(starts.to_numpy() - chunk.line, count_lines(chunk.data))
+        long = np.flatnonzero(np.diff(bounds) > 2)
+        if len(self.names) < 2 or not len(long):
+            return
+        lines, separator = chunk.data.split(b"\n"), self.separator.encode()
+        for first, end in zip(bounds[long], bounds[long + 1], strict=True):
+            opens = lines[first].count(b'"') % 2 and separator + b'"' in separator + lines[first]
+            if opens and all(
+                line.count(separator) == len(self.names) - 1 for line in lines[first:end]
+            ):
+                raise InputError(
+                    f"the quote on line {chunk.line + first:,} makes one field of {end - first:,} "
+                    "lines that look like rows: give --quotes none if it is stray, or --quotes csv"
+                )
+
     def _without_repeated_headers(self, frame: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         """Files joined with `cat` repeat their header."""
-        names = frame.columns[:-1]
-        cells = dict(zip(self.names, self.header or self.names, strict=True))
-        if len(names) < 2 or not (frame[names[-1]] == cells[names[-1]]).any():
+        names, known = frame.columns[:-1], sorted(set(map(plain, self.names)) - {""})
+        if len(names) < 2 or not known:
             return frame
-        same = (frame[name].str.strip_chars(" \ufeff") == cells[name].strip() for name in names)
-        repeated = frame.select(pl.all_horizontal(same)).to_series()
-        tally.skip("repeated header", int(repeated.sum()))
-        return frame.filter(~repeated)
+        endings = list({name.strip()[-2:] for name in self.names} - {""})
+        if not frame[names[-1]].str.contains_any(endings, ascii_case_insensitive=True).any():
+            return frame
+        spellings = "|".join(r"[\W_]*".join(map(re.escape, name)) for name in known)
+        suspects = frame.filter(
+            frame[names[-1]].str.contains(rf"(?i)^[\W_]*(?:{spellings})[\W_]*$")
+        )
+        repeats = []
+        for *cells, line in suspects.iter_rows():
+            found = list(map(plain, cells))
+            if found == list(map(plain, names)):
+                repeats.append(line)
+            elif len(set(found) & set(known)) == len(names):
+                raise InputError(
+                    f"line {line:,} is a header with the columns in another order: "
+                    "give the files one by one"
+                )
+        tally.skip("repeated header", len(repeats))
+        return frame.filter(~frame[LINE].is_in(repeats))

@@ -57,10 +57,8 @@ class JsonLines(TextReader):
         """The fields to read. One that the first lines lack is looked for in the whole chunk."""
         paths = self._leaves_of(chunk.data.split(b"\n", _SAMPLE_LINES)[:-1])
         found = self.selection.resolve(paths)
-        missing = [column for column in self.selection.columns if column.role not in found]
-        names = {
-            plain(n.rpartition(".")[2]) for c in missing for group in c.candidates for n in group
-        }
+        likelier = (c.likelier_than(found.get(c.role)) for c in self.selection.columns)
+        names = {plain(name.rpartition(".")[2]) for group in likelier for name in group}
         if names and is_utf8(chunk.data):
             spellings = "|".join("[_ -]?".join(map(re.escape, name)) for name in sorted(names))
             lines = pl.read_lines(b"\n" + chunk.data).to_series()

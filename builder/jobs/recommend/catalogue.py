@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ...errors import InputError
 from ...flow.broadcast import Broadcast
 from ...flow.flow import Flow
-from ...inputs.columns import Column
+from ...inputs.columns import Column, with_nested
 from ...inputs.values import as_json
 from ...options import InputOptions
 from ..usual_names import ITEM
@@ -60,12 +60,13 @@ def _listed(flow: Flow, item: str | None, copied: list[str], header: list[str]) 
 
     def chosen(rows: pl.DataFrame) -> pl.DataFrame:
         rest = rows["rest"].struct.unnest() if rows["rest"].dtype == pl.Struct else pl.DataFrame()
+        fields = with_nested(rest)
         columns = {"item": rows["catalogue-item"]}
         for name in copied:
             column = Column("catalogue-columns", name=name)
-            if (found := column.find(rest.columns)) is None:
-                raise column.missing(rest.columns)
-            columns[name] = rest[found]
+            if (found := column.find(fields)) is None:
+                raise column.missing(fields)
+            columns[name] = fields[found]
         return pl.DataFrame(columns).drop_nulls("item")
 
     item_column = Column("catalogue-item", "id", item, (*ITEM, "id"))

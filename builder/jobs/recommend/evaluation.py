@@ -55,6 +55,8 @@ def _split(job: Recommend, flow: Flow, test_share: float) -> tuple[Partitioned, 
     census = job._census(events)
     if TEST_INPUT in flow.inputs:
         test = job._reader().read(flow, TEST_INPUT)
+        if not test.rows:
+            raise InputError("the test file has no usable event")
         marked = test.map(lambda rows: rows.with_columns(test=True, time=pl.lit(None, pl.Int64)))
         events = events.concat(marked.partition("user")).partition("user")
         # Test items need numbers too, but the window is that of the training events alone.

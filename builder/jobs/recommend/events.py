@@ -13,6 +13,7 @@ from ...tally import Tally
 from .. import usual_names
 
 VIEW, CART, PURCHASE = 1.0, 3.0, 5.0
+EVENT_NAMES = "event names"
 UNKNOWN_EVENT = "unknown event, counted as a view: "
 _NAMES = {
     VIEW: "view views viewed click clicks clicked pv pageview productview productviewed viewitem "
@@ -21,7 +22,7 @@ _NAMES = {
     CART: "cart carts addtocart addcart addedtocart cartadd addtobasket basket productadded "
     "wishlist addtowishlist fav favorite favourite like save share checkout begincheckout",
     PURCHASE: "purchase purchases purchased buy bought order orders ordered transaction sale "
-    "ordercompleted productpurchased",
+    "ordercompleted productpurchased paid booked",
     0.0: "remove removed removal removefromcart removedfromcart cartremove removecart "
     "removefrombasket productremoved removefromwishlist refund refunds refunded orderrefunded "
     "return returns returned cancel canceled cancelled cancellation ordercancelled dislike "
@@ -73,17 +74,20 @@ class EventReader:
             yield events
 
     def _by_event(self, rows: pl.DataFrame, tally: Tally) -> tuple[pl.Expr, pl.Expr]:
-        """Without an event column, rows are order lines or ratings: all alike, and all bought."""
+        """Without an event column, rows are taken for order lines."""
         if "event" not in rows.columns or rows["event"].null_count() == len(rows):
-            return pl.lit(VIEW), pl.lit(True)
+            return pl.lit(PURCHASE), pl.lit(True)
         weights = _WEIGHTS | {plain(name): weight for name, weight in self.event_weights.items()}
         counts = dict(
             rows["event"].drop_nulls().value_counts().sort("count", "event", descending=True).rows()
         )
         for name in [name for name in counts if plain(name) not in weights][:_UNKNOWN_REPORTED]:
             tally.counters[UNKNOWN_EVENT + name[:60]] += counts[name]
+        tally.notes.setdefault(EVENT_NAMES, set()).update(map(plain, counts))
         strengths = {name: float(weights.get(plain(name), VIEW)) for name in counts}
-        purchases = [name for name in counts if _WEIGHTS.get(plain(name)) == PURCHASE]
+        purchases = [
+            name for name in counts if (weights | _WEIGHTS).get(plain(name), 0) >= PURCHASE
+        ]
         event = pl.col("event")
         return event.replace_strict(strengths, default=VIEW), event.is_in(purchases).fill_null(
             False

@@ -9,11 +9,12 @@ from ...errors import JobError
 from ...flow.dataset import Dataset, Kept, Partitioned
 from ...flow.flow import Flow
 from ...flow.spill import Frames
+from ...inputs.columns import plain
 from ...inputs.values import as_id
 from ...job import Job
 from .catalogue import Catalogue
 from .census import Census, take_census
-from .events import EventReader
+from .events import EVENT_NAMES, EventReader
 from .histories import Exclude, HistoryMaker
 from .holdout import TUNED, tuning_stage
 from .settings import Settings
@@ -59,6 +60,7 @@ class Recommend(Job):
         if not events.rows:
             return flow.from_frame(pl.DataFrame(schema={"key": pl.String, "value": pl.Null}))
         census = self._census(events)
+        flow.without_effect += self._idle_settings(events, census)
         histories, catalogue, model = self._train(events, self._maker(census))
         top = self.top
 
@@ -91,6 +93,15 @@ class Recommend(Job):
         if census.window.newest is not None:
             events.plan.flow.newest_event = clock.stamp(census.window.newest)
         return census
+
+    def _idle_settings(self, events: Partitioned, census: Census) -> list[str]:
+        names = {name for notes in events.notes() for name in notes.get(EVENT_NAMES, ())}
+        weights = [name for name in self.event_weights or () if plain(name) not in names]
+        blocked = pl.Series(self._maker(census).blocked, dtype=pl.String)
+        absent = blocked.filter(~blocked.is_in(census.items.frame()["item"].implode()))
+        return [f"--event-weight {n}" for n in weights] + [
+            f"--block-items {i}" for i in absent[:10]
+        ]
 
     def _maker(self, census: Census) -> HistoryMaker:
         blocked = as_id(pl.Series(self.block_items or [], dtype=pl.String))

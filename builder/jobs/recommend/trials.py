@@ -56,7 +56,7 @@ class Trial:
 
     def __init__(self, folds: list[Fold]) -> None:
         self._folds = [fold for fold in folds if fold.users.users]
-        self.users = sum(fold.users.users for fold in folds)
+        self.users = max(fold.users.users for fold in folds)
         self.recall = cache(
             lambda settings: np.concatenate([f.recall(settings) for f in self._folds])
         )
