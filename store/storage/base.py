@@ -1,7 +1,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from mmap import mmap
+from mmap import MADV_WILLNEED, PAGESIZE, mmap
 from typing import BinaryIO, Self
 
 
@@ -13,6 +13,11 @@ class Mapped:
 
     def need(self, start: int, end: int) -> None:
         """Nothing to do for a local file: the kernel pages it in."""
+
+    def expect(self, start: int, size: int) -> None:
+        """Start reading a range that will soon be needed."""
+        if isinstance(self.data, mmap):
+            self.data.madvise(MADV_WILLNEED, start - start % PAGESIZE, size)
 
 
 class Storage(ABC):

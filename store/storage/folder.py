@@ -19,7 +19,10 @@ class Folder(Storage):
         with open(self.locate(name), "rb", buffering=0) as file:
             if not os.fstat(file.fileno()).st_size:
                 return Mapped(b"")
-            return Mapped(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        # Otherwise a lookup that misses the page cache reads a hundred pages that nobody wants.
+        data.madvise(mmap.MADV_RANDOM)
+        return Mapped(data)
 
     def exists(self, name: str) -> bool:
         return os.access(self.locate(name), os.F_OK)

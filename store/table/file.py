@@ -37,10 +37,15 @@ class TableFile:
         end = min(start + BLOCK_SIZE, self._checksums_at)
         at = self._checksums_at + 4 * block
         self._mapped.need(start, end)
+        self._mapped.expect(start, end - start)  # one read of the disk, not one a page
         self._mapped.need(at, at + 4)
         if block_checksum(self.data[start:end]) != int.from_bytes(self.data[at : at + 4], "little"):
             raise self.damaged(f"the checksum of the block at byte {start:,} does not match")
         self.checked[block] = 1
+
+    def expect(self, start: int, size: int) -> None:
+        if start < self._checksums_at:
+            self._mapped.expect(start, min(size, self._checksums_at - start))
 
     def expand(self, frame: bytes) -> bytes:
         try:

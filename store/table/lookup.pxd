@@ -5,6 +5,7 @@ from . cimport raw
 
 cdef int _BLOCK_BITS
 cdef Py_ssize_t _MAX_KEY_BYTES, _FETCH_AHEAD
+cdef u64 _LONG_SCAN, _READ_AHEAD
 cdef object _key_digest
 
 
@@ -49,7 +50,7 @@ cdef class Table:
 cdef class Cursor:
     cdef Table table
     cdef bytes key
-    cdef u64 value_at, end
+    cdef u64 value_at, end, expect_at
 
     @cython.locals(table=Table, key_at=u64)
     cdef bint advance(self) except -1

@@ -16,6 +16,7 @@ COMPILED = not __file__.endswith(".py")
 _BLOCK_BITS = layout.BLOCK_BITS
 _MAX_KEY_BYTES = limits.MAX_KEY_BYTES
 _key_digest = layout.key_digest
+_LONG_SCAN, _READ_AHEAD = 32 << 10, 512 << 10  # past the first, a scan reads ahead by the second
 _FETCH_AHEAD = 64  # keys whose cache misses `get_many` overlaps
 
 
@@ -140,6 +141,7 @@ class Cursor:
         self.table = table
         self.key = b""
         self.value_at = self.end = self.table.seek(start)
+        self.expect_at = self.end + _LONG_SCAN
 
     def advance(self) -> bool:
         table = self.table
@@ -147,6 +149,9 @@ class Cursor:
             return False
         key_at, self.value_at, self.end = table.record(self.end)
         table.fetch_ahead(self.end + 1024)
+        if self.end >= self.expect_at:
+            self.expect_at = self.end + _READ_AHEAD // 2
+            table.file.expect(self.end, _READ_AHEAD)
         self.key = table.data[key_at : self.value_at]
         return True
 

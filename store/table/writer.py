@@ -1,7 +1,7 @@
 """Writes one table from sorted columnar batches."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache
 from itertools import chain
 from typing import BinaryIO
 
@@ -20,6 +20,7 @@ from .layout import BLOCK_SIZE, Footer, block_checksum, key_digest, slot_shape
 _SLICE_BYTES = 1 << 20  # stays in the processor's cache from encoding to writing
 # Written in aligned pieces of this size, a file can be cached and mapped in huge pages.
 _HUGE_PAGE = 2 << 20
+_SHORT = 1 << 14  # sizes that take at most two bytes
 _SAMPLE_BYTES = 4 << 20
 _SAMPLE_VALUES = 50_000
 
@@ -161,11 +162,16 @@ def _compressed(slices: Iterator[pl.DataFrame]) -> tuple[bytes, Iterator[pl.Data
 
 
 def _varints(numbers: pl.Series) -> pl.Series:
-    distinct = numbers.unique().sort()
-    return pl.Series(list(map(_varint, distinct))).gather(distinct.search_sorted(numbers))
+    if (numbers >= _SHORT).any():  # then the records are large, and few
+        return pl.Series(list(map(_varint, numbers)))
+    return _short_varints().gather(numbers)
 
 
-@lru_cache(maxsize=1 << 14)
+@cache
+def _short_varints() -> pl.Series:
+    return pl.Series(list(map(_varint, range(_SHORT))))
+
+
 def _varint(number: int) -> bytes:
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +15,7 @@ from nightkv.store import NotFoundError
 from nightkv.store.releases.commands import hold, publish, rollback
 from nightkv.store.releases.draft import Draft
 from nightkv.store.releases.retention import Retention, prune
-from support import flip, overwrite, put, tables_of, wait_for
+from support import flip, overwrite, program, put, tables_of, wait_for
 from support.serving import serving
 
 KEY = "/v1/shop/keys/k"
@@ -88,6 +89,24 @@ def test_a_damaged_version_stays_out_until_it_is_mended(root, store, door):
         overwrite(table, sound)
         server.wait_until_serving("v2")
         assert server.status()["last_error"] is None
+
+
+def test_a_cold_version_is_warm_before_it_is_served(root, store):
+    def cached():
+        listing = [program("fincore"), "--bytes", "--noheadings", "--output", "RES", table]
+        return int(subprocess.check_output(listing))
+
+    night(store, "v1")
+    put(store, {str(n): "v" * 1_000 for n in range(20_000)}, "cold", publish=False)
+    (table,) = tables_of(store, "cold")
+    with table.open() as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if cached():
+        pytest.skip("this file system lives in memory")
+    with serving(root) as server:
+        store.log.change(lambda release: (release.make_live("cold"), release.describe("publish")))
+        server.wait_until_serving("cold")
+        assert cached() >= table.stat().st_size
 
 
 def test_a_rollback_target_that_was_damaged_since_its_check_stays_out(root, store):
