@@ -45,7 +45,7 @@ def write_version(
     if ledger:
         ledger.forget_unused()
     given = [InputInfo(recipe.DATA_FRAME, 0, "", flow.rows_given)] if flow.rows_given else []
-    report = inputs.report() | {"skew": _worst_skew(flow)} | flow.report
+    report: dict[str, Any] = inputs.report() | {"skew": _worst_skew(flow)} | flow.report
     report["without effect"] += flow.without_effect
     return Manifest(
         version=draft.version,

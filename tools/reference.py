@@ -71,7 +71,7 @@ def _command(name: str, command: click.Command, params: list[click.Parameter]) -
 
 
 def _routes() -> Iterator[str]:
-    errors = {}
+    errors: openapi.Json = {}
     for path, operations in openapi.PATHS.items():
         for method, operation in operations.items():
             yield f"## `{method.upper()} {path}`\n\n{operation['summary']}.\n"

@@ -1,5 +1,6 @@
 """Text as small integers, on which sorting and counting are many times faster."""
 
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,29 @@ import polars as pl
 from numpy.typing import NDArray
 
 
-def codes(texts: pl.Series, distinct: pl.Series) -> NDArray[np.int64]:
-    """Each text's place in `distinct`."""
-    return texts.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int64)
+class Codebook:
+    """Gives each of some distinct texts its place among them."""
+
+    def __init__(self, distinct: pl.Series) -> None:
+        # Under a seed that gives them distinct hashes, a hash stands for its text exactly.
+        self._seed = next(seed for seed in count() if distinct.hash(seed).is_unique().all())
+        hashes = distinct.hash(self._seed).to_numpy()
+        self._places = np.argsort(hashes)
+        self._hashes = hashes[self._places]
+        bits = len(hashes).bit_length() + 1
+        self._shift = 64 - bits
+        counts = np.bincount((self._hashes >> self._shift).view(np.int64), minlength=1 << bits)
+        self._firsts = (np.cumsum(counts) - counts).astype(np.int32)
+
+    def __call__(self, texts: pl.Series) -> NDArray[np.int64]:
+        """All of `texts` must be among the distinct ones."""
+        hashes = texts.hash(self._seed).to_numpy()
+        at = self._firsts[(hashes >> self._shift).view(np.int64)].astype(np.int64)
+        early = np.flatnonzero(self._hashes[at] != hashes)
+        while len(early):
+            at[early] += 1
+            early = early[self._hashes[at[early]] != hashes[early]]
+        return np.asarray(self._places[at])
 
 
 def grouped(keys: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

@@ -13,7 +13,7 @@ from ..flow.spill import Frames
 from ..flow.task import Context
 from ..inputs.columns import JSON, Column
 from ..job import Job
-from .coding import codes, grouped
+from .coding import Codebook, grouped
 from .usual_names import ITEM
 
 
@@ -65,7 +65,7 @@ def _summed(counts: pl.DataFrame, top: int | None = None) -> pl.DataFrame:
         return counts
     keys, items = (counts[name].unique().sort() for name in ("key", "item"))
     pairs, rows, starts = grouped(
-        codes(counts["key"], keys) * len(items) + codes(counts["item"], items)
+        Codebook(keys)(counts["key"]) * len(items) + Codebook(items)(counts["item"])
     )
     key, item = np.divmod(pairs, len(items))
     count = np.add.reduceat(counts["count"].to_numpy()[rows], starts)

@@ -84,7 +84,9 @@ class Delimited(TextReader):
             frame = self._parse_measured(data, chunk.line, separator, records, tally)
         if self.quoted and self.options.quotes is None and b'"' in data:
             self._refuse_swallowed_rows(chunk, frame[LINE])
-        return self._without_repeated_headers(frame, tally)
+        if records is None or self._may_have_header(data, records.ends):
+            frame = self._without_repeated_headers(frame, tally)
+        return frame
 
     def _parse_measured(
         self, data: bytes, line: int, separator: str, records: csv_records.Records, tally: Tally
@@ -180,6 +182,14 @@ class Delimited(TextReader):
                     f"the quote on line {chunk.line + first:,} makes one field of {end - first:,} "
                     "lines that look like rows: give --quotes none if it is stray, or --quotes csv"
                 )
+
+    def _may_have_header(self, data: bytes, ends: NDArray[np.intp]) -> bool:
+        """A quick test: whether some record has a name's last letter among its last bytes."""
+        lasts = "".join(plain(name)[-1:] for name in self.names)
+        telling = np.zeros(256, bool)
+        telling[list((lasts + lasts.upper()).encode())] = True
+        text = np.frombuffer(data, np.uint8)
+        return any(telling[text.take(ends - back, mode="clip")].any() for back in (2, 3, 4))
 
     def _without_repeated_headers(self, frame: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         """Files joined with `cat` repeat their header."""

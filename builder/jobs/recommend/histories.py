@@ -14,7 +14,7 @@ from ...flow.sorting import in_groups
 from ...flow.spill import Frames
 from ...flow.task import Context
 from ...tally import Tally
-from ..coding import codes, grouped
+from ..coding import Codebook, grouped
 from .arithmetic import power
 from .census import Census
 
@@ -100,13 +100,13 @@ class HistoryMaker:
 
     def _histories(self, frames: Frames, context: Context) -> Frames:
         tally = context.tally if self.counted else Tally()
-        items = pl.Enum(self.census.items.frame()["item"])
+        items = Codebook(self.census.items.frame()["item"])
         rows = (self._rows(events, items, tally) for events in frames)
         for group in in_groups(rows, ["user"], context.scratch, _combined):
             if len(group):
                 yield self._weighted(_Pairs.of(group), tally)
 
-    def _rows(self, events: pl.DataFrame, items: pl.Enum, tally: Tally) -> pl.DataFrame:
+    def _rows(self, events: pl.DataFrame, items: Codebook, tally: Tally) -> pl.DataFrame:
         window, time = self.census.window, pl.col("time")
         unwanted = {
             "before --since": None if window.since is None else time < window.since,
@@ -127,7 +127,7 @@ class HistoryMaker:
         age = (now - time).clip(0).fill_null(window.span)  # an event with no time counts as old
         return events.select(
             "user",
-            item=events["item"].cast(items).to_physical().cast(pl.UInt32),
+            item=items(events["item"]).astype(np.uint32),
             strength=pl.when(~held).then(strength).otherwise(0).cast(pl.Float32),
             age=pl.when(~held & (strength > 0)).then(age).otherwise(1e12).cast(pl.Float32),
             events=(~held & pl.col("user").is_not_null()).cast(pl.UInt32),
@@ -176,7 +176,7 @@ class _Pairs(NamedTuple):
         users = distinct.sort(buckets_of(distinct, ["user"]), "user")["user"]
         items = rows["item"].to_numpy()
         bits = int(items.max(initial=0)).bit_length()
-        pairs, order, starts = grouped(codes(rows["user"], users) << bits | items)
+        pairs, order, starts = grouped(Codebook(users)(rows["user"]) << bits | items)
         # Most pairs have one row. Those are simply taken, and the others merged into them.
         firsts, is_later = order[starts], np.ones(len(order), bool)
         is_later[starts] = False

@@ -13,13 +13,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from .histories import MAX_ITEMS
+
 Array = NDArray[Any]
 NONE = np.uint32(0xFFFF_FFFF)  # fills the end of a short list
 LINK = np.dtype([("to", np.uint32), ("weight", np.float32)])  # side by side, for one cache miss
 
 _ONE = np.uint64(1)
-_TINY = np.float32(1e-32)  # keeps a sum from vanishing, as zero means "not yet touched"
-_LEAST = np.float32(1e-24)  # a sum of nothing but those stays below this
+_TINY = np.float32(1e-37)  # marks a candidate that has no score of its own
+_LEAST = np.float32(1e-16)  # a best sum below this is not scaled all the way up
 _AHEAD = 6  # rows to fetch ahead of their use: memory, not arithmetic, bounds these loops
 _DIGITS = 10_000.0  # scores keep five significant digits
 
@@ -84,24 +86,29 @@ def neighbours(
     out_scores: Array,
 ) -> None:
     """For each item of `own`, the items that its users also have."""
-    sums, touched = np.zeros(item_count, np.float32), np.empty(item_count + 1, np.uint32)
+    sums, touched = np.zeros(item_count, np.float32), np.empty(item_count, np.uint32)
+    everything = np.arange(item_count, dtype=np.uint32)
     heap, last = np.empty(out_items.shape[1], np.int64), len(to_users) - 1
     for row in range(len(own)):
         found = np.uint64(0)
-        sums[own[row]] = -np.inf
         for at in range(starts[row], starts[row + 1]):
             _prefetch(offsets, to_users[min(at + 2 * _AHEAD, last)].to)
             coming = offsets[to_users[min(at + _AHEAD, last)].to]
-            for line in range(0, 48, 8):
+            for line in range(0, 64, 8):
                 _prefetch(to_items, coming + line)
             user, weight = to_users[at].to, to_users[at].weight
-            for place in range(np.uint64(offsets[user]), np.uint64(offsets[user + _ONE])):
-                item = to_items[place].to
-                touched[found] = item
-                found += np.uint64(sums[item] == 0)  # no branch for the processor to mispredict
-                sums[item] += weight * to_items[place].weight + _TINY
+            start, end = np.uint64(offsets[user]), np.uint64(offsets[user + _ONE])
+            for place in range(start, end):
+                sums[to_items[place].to] += weight * to_items[place].weight
+            if found + end - start < item_count:
+                for place in range(start, end):
+                    touched[found + place - start] = to_items[place].to
+            found += end - start
         sums[own[row]] = 0
-        _take_best(sums, touched, found, np.float32(1), None, heap, out_items, out_scores, row)
+        candidates = touched[:found] if found < item_count else everything
+        _take_best(
+            sums, candidates, np.float32(1), None, np.float32(0), heap, out_items, out_scores, row
+        )
 
 
 @njit(cache=True)
@@ -119,15 +126,16 @@ def recommend(
     out_scores: Array,
 ) -> None:
     """For each history: its items' neighbours summed, scaled so the best is 1, plus the prior."""
-    sums, touched = np.zeros(len(prior), np.float32), np.empty(len(prior) + 1, np.uint32)
-    bits = sums.view(np.int32)  # which compare as positive floats do, and sooner
-    heap, width = np.empty(out_items.shape[1], np.int64), near_items.shape[1]
+    top, width = out_items.shape[1], near_items.shape[1]
+    sums, heap = np.zeros(len(prior), np.float32), np.empty(top, np.int64)
+    most_prior = prior.max()
+    touched = np.empty(MAX_ITEMS * width + top, np.uint32)
     for user in range(len(offsets) - 1):
         start, end = offsets[user], offsets[user + 1]
         for at in range(start, end):
             if barred[at]:
                 sums[items[at]] = -np.inf
-        found, highest = np.uint64(0), np.int32(0)
+        found, highest = np.uint64(0), np.int32(0)  # as bits, which compare as the floats do
         for at in range(start, end):
             coming = sources[min(at + 2, len(items) - 1)] * width
             for line in range(0, width, 16):
@@ -138,20 +146,23 @@ def recommend(
                 item = near_items[source, place]
                 if item == NONE:
                     break
-                touched[found] = item
-                found += np.uint64(bits[item] == 0)
-                total = sums[item] + (weight * near_scores[source, place] + _TINY)
+                total = sums[item] + weight * near_scores[source, place]
                 sums[item], highest = total, max(highest, np.float32(total).view(np.int32))
+                touched[found] = item
+                found += _ONE
         # An item with no neighbour here has only its prior, so the most popular few suffice.
-        wanted = out_items.shape[1]
+        wanted = found + np.uint64(top)
         for item in popular:
-            touched[found] = item
-            found += np.uint64(bits[item] == 0)
-            wanted -= bits[item] >= 0
-            if not wanted:
-                break
-        unit = np.float32(1) / max(_TINY, np.int32(highest).view(np.float32))
-        _take_best(sums, touched, found, unit, prior, heap, out_items, out_scores, user)
+            if sums[item] >= 0:
+                sums[item] += _TINY
+                touched[found] = item
+                found += _ONE
+                if found == wanted:
+                    break
+        unit = np.float32(1) / max(_LEAST, np.int32(highest).view(np.float32))
+        _take_best(
+            sums, touched[:found], unit, prior, most_prior, heap, out_items, out_scores, user
+        )
         for at in range(start, end):
             sums[items[at]] = 0
 
@@ -188,9 +199,9 @@ def round_scores(items: Array, scores: Array) -> None:
 def _take_best(
     sums: Array,
     touched: Array,
-    found: Any,
     unit: Any,
     prior: Array | None,
+    most_prior: Any,
     heap: Array,
     out_items: Array,
     out_scores: Array,
@@ -200,17 +211,18 @@ def _take_best(
 
     A positive float's bits sort as it does, so a score and an item make one integer rank.
     """
-    size, floor = out_items.shape[1], _LEAST
+    size, floor = out_items.shape[1], _TINY
     heap[:size] = 0
-    for at in range(found):
+    for at in range(np.uint64(len(touched))):
         item = touched[at]
-        score = sums[item] * unit
-        sums[item] = 0
-        if prior is not None:
-            score += prior[item]
-        if score >= floor:
+        total = sums[item]
+        sums[item] = 0  # which also makes an item that is listed twice count once
+        if total * unit + most_prior >= floor:
+            score = total
+            if prior is not None:  # a product, as a branch here would often be mispredicted
+                score = total * unit + prior[item] * np.float32(total > 0)
             rank = np.int64(np.float32(score).view(np.int32)) << 32 | np.int64(NONE - item)
-            if rank > heap[0]:
+            if rank > max(heap[0], 0xFFFF_FFFF):
                 _replace_least(heap, size, rank)
                 floor = max(floor, np.int32(heap[0] >> 32).view(np.float32))
     for at in range(size - 1, -1, -1):
