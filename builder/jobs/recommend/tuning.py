@@ -11,7 +11,7 @@ from .settings import Settings
 from .trials import SHAPING, TOP, Trial
 
 _FEWEST_USERS = 100  # with fewer to test on, a choice would be noise
-_MOST_EFFORT = 35_000_000  # a few seconds
+_MOST_EFFORT = 28_000_000  # a few seconds
 
 
 def ladders(span: int) -> dict[str, list[Any]]:
