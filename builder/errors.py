@@ -1,3 +1,4 @@
+import reprlib
 import traceback
 from pathlib import Path
 
@@ -5,6 +6,11 @@ from ..store import NightkvError
 
 _PROJECT = Path(__file__).parents[1]
 _OWN_CODE = (str(_PROJECT / "builder"), str(_PROJECT / "store"))
+
+_brief = reprlib.Repr()
+_brief.maxdict = _brief.maxlist = 20
+_brief.maxstring = 200
+brief = _brief.repr  # a record or a key, for a message
 
 
 class InputError(NightkvError):

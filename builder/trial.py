@@ -13,7 +13,7 @@ from .builds import Sources, by_name
 from .engines.engine import Engine
 from .flow.exchange import Exchange
 from .flow.flow import Flow
-from .flow.pairs import KEY, decoded
+from .flow.pair_frames import KEY, decoded
 from .flow.sorting import in_order
 from .flow.spill import stacked
 from .inputs.inputs import Inputs

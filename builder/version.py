@@ -13,7 +13,7 @@ from .engines.engine import Engine
 from .engines.local import LocalEngine
 from .errors import JobError
 from .flow.flow import Flow
-from .flow.pairs import KEY, decode_key
+from .flow.pair_frames import KEY, decode_key
 from .flow.shuffle import power_of_two
 from .inputs.inputs import Inputs
 from .job import Job

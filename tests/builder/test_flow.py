@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from functools import reduce
 
 import polars as pl
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from nightkv.builder import BudgetError, InputError, Job, JobError, Top, peek, run_in_memory
+from nightkv.builder import BudgetError, InputError, Job, JobError, Pairs, Top, peek, run_in_memory
 from nightkv.builder.engines.engine import Engine
 from nightkv.builder.flow import dataset, joins, shuffle, sorting
 from nightkv.builder.flow.flow import Flow
@@ -164,6 +165,20 @@ def test_values_arrive_in_input_order_or_by_sort_key(cramped):
     }
     assert run_in_memory(Sorted(), []) == {}
     assert run_in_memory(Gather(), [{"k": 1, "v": 1}, {"k": 1.0, "v": 2}]) == {"1": [1, 2]}
+
+
+def test_values_of_any_type_come_back_as_they_were():
+    values = ["text", 1, 1 << 70, True, 1.0, b"bytes", None, ("a", 1)]
+
+    class Kinds(Job):
+        def run(self, flow):
+            def only(chosen):
+                return flow.records().map(lambda _: [("k", value) for value in chosen])
+
+            pairs = reduce(Pairs.concat, [*(only([value]) for value in values), only(values)])
+            return pairs.reduce(lambda key, found: [(key, repr(list(found)))])
+
+    assert run_in_memory(Kinds(), ["x"]) == {"k": repr(values * 2)}
 
 
 @pytest.mark.parametrize("combines", [False, True])

@@ -1,6 +1,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -41,9 +42,8 @@ class Reader(ABC):
     def frames(self, part: Any, tally: Tally, scratch: str) -> Iterator[pl.DataFrame]: ...
 
     def records(self, part: Any, tally: Tally, scratch: str) -> Iterator[Record]:
-        for frame in self.frames(part, tally, scratch):
-            lines = frame.drop_in_place(LINE)
-            yield from zip(lines, frame.iter_rows(named=True, buffer_size=2048), strict=True)
+        frames = self.frames(part, tally, scratch)
+        return chain.from_iterable(_records(rows) for f in frames for rows in f.iter_slices(2048))
 
     def wanted(self, names: list[str]) -> list[str]:
         """The columns worth parsing."""
@@ -51,6 +51,11 @@ class Reader(ABC):
             return names
         chosen = self.selection.resolve(names).values()
         return [name for name in names if name in chosen] or names[:1]
+
+
+def _records(frame: pl.DataFrame) -> Iterator[Record]:
+    lines = frame.drop_in_place(LINE).to_list()
+    return zip(lines, frame.iter_rows(named=True, buffer_size=2048), strict=True)
 
 
 def numbered(frame: pl.DataFrame, first: int) -> pl.DataFrame:

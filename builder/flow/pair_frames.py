@@ -1,0 +1,105 @@
+"""Python's pairs as frames, and back. Strings and integers, the usual case, go in bulk."""
+
+import marshal
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from pickle import dumps, loads
+from typing import Any
+
+import polars as pl
+
+from ..errors import JobError, brief
+from ..memory import CHUNK
+from .spill import PAIR_OVERHEAD, Frames
+
+Pair = tuple[Any, Any]
+KEY, ORDER = "__key", "__order"
+_TEXT, _INTEGER, _PICKLE = "__text", "__integer", "__pickle"  # each value is in one of these
+
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_NOT_TEXT = b"\xff"  # starts every key but a str, and no UTF-8
+
+
+def as_frames(pairs: Iterable[Pair], sort_key: Callable[[Any], Any] | None) -> Frames:
+    pairs, size = iter(pairs), CHUNK
+    while size >= CHUNK:
+        keys, values, orders, size = [], [], [], 0
+        for key, value in pairs:
+            if sort_key:
+                orders.append(sort_key(value))
+            # Anything else is pickled at once: the job may change it after yielding it.
+            if type(value) is str:
+                size += len(value)
+            elif type(value) is not int:
+                size += len(value := dumps(value, 3))
+            keys.append(key)
+            values.append(value)
+            if (size := size + PAIR_OVERHEAD) >= CHUNK:
+                break
+        frame = _value_column(values).to_frame().with_columns(_key_column(keys))
+        yield frame.with_columns(_sortable(orders)) if sort_key else frame
+
+
+def rows_of(frames: Iterable[pl.DataFrame]) -> Iterator[Pair]:
+    """Each pair, with its key still encoded."""
+    parts = (part for frame in frames for part in frame.iter_slices(10_000))
+    return chain.from_iterable(zip(p[KEY].to_list(), _values(p), strict=True) for p in parts)
+
+
+def decoded(frames: Iterable[pl.DataFrame]) -> Iterator[Pair]:
+    return ((decode_key(key), value) for key, value in rows_of(frames))
+
+
+def encode_key(key: Any) -> bytes:
+    # Version 2 of marshal has no back-references, so equal keys give equal bytes.
+    return key.encode() if type(key) is str else _NOT_TEXT + marshal.dumps(_canonical(key), 2)
+
+
+def decode_key(key: bytes) -> Any:
+    return marshal.loads(key[1:]) if key.startswith(_NOT_TEXT) else key.decode()
+
+
+def _canonical(key: Any) -> Any:
+    """As in a dict, 1.0 and 1 are one key."""
+    if type(key) is tuple:
+        return tuple(map(_canonical, key))
+    if type(key) not in _SCALARS:
+        raise JobError(
+            f"{brief(key)} is a {type(key).__name__}, and a key is "
+            "a str, bytes, a number, None or a tuple of those"
+        )
+    return int(key) if type(key) is float and key.is_integer() else key
+
+
+def _key_column(keys: list[Any]) -> pl.Series:
+    if set(map(type, keys)) == {str}:
+        return pl.Series(KEY, keys, pl.String).cast(pl.Binary)
+    return pl.Series(KEY, list(map(encode_key, keys)), pl.Binary)
+
+
+def _value_column(values: list[Any]) -> pl.Series:
+    """From strings, integers and pickles."""
+    kinds = set(map(type, values))
+    if kinds == {str}:
+        return pl.Series(_TEXT, values, pl.String)
+    if kinds == {int} and min(values) >= -(1 << 63) and max(values) < 1 << 63:
+        return pl.Series(_INTEGER, values, pl.Int64)
+    return pl.Series(_PICKLE, [v if type(v) is bytes else dumps(v, 3) for v in values], pl.Binary)
+
+
+def _values(frame: pl.DataFrame) -> Iterable[Any]:
+    used = [c for c in frame if c.name in (_TEXT, _INTEGER, _PICKLE) and c.null_count() < len(c)]
+    if len(used) == 1:
+        return map(loads, used[0].to_list()) if used[0].name == _PICKLE else used[0].to_list()
+    given = (next(cell for cell in row if cell is not None) for row in zip(*used, strict=True))
+    return (loads(cell) if type(cell) is bytes else cell for cell in given)
+
+
+def _sortable(orders: list[Any]) -> pl.Series:
+    if orders and isinstance(orders[0], tuple):
+        fields = [_sortable(list(field)) for field in zip(*orders, strict=True)]
+        return pl.DataFrame({str(n): field for n, field in enumerate(fields)}).to_struct(ORDER)
+    kinds = set(map(type, orders)) - {type(None)}
+    if len(kinds) > 1 and not kinds <= {int, float, bool}:
+        raise JobError(f"sort_key mixes types: {sorted(kind.__name__ for kind in kinds)}")
+    return pl.Series(ORDER, orders, pl.Float64 if float in kinds else None)
