@@ -67,7 +67,9 @@ class Reader:
             arguments[b"n"] = [b"%d" % n]
         try:
             served = Served(self._live(), 0)
-            _, body = recommendations.for_user(served, new_meter(), user.encode(), arguments, None)
+            ((_, body),) = recommendations.for_users(
+                served, new_meter(), [user.encode()], arguments, None
+            )
         except Problem as problem:
             raise (NotFoundError if problem.status == 404 else ValueError)(problem.detail) from None
         return orjson.loads(body)  # type: ignore[no-any-return]

@@ -66,11 +66,13 @@ class Store:
                 f"there is no version {version} ({file} is missing): `nightkv versions` lists them"
             ) from None
 
-    def verify(self, version: str) -> Manifest:
-        """Check every byte of a version, which also brings it into the page cache."""
+    def verify(self, version: str, *, warm: bool = False) -> Manifest:
+        """Check every byte of a version. With `warm`, also ready the page cache to serve it."""
         manifest, folder = self.manifest(version), self.folder(version)
         for table in manifest.tables:
             deque(verified(folder.stream(table.file), folder.locate(table.file), table), maxlen=0)
+            if warm:
+                folder.warm(table.file)
         return manifest
 
 

@@ -8,24 +8,22 @@ import orjson
 from ...store.spelling import VALUE_AS_JSON, pair_as_json
 from . import limits
 from .arguments import Arguments, count, single
-from .meter import HITS, MISSES, Meter
+from .meter import MISSES, Meter, tally
 from .replies import Problem, Reply, Served
 
 
-def key(
-    served: Served, meter: Meter, name: bytes, arguments: Arguments, body: bytes | None
-) -> Reply:
-    value = served.get(name)
-    if value is None:
-        meter[MISSES] += 1
-        return served.missing
-    meter[HITS] += 1
-    return served.value_head, value
+def keys(
+    served: Served, meter: Meter, names: list[bytes], arguments: Arguments, body: bytes | None
+) -> list[Reply]:
+    values = served.snapshot.get_many(names)
+    tally(meter, values, MISSES)
+    head, missing = served.value_head, served.missing
+    return [missing if value is None else (head, value) for value in values]
 
 
 def lookup(
-    served: Served, meter: Meter, _: bytes, arguments: Arguments, body: bytes | None
-) -> Reply:
+    served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
+) -> list[Reply]:
     keys = arguments.get(b"key", []) if body is None else _posted_keys(body)
     if len(keys) > limits.BATCH_KEYS:
         raise Problem(413, f"a lookup takes at most {limits.BATCH_KEYS:,} keys")
@@ -47,15 +45,13 @@ def lookup(
             raise Problem(
                 413, f"the values exceed {limits.BATCH_REPLY_BYTES:,} bytes: ask for fewer"
             )
-    misses = values.count(None)
-    meter[MISSES] += misses
-    meter[HITS] += len(values) - misses
+    tally(meter, values, MISSES)
     if snapshot.value_type == "json":
         spelled = [value or b"null" for value in values]
     else:
         spell = VALUE_AS_JSON[snapshot.value_type]
         spelled = [b"null" if value is None else spell(value) for value in values]
-    return served.json_head, b'%b"values":[%b]}' % (served.opening, b",".join(spelled))
+    return [(served.json_head, b'%b"values":[%b]}' % (served.opening, b",".join(spelled)))]
 
 
 def _posted_keys(body: bytes) -> list[bytes]:
@@ -91,7 +87,9 @@ class Cursor(NamedTuple):
             raise Problem(400, "the cursor is not one that a scan gave") from None
 
 
-def scan(served: Served, meter: Meter, _: bytes, arguments: Arguments, body: bytes | None) -> Reply:
+def scan(
+    served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
+) -> list[Reply]:
     # An empty argument, as a form sends it, is no bound.
     prefix, start, end = (single(arguments, name) or None for name in (b"prefix", b"start", b"end"))
     if text := single(arguments, b"cursor"):
@@ -109,8 +107,5 @@ def scan(served: Served, meter: Meter, _: bytes, arguments: Arguments, body: byt
             )
             break
         items.append(pair_as_json(name, value, snapshot.value_type))
-    return served.json_head, b'%b"items":[%b],"next":%b}' % (
-        served.opening,
-        b",".join(items),
-        following,
-    )
+    page = b'%b"items":[%b],"next":%b}' % (served.opening, b",".join(items), following)
+    return [(served.json_head, page)]

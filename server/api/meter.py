@@ -41,5 +41,12 @@ class Meters:
         return {(name.split("/")[0], name.split("/")[1]): meter for name, meter in totals.items()}
 
 
+def tally(meter: Meter, found: list[bytes | None], absent: int) -> None:
+    """Count the values as hits, and each None in the place `absent`."""
+    nones = found.count(None)
+    meter[HITS] += len(found) - nones
+    meter[absent] += nones
+
+
 def new_meter() -> Meter:
     return [0] * (FAILURES + 1)

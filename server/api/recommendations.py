@@ -6,40 +6,49 @@ import orjson
 
 from . import limits
 from .arguments import Arguments, count
-from .meter import FALLBACKS, HITS, MISSES, Meter
+from .meter import FALLBACKS, HITS, Meter, tally
 from .replies import Problem, Reply, Served
 
 Entry = dict[str, Any]
 
 
-def for_user(
-    served: Served, meter: Meter, user: bytes, arguments: Arguments, body: bytes | None
-) -> Reply:
-    return _stored(served, meter, served.get(b"user/" + user), b"personal", arguments)
+def for_users(
+    served: Served, meter: Meter, users: list[bytes], arguments: Arguments, body: bytes | None
+) -> list[Reply]:
+    found = served.snapshot.get_many([b"user/" + user for user in users])
+    replies = [_listed(served, stored, b"personal", arguments) for stored in found]
+    tally(meter, found, FALLBACKS)
+    return replies
 
 
 def similar(
-    served: Served, meter: Meter, item: bytes, arguments: Arguments, body: bytes | None
-) -> Reply:
-    stored = served.get(b"item/" + item)
-    if stored is None:  # nothing is similar to itself, even in the fallback
-        arguments = arguments | {b"exclude": [item, *arguments.get(b"exclude", ())]}
-    return _stored(served, meter, stored, b"items", arguments)
+    served: Served, meter: Meter, items: list[bytes], arguments: Arguments, body: bytes | None
+) -> list[Reply]:
+    found = served.snapshot.get_many([b"item/" + item for item in items])
+    # Nothing is similar to itself, even in the fallback.
+    replies = [
+        _listed(served, stored, b"items", arguments if stored else _excluding([item], arguments))
+        for item, stored in zip(items, found, strict=True)
+    ]
+    tally(meter, found, FALLBACKS)
+    return replies
 
 
 def for_basket(
-    served: Served, meter: Meter, _: bytes, arguments: Arguments, body: bytes | None
-) -> Reply:
+    served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
+) -> list[Reply]:
     """The items' neighbours, scores summed, without the basket itself."""
     basket = sorted(set(arguments.get(b"item", ())))
     if len(basket) > limits.BASKET_ITEMS:
         raise Problem(400, f"a basket has at most {limits.BASKET_ITEMS} items")
-    arguments = arguments | {b"exclude": [*basket, *arguments.get(b"exclude", ())]}
+    arguments = _excluding(basket, arguments)
     is_json = served.snapshot.value_type == "json"
     found = served.snapshot.get_many([b"item/" + item for item in basket if is_json])
     lists = [_entries(stored) for stored in found if stored is not None]
     if not lists:
-        return _stored(served, meter, None, b"items", arguments)
+        popular = _listed(served, None, b"items", arguments)
+        meter[FALLBACKS] += 1
+        return [popular]
     meter[HITS] += 1
     merged: dict[str, Entry] = {}
     for entry in (entry for entries in lists for entry in entries):
@@ -47,22 +56,21 @@ def for_basket(
             known["score"] = float(f"{known.get('score', 0) + entry.get('score', 0):.5g}")
     best = sorted(merged.values(), key=lambda entry: (-entry.get("score", 0), entry["item"]))
     items = orjson.dumps(_narrowed(best, arguments, max(map(len, lists))))
-    return served.json_head, b'%b"source":"items","items":%b}' % (served.opening, items)
+    return [(served.json_head, b'%b"source":"items","items":%b}' % (served.opening, items))]
 
 
-def _stored(
-    served: Served, meter: Meter, items: bytes | None, source: bytes, arguments: Arguments
-) -> Reply:
+def _listed(served: Served, items: bytes | None, source: bytes, arguments: Arguments) -> Reply:
     if items is None:
-        items, source = served.get(b"popular"), b"popular"
-        meter[FALLBACKS if items else MISSES] += 1
-    else:
-        meter[HITS] += 1
+        items, source = served.snapshot.get(b"popular"), b"popular"
     if not items or items[0] != 91 or served.value_head is not served.json_head:  # 91 is "["
         raise Problem(404, "this store holds no such list: `nightkv build recommend` makes them")
     if arguments:
         items = orjson.dumps(_narrowed(_entries(items), arguments, None))
     return served.json_head, b'%b"source":"%b","items":%b}' % (served.opening, source, items)
+
+
+def _excluding(items: list[bytes], arguments: Arguments) -> Arguments:
+    return arguments | {b"exclude": [*items, *arguments.get(b"exclude", ())]}
 
 
 def _narrowed(entries: list[Entry], arguments: Arguments, usual: int | None) -> list[Entry]:

@@ -54,7 +54,6 @@ class Served:
 
     __slots__ = (
         "etag",
-        "get",
         "json_head",
         "missing",
         "names",
@@ -66,7 +65,7 @@ class Served:
 
     def __init__(self, snapshot: Snapshot, release: int) -> None:
         version = snapshot.version.encode()
-        self.snapshot, self.get = snapshot, snapshot.get
+        self.snapshot = snapshot
         self.names = b"nightkv-version: %b\r\nnightkv-release: %d\r\n" % (version, release)
         self.etag = b'"%b-%b"' % (version, snapshot.manifest.fingerprint[:8].encode())
         common = b"%betag: %b\r\ncache-control: private, no-cache\r\n" % (self.names, self.etag)

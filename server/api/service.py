@@ -19,14 +19,15 @@ from .meter import FAILURES, NANOSECONDS, REFUSALS, Meter, Meters
 from .replies import Problem, Reply, Served
 
 log = logging.getLogger("nightkv")
-Function = Callable[[Served, Meter, bytes, Arguments, bytes | None], Reply]
+# It gives a reply for each subject. A route without subjects is given one, which is empty.
+Function = Callable[[Served, Meter, list[bytes], Arguments, bytes | None], list[Reply]]
 
 # By the path after the store's name. One that ends in a slash takes the rest as its subject.
 _ROUTES: dict[bytes, tuple[str, Function]] = {
-    b"keys/": ("keys", lookups.key),
+    b"keys/": ("keys", lookups.keys),
     b"lookup": ("lookup", lookups.lookup),
     b"scan": ("scan", lookups.scan),
-    b"recommendations/": ("recommendations", recommendations.for_user),
+    b"recommendations/": ("recommendations", recommendations.for_users),
     b"recommendations": ("basket", recommendations.for_basket),
     b"similar/": ("similar", recommendations.similar),
 }
@@ -68,24 +69,25 @@ class Service:
     ) -> Reply | None:
         """The reply to a request for data, or None if `target` is not of that kind."""
         parts = _split(target)
-        return parts and self.respond(method, parts[1], parts[2], parts[3], body, etags)
+        return parts and self.respond(method, parts[1], [parts[2]], parts[3], body, etags)[0]
 
     def _respond(
         self,
         method: bytes,
         address: bytes,
-        subject: bytes,
+        subjects: list[bytes],
         query: bytes,
         body: bytes | None,
         etags: bytes | None,
-    ) -> Reply:
+    ) -> list[Reply]:
+        """The replies to requests that differ only in their subjects."""
         started = perf_counter_ns()
         generation, routes = self._routes
         if generation != self._generation[0]:
             routes = self._reroute()
         route = routes.get(address)
         if route is None:
-            return self._not_found(address.split(b"/")[2])
+            return [self._not_found(address.split(b"/")[2])] * len(subjects)
         function, meter, served, store = route
         try:
             if method != b"GET":
@@ -96,24 +98,24 @@ class Service:
                 served = _pinned(store, arguments, function) or served
             if served is None:
                 raise _nothing_loaded(store)
-            if 37 in subject:  # "%"
-                subject = unquote_to_bytes(subject)
-            reply = function(served, meter, subject, arguments, body)
-            if (
-                etags
-                and method != b"POST"
-                and reply is not served.missing
-                and _matches(etags, served)
-            ):
-                reply = served.not_modified
+            names = subjects
+            if 37 in b"".join(subjects):  # "%"
+                names = [unquote_to_bytes(name) if 37 in name else name for name in subjects]
+            replies = function(served, meter, names, arguments, body)
+            if etags and method != b"POST" and _matches(etags, served):
+                replies = [r if r is served.missing else served.not_modified for r in replies]
         except Exception as error:  # every request gets a reply
+            if len(subjects) > 1:  # and one's fault is not another's
+                return [
+                    self._respond(method, address, [s], query, body, etags)[0] for s in subjects
+                ]
             problem = _as_problem(error, store)
             meter[FAILURES if problem.status >= 500 else REFUSALS] += 1
-            reply = problem.reply(served.names if served else b"")
+            replies = [problem.reply(served.names if served else b"")]
         elapsed = perf_counter_ns() - started
-        meter[elapsed.bit_length()] += 1
+        meter[(elapsed // len(subjects)).bit_length()] += len(subjects)
         meter[NANOSECONDS] += elapsed
-        return reply
+        return replies
 
     def _reroute(self) -> dict[bytes, Route]:
         with self._rerouting:
@@ -162,7 +164,7 @@ def _matches(etags: bytes, served: Served) -> bool:
     return served.etag in etags or etags.strip() == b"*"
 
 
-def _no_scan(*_: object) -> Reply:
+def _no_scan(*_: object) -> list[Reply]:
     raise Problem(403, "a scan lists every customer, so it needs `nightkv serve --allow-scan`")
 
 

@@ -13,11 +13,17 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..api.replies import Problem, Reply
 from ..api.service import TARGET, Service
+from .batches import batches_of
 from .requests import Collector, Request
 
 # A scan is slow, so it goes to a thread, by way of Flask.
 _FOR_DATA = re.compile(rb"/v1/[^/?]++/(?!scan)").match
-_PLAIN_GET = re.compile(rb"GET " + TARGET + rb" HTTP/1\.1\r\n(.*)", re.DOTALL).match
+_PLAIN_GET = re.compile(rb"GET " + TARGET + rb" HTTP/1\.1(\r\n.*)", re.DOTALL).match
+# Headers that differ from request to request, and bear on no reply.
+_TRACING = re.compile(
+    rb"\r\n(?<!\n\r\n)(?i:x-[\w-]++|traceparent|tracestate|baggage|b3|sentry-trace|cookie)"
+    rb":[ -~]*+(?=\r\n)"
+)
 _PLAIN_BYTES = 16 << 10  # a request this short is within every limit
 _TICK = 0.5
 _LINGER = 2  # seconds to let a refused client finish sending, or it may never read the refusal
@@ -28,12 +34,12 @@ class FastProtocol(HttpToolsProtocol):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._service: Service = self.app.service
-        self._respond = self._service.respond
+        self._batches = batches_of(self._service)
+        self._turn = 0  # the last in which it had a request in a batch
         self._collector = Collector()
         # A client on a kept connection mostly sends the same headers each time. Once those of a
         # GET have been parsed and admitted, the same bytes need neither again. Empty while busy.
         self._admitted = b""
-        self._date = b""
         self._handed_on = self._refused = self._stopping = False
         self._answered = 0
         self._stalled_since = 0.0
@@ -48,30 +54,36 @@ class FastProtocol(HttpToolsProtocol):
             transport.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._batches.answer()  # a transport takes no more writes after this
         self._timer.cancel()
         self._collector.close()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        headers = b""
+        batches, headers = self._batches, b""
+        if self._turn == batches.turn:
+            batches.answer()  # replies go in order
         if len(data) < _PLAIN_BYTES and data.isascii() and (plain := _PLAIN_GET(data)):
             address, subject, query, headers = plain.groups()
-            if (
-                headers
-                and compare_digest(headers, self._admitted)
-                and (subject or not address.endswith(b"/scan"))
+            if compare_digest(headers, self._admitted) or compare_digest(
+                headers := _TRACING.sub(b"", headers), self._admitted
             ):
-                head, body = self._respond(b"GET", address, subject, query, None, None)
-                self._answered += 1
-                self._write(
-                    b"%b%bcontent-length: %d\r\n\r\n%b" % (head, self._date, len(body), body)
-                )
-                return
+                if subject:
+                    subjects, writes = batches.of(address, query)
+                    subjects.append(subject)
+                    writes.append(self._write)
+                    self._turn = batches.turn
+                    return
+                if not address.endswith(b"/scan"):
+                    (reply,) = self._service.respond(b"GET", address, [b""], query, None, None)
+                    self._send(reply, keep_alive=True)
+                    return
         if not self._refused:
             self._parse(data, headers)
 
     def eof_received(self) -> bool:  # type: ignore[override]
         """A client that has finished sending may still be waiting for replies."""
+        self._batches.answer()
         waiting = bool(self._handed_on or self._collector.ready) and self.scheme == "http"
         self._stopping = True
         return waiting
@@ -92,6 +104,7 @@ class FastProtocol(HttpToolsProtocol):
         self._drain()
 
     def shutdown(self) -> None:
+        self._batches.answer()
         self._stopping, self._admitted = True, b""
         if not self._handed_on:
             self._drain()
@@ -107,7 +120,7 @@ class FastProtocol(HttpToolsProtocol):
             and isinstance(request, Request)
             and head.startswith((b"HTTP/1.1 200", b"HTTP/1.1 404"))
             and request.keep_alive
-            and headers.find(b"\r\n\r\n") == len(headers) - 4
+            and headers.partition(b"\r\n\r\n")[1:] == (b"\r\n\r\n", b"")  # nothing follows them
             and b"if-none-match" not in request.headers
             and self._is_idle()
         ):
@@ -170,7 +183,7 @@ class FastProtocol(HttpToolsProtocol):
         self._answered += 1
         length = b"" if head.startswith(b"HTTP/1.1 304") else b"content-length: %d\r\n" % len(body)
         ending = b"\r\n" if keep_alive else b"connection: close\r\n\r\n"
-        self._write(b"".join((head, self._date, length, ending, body if with_body else b"")))
+        self._write(b"".join((head, self._batches.date, length, ending, body * with_body)))
 
     def _refuse(self, problem: Problem) -> None:
         self._refused = True
@@ -196,11 +209,11 @@ class FastProtocol(HttpToolsProtocol):
     def _watch(self) -> None:
         """End a connection that makes no progress. A timer for each request would cost too much."""
         self._timer = self.loop.call_later(_TICK, self._watch)
-        self._date = b"".join(
+        self._batches.date = b"".join(
             b"%b: %b\r\n" % header for header in self.server_state.default_headers
         )
         unsent, unfinished = self.transport.get_write_buffer_size(), self._collector.unfinished
-        progress = self._answered, unsent, unfinished
+        progress = self._answered, self._turn, unsent, unfinished
         if progress != self._stalled_at:
             self._stalled_since, self._stalled_at = self.loop.time(), progress
         stalled, options = self.loop.time() - self._stalled_since, self._service.options

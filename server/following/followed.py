@@ -110,8 +110,10 @@ class FollowedStore:
         if version in self._checks:
             self._checks[version].renew()
         else:
-            load = partial(self._mirror.load, self.store) if self._mirror else self.store.verify
-            self._checks[version] = Check(self.store, version, partial(load, version), self._wake)
+            load: Callable[[], object] = partial(self.store.verify, version, warm=True)
+            if self._mirror:
+                load = partial(self._mirror.load, self.store, version)
+            self._checks[version] = Check(self.store, version, load, self._wake)
         return self._checks[version]
 
     def _forget_all_but(self, needed: set[str | None]) -> None:

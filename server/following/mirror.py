@@ -65,7 +65,7 @@ class Mirror:
                 with self._fetching:
                     self._link_known_tables(local, manifest)
                     copy_version(remote, local, manifest, self._paced)
-            local.verify(version)
+            local.verify(version, warm=True)
         except DamagedError as error:
             if error.file.startswith(folder.location):  # our copy, so the next try fetches it anew
                 folder.delete(os.path.basename(error.file))

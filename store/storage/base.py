@@ -4,6 +4,8 @@ from contextlib import AbstractContextManager
 from mmap import MADV_WILLNEED, PAGESIZE, mmap
 from typing import BinaryIO, Self
 
+HUGE_PAGE = 2 << 20
+
 
 class Mapped:
     """A file's bytes in memory. `need` a range before reading it."""
@@ -40,6 +42,9 @@ class Storage(ABC):
 
     @abstractmethod
     def map(self, name: str) -> Mapped: ...
+
+    def warm(self, name: str) -> None:  # noqa: B027 (only a local file can be)
+        """Make a file that has just been read as quick to look things up in as it can be."""
 
     @abstractmethod
     def exists(self, name: str) -> bool: ...

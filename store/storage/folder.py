@@ -1,10 +1,13 @@
 import mmap
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from .base import Mapped, Storage
+from .base import HUGE_PAGE, Mapped, Storage
+
+_MADV_COLLAPSE = 25  # Linux's, which Python does not name
 
 
 class Folder(Storage):
@@ -23,6 +26,14 @@ class Folder(Storage):
         # Otherwise a lookup that misses the page cache reads a hundred pages that nobody wants.
         data.madvise(mmap.MADV_RANDOM)
         return Mapped(data)
+
+    def warm(self, name: str) -> None:
+        """Ask Linux to cache the file in huge pages, which spare each lookup a page-table walk."""
+        data = self.map(name).data
+        if sys.platform == "linux" and isinstance(data, mmap.mmap):
+            with data, suppress(OSError):  # the kernel may not do this, or have no room
+                for at in range(0, len(data) - HUGE_PAGE + 1, HUGE_PAGE):  # other threads run between
+                    data.madvise(_MADV_COLLAPSE, at, HUGE_PAGE)
 
     def exists(self, name: str) -> bool:
         return os.access(self.locate(name), os.F_OK)

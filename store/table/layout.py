@@ -21,6 +21,7 @@ _FIELDS = struct.Struct("<6Q16s")
 _TAIL = struct.Struct("<II8s")
 FOOTER_SIZE = _FIELDS.size + _TAIL.size
 _MIN_TAG_BITS = 6
+_RECORDS_A_STRIDE = 16
 
 
 def block_checksum(block: bytes | memoryview) -> int:
@@ -38,6 +39,11 @@ def slot_shape(records_size: int) -> tuple[int, int, int]:
     return size, offset_bits, 8 * size - offset_bits
 
 
+def stride_size(keys: int, records_size: int) -> int:
+    """The bytes of records for each entry of the sparse index: a block, or 16 records if less."""
+    return max(1, min(BLOCK_SIZE, _RECORDS_A_STRIDE * records_size // max(1, keys)))
+
+
 class Footer(NamedTuple):
     keys: int
     records_size: int
@@ -48,12 +54,16 @@ class Footer(NamedTuple):
     checksum: bytes  # of all that precedes the footer
 
     @property
+    def strides(self) -> int:
+        return -(-self.records_size // stride_size(self.keys, self.records_size))
+
+    @property
     def sparse_index_at(self) -> int:
         return self.records_size + self.dictionary_size
 
     @property
     def hash_index_at(self) -> int:
-        return self.sparse_index_at + 8 * blocks_in(self.records_size)
+        return self.sparse_index_at + 8 * self.strides
 
     @property
     def checksums_at(self) -> int:

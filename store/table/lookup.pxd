@@ -5,7 +5,7 @@ from . cimport raw
 
 cdef int _BLOCK_BITS
 cdef Py_ssize_t _MAX_KEY_BYTES, _FETCH_AHEAD
-cdef u64 _LONG_SCAN, _READ_AHEAD
+cdef u64 _LOW_HALF, _LONG_SCAN, _READ_AHEAD
 cdef object _key_digest
 
 
@@ -15,7 +15,7 @@ cdef class Table:
     cdef const unsigned char *data
     cdef const unsigned char *checked
     cdef bint compressed
-    cdef u64 records_size, record_blocks, sparse_index_at, hash_index_at, checksums_at
+    cdef u64 records_size, strides, sparse_index_at, hash_index_at, checksums_at
     cdef u64 typical_record, home_slots, slot_size, offset_bits, offset_mask, tag_mask
 
     @cython.locals(block=u64)
@@ -37,20 +37,25 @@ cdef class Table:
     cdef inline void fetch_ahead(self, u64 at) noexcept
 
     @cython.locals(at=u64)
-    cdef u64 first_record(self, u64 block) except? 0
+    cdef u64 first_record(self, u64 stride) except? 0
 
     @cython.locals(key_at=u64, value_at=u64, end=u64)
     cdef u64 step_past(self, u64 at, bytes key) except? 0
-
-    @cython.locals(at=u64, low=u64, high=u64, middle=u64, following=u64)
-    cdef u64 seek(self, bytes key) except? 0
 
 
 @cython.final
 cdef class Cursor:
     cdef Table table
     cdef bytes key
-    cdef u64 value_at, end, expect_at
+    cdef u64 low, high, value_at, end, expect_at
+
+    cdef int aim(self) except -1
+
+    @cython.locals(table=Table, middle=u64, following=u64)
+    cdef bint narrow(self, bytes key) except -1
+
+    @cython.locals(following=u64)
+    cdef bint settle(self, bytes key) except -1
 
     @cython.locals(table=Table, key_at=u64)
     cdef bint advance(self) except -1
@@ -64,7 +69,7 @@ cdef class Scan:
     cdef bytes end
     cdef bint started
 
-    @cython.locals(cursor=Cursor)
+    @cython.locals(cursors=list, cursor=Cursor, narrowing=bint)
     cdef int position(self, list tables, bytes start) except -1
 
     @cython.locals(heap=list, cursor=Cursor)

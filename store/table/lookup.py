@@ -17,6 +17,7 @@ _BLOCK_BITS = layout.BLOCK_BITS
 _MAX_KEY_BYTES = limits.MAX_KEY_BYTES
 _key_digest = layout.key_digest
 _LONG_SCAN, _READ_AHEAD = 32 << 10, 512 << 10  # past the first, a scan reads ahead by the second
+_LOW_HALF = 0xFFFF_FFFF  # as a literal, compiled code would take it for a Python object
 _FETCH_AHEAD = 64  # keys whose cache misses `get_many` overlaps
 
 
@@ -28,7 +29,7 @@ class Table:
         self.checked = raw.address(file.checked)
         self.compressed = footer.compressed
         self.records_size = footer.records_size
-        self.record_blocks = layout.blocks_in(footer.records_size)
+        self.strides = footer.strides
         self.sparse_index_at = footer.sparse_index_at
         self.hash_index_at = footer.hash_index_at
         self.checksums_at = footer.checksums_at
@@ -78,7 +79,7 @@ class Table:
         return self.data[start + 1 : end]  # type: ignore[no-any-return]
 
     def home(self, hashed: int) -> int:
-        return self.hash_index_at + ((hashed & 0xFFFFFFFF) * self.home_slots >> 32) * self.slot_size
+        return self.hash_index_at + ((hashed & _LOW_HALF) * self.home_slots >> 32) * self.slot_size
 
     def probe(self, slot_at: int, hashed: int) -> tuple[int, int]:
         """The next slot with this hash's tag, and its record's offset plus one, or 0 at the end."""
@@ -106,8 +107,8 @@ class Table:
     def fetch_ahead(self, at: int) -> None:
         raw.prefetch(self.data, at, self.typical_record)
 
-    def first_record(self, block: int) -> int:
-        at = self.sparse_index_at + 8 * block
+    def first_record(self, stride: int) -> int:
+        at = self.sparse_index_at + 8 * stride
         self.touch(at, at + 8)
         return raw.word(self.data, at)
 
@@ -118,30 +119,41 @@ class Table:
         key_at, value_at, end = self.record(at)
         return end if raw.compare(self.data, key_at, value_at - key_at, key) < 0 else 0
 
-    def seek(self, key: bytes) -> int:
-        """Where the first record at or after `key` starts."""
-        at = low = 0
-        high = self.record_blocks if key else 0
-        while low < high:
-            middle = (low + high) >> 1
-            following = self.step_past(self.first_record(middle), key)
-            if following:
-                at, low = following, middle + 1
-            else:
-                high = middle
-        while following := self.step_past(at, key):
-            at = following
-        return at
-
 
 class Cursor:
-    """A place in one table: the current key, and where its value lies."""
+    """A place in one table. It bisects to its start, and then holds one record at a time."""
 
-    def __init__(self, table: Table, start: bytes) -> None:
+    def __init__(self, table: Table) -> None:
         self.table = table
+        self.low, self.high = 0, self.table.strides
         self.key = b""
-        self.value_at = self.end = self.table.seek(start)
+        self.value_at = self.end = self.expect_at = 0
+
+    def aim(self) -> int:
+        """Start fetching the record that `narrow` will compare."""
+        if self.low < self.high:
+            raw.prefetch(self.table.data, self.table.first_record((self.low + self.high) >> 1), 32)
+        return 0
+
+    def narrow(self, key: bytes) -> bool:
+        """Halve the strides in which `key` may lie. Say whether any were left."""
+        if self.low >= self.high:
+            return False
+        table, middle = self.table, (self.low + self.high) >> 1
+        if following := table.step_past(table.first_record(middle), key):
+            self.end, self.low = following, middle + 1
+        else:
+            self.high = middle
+        raw.prefetch(table.data, table.sparse_index_at + 8 * ((self.low + self.high) >> 1), 0)
+        return True
+
+    def settle(self, key: bytes) -> bool:
+        """Walk on to the first record at or after `key`, if there is one."""
+        self.table.fetch_ahead(self.end)
+        while following := self.table.step_past(self.end, key):
+            self.end = following
         self.expect_at = self.end + _LONG_SCAN
+        return self.advance()
 
     def advance(self) -> bool:
         table = self.table
@@ -175,9 +187,17 @@ class Scan:
         return self.take()
 
     def position(self, tables: list[Table], start: bytes) -> int:
-        for table in tables:
-            cursor = Cursor(table, start)
-            if cursor.advance():
+        """The cursors bisect in step, so that their cache misses overlap."""
+        cursors = [Cursor(table) for table in tables]
+        narrowing = len(start) > 0
+        while narrowing:
+            for cursor in cursors:
+                cursor.aim()
+            narrowing = False
+            for cursor in cursors:
+                narrowing |= cursor.narrow(start)
+        for cursor in cursors:
+            if cursor.settle(start):
                 self.heap.append(cursor)
         for place in range(len(self.heap) // 2 - 1, -1, -1):
             self.sink(place)

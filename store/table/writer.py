@@ -14,12 +14,11 @@ from ..errors import NightkvError
 from ..limits import MAX_KEY_BYTES, MAX_VALUE_BYTES, key_error, show_key, value_error
 from ..manifest import TableInfo
 from ..storage import Storage
+from ..storage.base import HUGE_PAGE
 from . import compression
-from .layout import BLOCK_SIZE, Footer, block_checksum, key_digest, slot_shape
+from .layout import BLOCK_SIZE, Footer, block_checksum, key_digest, slot_shape, stride_size
 
 _SLICE_BYTES = 1 << 20  # stays in the processor's cache from encoding to writing
-# Written in aligned pieces of this size, a file can be cached and mapped in huge pages.
-_HUGE_PAGE = 2 << 20
 _SHORT = 1 << 14  # sizes that take at most two bytes
 _SAMPLE_BYTES = 4 << 20
 _SAMPLE_VALUES = 50_000
@@ -59,26 +58,28 @@ def write_table(
 
 
 class _ChecksummedFile:
+    """Writes in aligned pieces, so that the kernel can cache and map the file in huge pages."""
+
     def __init__(self, file: BinaryIO) -> None:
         self.size = 0
         self._file = file
         self._whole = xxh3_128()
         self._checksums: list[int] = []
-        self._page = memoryview(bytearray(_HUGE_PAGE))
+        self._page = memoryview(bytearray(HUGE_PAGE))
 
     def write(self, data: bytes | memoryview) -> None:
         data = memoryview(data)
         while data:
-            at = self.size % _HUGE_PAGE
-            part, data = data[: _HUGE_PAGE - at], data[_HUGE_PAGE - at :]
+            at = self.size % HUGE_PAGE
+            part, data = data[: HUGE_PAGE - at], data[HUGE_PAGE - at :]
             self._page[at : at + len(part)] = part
             self.size += len(part)
-            if self.size % _HUGE_PAGE == 0:
+            if self.size % HUGE_PAGE == 0:
                 self._flush(self._page)
 
     def finish(self) -> bytes:
         """Append the blocks' checksums, and return the checksum of everything."""
-        self._flush(self._page[: self.size % _HUGE_PAGE])
+        self._flush(self._page[: self.size % HUGE_PAGE])
         checksums = np.array(self._checksums, "<u4").tobytes()
         self._file.write(checksums)
         self._whole.update(checksums)
@@ -177,8 +178,9 @@ def _varint(number: int) -> bytes:
 
 
 def _sparse_index(offsets: NDArray[np.uint64], records_size: int) -> bytes:
-    """For each block, the offset of the first record that starts in it or after it."""
-    firsts = np.searchsorted(offsets, np.arange(0, records_size, BLOCK_SIZE, dtype=np.uint64))
+    """For each stride, the offset of the first record that starts in it or after it."""
+    stride = stride_size(len(offsets), records_size)
+    firsts = np.searchsorted(offsets, np.arange(0, records_size, stride, dtype=np.uint64))
     return np.append(offsets, np.uint64(records_size))[firsts].astype("<u8").tobytes()
 
 

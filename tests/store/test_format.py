@@ -53,11 +53,12 @@ def test_a_reader_written_from_the_specification():
     def get(key):
         hashed = mmh3.hash64(key, signed=False)[0]
         data = (folder / tables[(hashed >> 48) * len(tables) >> 16]["file"]).read_bytes()
-        _, records, _, dictionary, homes, _, checksum = struct.unpack("<6Q16s", data[-80:-16])
+        keys, records, _, dictionary, homes, _, checksum = struct.unpack("<6Q16s", data[-80:-16])
         assert xxhash.xxh3_128_digest(data[:-80]) == checksum
         offset_bits = records.bit_length()
         size = -(-(offset_bits + 6) // 8)
-        at = records + dictionary + 8 * -(-records // 8192) + size * (hashed % 2**32 * homes >> 32)
+        strides = -(-records // min(8192, 16 * records // keys))
+        at = records + dictionary + 8 * strides + size * (hashed % 2**32 * homes >> 32)
         while slot := int.from_bytes(data[at : at + size], "little"):
             if slot >> offset_bits == (hashed >> 32) % 2 ** (8 * size - offset_bits):
                 key_size, start = varint(data, slot % 2**offset_bits - 1)

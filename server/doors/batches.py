@@ -1,0 +1,44 @@
+"""GETs that arrive in one turn of the event loop, answered together.
+
+Those of one route share its routing and metering, and their lookups wait for memory side by side.
+"""
+
+import asyncio
+from collections.abc import Callable
+from functools import cache
+
+from ..api.service import Service
+
+Write = Callable[[bytes], None]
+
+
+class Batches:
+    """One for each worker. It adds no wait: a turn ends when no more input is ready."""
+
+    def __init__(self, service: Service) -> None:
+        self._respond = service.respond
+        self._soon = asyncio.get_running_loop().call_soon
+        self._waiting: dict[tuple[bytes, bytes], tuple[list[bytes], list[Write]]] = {}
+        self.turn = 1
+        self.date = b""  # the header, which the connections keep current
+
+    def of(self, address: bytes, query: bytes) -> tuple[list[bytes], list[Write]]:
+        """Where to add a request's subject, and the function that sends its reply."""
+        batch = self._waiting.get((address, query))
+        if batch is None:
+            if not self._waiting:
+                self._soon(self.answer)
+            batch = self._waiting[address, query] = [], []
+        return batch
+
+    def answer(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        self.turn += 1
+        form = b"%b" + self.date + b"content-length: %d\r\n\r\n%b"
+        for (address, query), (subjects, writes) in waiting.items():
+            replies = self._respond(b"GET", address, subjects, query, None, None)
+            for write, (head, body) in zip(writes, replies, strict=True):
+                write(form % (head, len(body), body))
+
+
+batches_of = cache(Batches)
