@@ -92,6 +92,8 @@ class LocalEngine(Engine):
 
     def _resize(self, workers: int) -> None:
         for worker in self._workers[workers:]:
+            worker.process.kill()  # all first, so that they free their memory side by side
+        for worker in self._workers[workers:]:
             self._dismiss(worker)
         self._workers += [_Worker() for _ in range(workers - len(self._workers))]
 

@@ -18,7 +18,7 @@ from ..storage.base import HUGE_PAGE
 from . import compression
 from .layout import BLOCK_SIZE, Footer, block_checksum, key_digest, slot_shape, stride_size
 
-_SLICE_BYTES = 1 << 20  # stays in the processor's cache from encoding to writing
+_SLICE_BYTES = 4 << 20  # stays in the processor's cache from encoding to writing
 _SHORT = 1 << 14  # sizes that take at most two bytes
 _SAMPLE_BYTES = 4 << 20
 _SAMPLE_VALUES = 50_000
@@ -98,11 +98,11 @@ def _write(
     offset_parts, hash_parts = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
     for batch in slices:
         keys, values = batch["key"], batch["value"]
-        records = _varints(keys.bin.size()) + _varints(values.bin.size()) + keys + values
-        sizes = records.bin.size().to_numpy().astype(np.uint64)
+        heads = _varints(keys.bin.size()) + _varints(values.bin.size()) + keys
+        sizes = (heads.bin.size() + values.bin.size()).to_numpy().astype(np.uint64)
         offset_parts.append(np.cumsum(sizes) - sizes + np.uint64(file.size))
         hash_parts.append(batch["hash"].to_numpy())
-        file.write(records.cast(pl.List(pl.UInt8)).explode().to_numpy().data)
+        file.write(_interleaved(heads, values))
     offsets, hashes = np.concatenate(offset_parts), np.concatenate(hash_parts)
     del offset_parts, hash_parts
 
@@ -160,6 +160,13 @@ def _compressed(slices: Iterator[pl.DataFrame]) -> tuple[bytes, Iterator[pl.Data
         batch.with_columns(value=pl.Series(list(map(compress, batch["value"].to_list()))))
         for batch in chain(held, slices)
     )
+
+
+def _interleaved(heads: pl.Series, values: pl.Series) -> memoryview:
+    """Each head and then its value, as one buffer. The values are copied only once."""
+    turns = np.arange(2 * len(heads), dtype=np.uint32).reshape(2, -1).T.ravel()
+    parts = pl.concat([heads, values], rechunk=True).gather(turns)
+    return parts.cast(pl.List(pl.UInt8)).explode(empty_as_null=False).to_numpy().data
 
 
 def _varints(numbers: pl.Series) -> pl.Series:
