@@ -23,6 +23,7 @@ WORKER_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # Fresh pages are dear, so both allocators keep what they have and ask for huge pages.
     "POLARS_THP": "1",
+    "_RJEM_MALLOC_CONF": "narenas:1,oversize_threshold:0,dirty_decay_ms:3000",  # Polars' jemalloc
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:"
     "glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x4000000",
     "PYTHONHASHSEED": "0",  # a job that iterates over a set must not vary from run to run

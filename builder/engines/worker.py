@@ -7,10 +7,14 @@ import threading
 from multiprocessing.connection import Connection
 
 from ...store import NightkvError
-from ..flow.task import run_task
 
 
 def serve(pipe: Connection) -> None:
+    # Imports and jobs make millions of containers, and hardly any cycles.
+    gc.set_threshold(200_000)
+    from ..flow.task import run_task
+
+    gc.freeze()
     while True:
         arguments = pipe.recv()
         try:
@@ -28,9 +32,6 @@ def exit_with_driver() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=exit_with_driver, daemon=True).start()
-    # Jobs make millions of short-lived containers, and hardly any cycles.
-    gc.freeze()
-    gc.set_threshold(200_000)
     try:
         serve(Connection(int(sys.argv[1])))
     except (EOFError, ConnectionError):

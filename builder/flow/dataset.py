@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import polars as pl
 
 from ..errors import JobError
+from ..inputs.formats.reader import records_of
 from ..inputs.survey import Split
 from ..memory import CHUNK
 from . import joins
@@ -70,12 +71,12 @@ class Dataset:
         from .pairs import Records
 
         produce = self.produce
-        return Records(
-            self.plan,
-            lambda context: (
-                (None, row) for frame in produce(context) for row in frame.iter_rows(named=True)
-            ),
-        ).map(function)
+
+        def records(context: Context) -> Iterable["Pair"]:
+            for frame in produce(context):
+                yield from records_of(frame, pl.repeat(None, len(frame), eager=True))
+
+        return Records(self.plan, records).map(function)
 
     def named(self, name: str) -> "Dataset":
         """Name the stage, for progress and the report."""

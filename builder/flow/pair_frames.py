@@ -2,15 +2,15 @@
 
 import marshal
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 from pickle import dumps, loads
 from typing import Any
 
 import polars as pl
 
 from ..errors import JobError, brief
-from ..memory import CHUNK
-from .spill import PAIR_OVERHEAD, Frames
+from .spill import PAIR_OVERHEAD, Frames, sliced
 
 Pair = tuple[Any, Any]
 KEY, ORDER = "__key", "__order"
@@ -18,11 +18,13 @@ _TEXT, _INTEGER, _PICKLE = "__text", "__integer", "__pickle"  # each value is in
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _NOT_TEXT = b"\xff"  # starts every key but a str, and no UTF-8
+_AT_ONCE = 1 << 20  # bytes of pairs: as Python's objects, these few stay in the processor's cache
+_first, _second = itemgetter(0), itemgetter(1)
 
 
 def as_frames(pairs: Iterable[Pair], sort_key: Callable[[Any], Any] | None) -> Frames:
-    pairs, size = iter(pairs), CHUNK
-    while size >= CHUNK:
+    pairs, size = iter(pairs), _AT_ONCE
+    while size >= _AT_ONCE:
         keys, values, orders, size = [], [], [], 0
         for key, value in pairs:
             if sort_key:
@@ -34,20 +36,21 @@ def as_frames(pairs: Iterable[Pair], sort_key: Callable[[Any], Any] | None) -> F
                 size += len(value := dumps(value, 3))
             keys.append(key)
             values.append(value)
-            if (size := size + PAIR_OVERHEAD) >= CHUNK:
+            if (size := size + PAIR_OVERHEAD) >= _AT_ONCE:
                 break
-        frame = _value_column(values).to_frame().with_columns(_key_column(keys))
-        yield frame.with_columns(_sortable(orders)) if sort_key else frame
+        columns = [_value_column(values), _key_column(keys)]
+        yield pl.DataFrame([*columns, _sortable(orders)] if sort_key else columns)
 
 
-def rows_of(frames: Iterable[pl.DataFrame]) -> Iterator[Pair]:
-    """Each pair, with its key still encoded."""
-    parts = (part for frame in frames for part in frame.iter_slices(10_000))
-    return chain.from_iterable(zip(p[KEY].to_list(), _values(p), strict=True) for p in parts)
+def groups_of(frames: Iterable[pl.DataFrame]) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """Each run of equal keys: the key, and its values. A run may span frames."""
+    parts = (part for frame in frames for part in sliced(frame, _AT_ONCE))
+    for key, runs in groupby(chain.from_iterable(map(_runs, parts)), _first):
+        yield decode_key(key), chain.from_iterable(map(_second, runs))
 
 
 def decoded(frames: Iterable[pl.DataFrame]) -> Iterator[Pair]:
-    return ((decode_key(key), value) for key, value in rows_of(frames))
+    return ((key, value) for key, values in groups_of(frames) for value in values)
 
 
 def encode_key(key: Any) -> bytes:
@@ -85,6 +88,12 @@ def _value_column(values: list[Any]) -> pl.Series:
     if kinds == {int} and min(values) >= -(1 << 63) and max(values) < 1 << 63:
         return pl.Series(_INTEGER, values, pl.Int64)
     return pl.Series(_PICKLE, [v if type(v) is bytes else dumps(v, 3) for v in values], pl.Binary)
+
+
+def _runs(frame: pl.DataFrame) -> Iterator[tuple[bytes, list[Any]]]:
+    sizes, keys = frame[KEY].rle().struct.unnest()
+    values, ends = list(_values(frame)), sizes.cum_sum().to_list()
+    return zip(keys.to_list(), map(values.__getitem__, map(slice, [0, *ends], ends)), strict=True)
 
 
 def _values(frame: pl.DataFrame) -> Iterable[Any]:

@@ -3,15 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
-from operator import itemgetter
 from pickle import dumps, loads
 from typing import Any
 
 from ..errors import brief
 from ..memory import CHUNK
 from .dataset import Dataset, Plan
-from .pair_frames import KEY, ORDER, Pair, as_frames, decode_key, decoded, encode_key, rows_of
+from .pair_frames import KEY, ORDER, Pair, as_frames, decode_key, decoded, encode_key, groups_of
 from .sorting import in_order
 from .spill import PAIR_OVERHEAD, Frames
 from .task import Context
@@ -67,9 +65,8 @@ class Pairs:
         frames = shuffled.produce
 
         def reduced(context: Context) -> Iterator[Pair]:
-            rows, second = rows_of(in_order(frames(context), order, context.scratch)), itemgetter(1)
-            for key, group in groupby(rows, itemgetter(0)):
-                yield from _called(function, decode_key(key), map(second, group))
+            for key, values in groups_of(in_order(frames(context), order, context.scratch)):
+                yield from _called(function, key, values)
 
         return Pairs(shuffled.plan, reduced)
 

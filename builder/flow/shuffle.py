@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from ..inputs.values import as_text
@@ -63,11 +64,11 @@ def split(frame: pl.DataFrame, fanout: int) -> Iterator[tuple[Span, pl.DataFrame
         yield Span(), frame
         return
     width = BUCKETS // count
-    parts = frame.with_columns(__part=frame[BUCKET] // width).partition_by(
-        "__part", as_dict=True, include_key=False
-    )
-    for (part,), rows in sorted(parts.items()):
-        yield Span(part * width, (part + 1) * width), rows
+    parts = frame[BUCKET].to_numpy() // width
+    frame, start = frame.rechunk()[np.argsort(parts, kind="stable")], 0
+    for part, rows in enumerate(np.bincount(parts).tolist()):
+        yield Span(part * width, (part + 1) * width), frame.slice(start, rows)
+        start += rows
 
 
 def hottest(frame: pl.DataFrame, by: Sequence[str]) -> Counter[Any]:

@@ -18,15 +18,12 @@ _ROW, _LEAD = "__row", "__lead"
 
 
 def sorted_by(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """A stable sort. Text goes by its first 16 telling bytes, as a number: thrice the speed."""
+    """A stable sort. Text goes by its first bytes as a number, at several times the speed."""
     if frame[by[0]].dtype not in (pl.String, pl.Binary):
         return frame.sort(by, maintain_order=True)
-    keys = frame[by[0]].cast(pl.Binary)
-    ends: list[Any] = [keys.min() or b"", keys.max() or b""]
-    padded = keys.bin.slice(len(os.path.commonprefix(ends)), 16) + pl.Series([bytes(16)])
-    lead = padded.bin.head(16).bin.reinterpret(dtype=pl.UInt128, endianness="big")
-    del padded
-    return frame.with_columns(lead.alias(_LEAD)).sort(_LEAD, *by, maintain_order=True).drop(_LEAD)
+    leads, are_whole = _leads(frame[by[0]].cast(pl.Binary))
+    ties = by[1:] if are_whole else by
+    return frame.with_columns(leads).sort(_LEAD, *ties, maintain_order=True).drop(_LEAD)
 
 
 def in_order(
@@ -76,6 +73,21 @@ def regrouped(frames: Frames, by: Sequence[str], combine: Combine | None = None)
         yield last_key
 
 
+def _leads(keys: pl.Series) -> tuple[pl.Series, bool]:
+    """Numbers in the keys' order, and whether they tell all different keys apart.
+
+    Each holds what follows the prefix that all keys share. If there is room, its last byte is the
+    length of that, or padding would tie "a" with "a\\0".
+    """
+    ends: list[Any] = [keys.min() or b"", keys.max() or b""]
+    rests = keys.bin.slice(len(os.path.commonprefix(ends)), 16)
+    sizes = rests.bin.size()
+    width, dtype = (16, pl.UInt128()) if (sizes >= 8).any() else (8, pl.UInt64())
+    padded = (rests + pl.Series([bytes(width)])).bin.head(width)
+    leads = padded.bin.reinterpret(dtype=dtype, endianness="big").alias(_LEAD)
+    return (leads, False) if (sizes == width).any() else (leads + sizes.cast(dtype), True)
+
+
 def _runs(
     frames: Iterable[pl.DataFrame], size: int, combine: Combine | None
 ) -> tuple[pl.DataFrame | None, Frames]:
@@ -107,7 +119,9 @@ def _merged(runs: Frames, by: Sequence[str], scratch: str, size: int) -> Frames:
     with open(os.path.join(scratch, os.urandom(8).hex()), "wb") as file:
         writer = PieceWriter(file)
         for run in runs:
-            run = sorted_by(run.with_columns(pl.int_range(rows, rows + len(run)).alias(_ROW)), order)
+            run = sorted_by(
+                run.with_columns(pl.int_range(rows, rows + len(run)).alias(_ROW)), order
+            )
             rows += len(run)
             parts = list(sliced(run, _BLOCK))
             blocks += map(writer.write, parts)

@@ -1,7 +1,7 @@
 """A map task's input: its split's rows, with the columns that the job asked for."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -33,13 +33,18 @@ def frames(context: "Context") -> Iterator[pl.DataFrame]:
 
 
 def records(context: "Context") -> Iterator[Record]:
+    return chain.from_iterable(_record_batches(context))  # no Python runs between two records
+
+
+def _record_batches(context: "Context") -> Iterator[list[Record]]:
     split: Split = context.source
     constants = split.reader.file.partition_values
     with naming(split.reader.file):
         found = islice(
             split.reader.records(split.part, context.tally, context.scratch), split.sample
         )
-        yield from ((line, constants | record) for line, record in found) if constants else found
+        while batch := list(islice(found, 64)):
+            yield [(line, constants | record) for line, record in batch] if constants else batch
 
 
 def _selected(frame: pl.DataFrame, reader: Reader, tally: Tally) -> pl.DataFrame:

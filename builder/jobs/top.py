@@ -8,7 +8,7 @@ import polars as pl
 
 from ..flow.dataset import Dataset
 from ..flow.flow import Flow
-from ..flow.sorting import in_groups, regrouped
+from ..flow.sorting import in_groups, regrouped, sorted_by
 from ..flow.spill import Frames
 from ..flow.task import Context
 from ..inputs.columns import JSON, Column
@@ -63,7 +63,7 @@ def _summed(counts: pl.DataFrame, top: int | None = None) -> pl.DataFrame:
     """One row a key and item. With `top`, only each key's best, in order and ties by item."""
     if counts.is_empty():
         return counts
-    keys, items = (counts[name].unique().sort() for name in ("key", "item"))
+    keys, items = (sorted_by(counts[n].unique().to_frame(), [n])[n] for n in ("key", "item"))
     pairs, rows, starts = grouped(
         Codebook(keys)(counts["key"]) * len(items) + Codebook(items)(counts["item"])
     )
@@ -80,5 +80,5 @@ def _as_lists(best: pl.DataFrame) -> pl.DataFrame:
     entries = best.select(
         pl.col("key").set_sorted(), entry=pl.struct("item", "count").struct.json_encode()
     )
-    lists = entries.group_by("key", maintain_order=True).agg(pl.col("entry").str.join(","))
-    return lists.select("key", pl.format("[{}]", "entry").alias(JSON))
+    lists = entries.group_by("key", maintain_order=True).agg("entry")
+    return lists.select("key", pl.format("[{}]", pl.col("entry").list.join(",")).alias(JSON))

@@ -32,7 +32,9 @@ class Folder(Storage):
         data = self.map(name).data
         if sys.platform == "linux" and isinstance(data, mmap.mmap):
             with data, suppress(OSError):  # the kernel may not do this, or have no room
-                for at in range(0, len(data) - HUGE_PAGE + 1, HUGE_PAGE):  # other threads run between
+                for at in range(
+                    0, len(data) - HUGE_PAGE + 1, HUGE_PAGE
+                ):  # other threads run between
                     data.madvise(_MADV_COLLAPSE, at, HUGE_PAGE)
 
     def exists(self, name: str) -> bool:

@@ -1,6 +1,8 @@
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -12,6 +14,7 @@ from ..columns import LINE, Selection
 from ..files import InputFile
 
 Record = tuple[int, dict[str, Any]]  # with its line
+_ROWS_AT_ONCE = 2048
 
 
 @dataclass
@@ -43,7 +46,7 @@ class Reader(ABC):
 
     def records(self, part: Any, tally: Tally, scratch: str) -> Iterator[Record]:
         frames = self.frames(part, tally, scratch)
-        return chain.from_iterable(_records(rows) for f in frames for rows in f.iter_slices(2048))
+        return chain.from_iterable(records_of(f.drop(LINE), f[LINE]) for f in frames)
 
     def wanted(self, names: list[str]) -> list[str]:
         """The columns worth parsing."""
@@ -53,9 +56,22 @@ class Reader(ABC):
         return [name for name in names if name in chosen] or names[:1]
 
 
-def _records(frame: pl.DataFrame) -> Iterator[Record]:
-    lines = frame.drop_in_place(LINE).to_list()
-    return zip(lines, frame.iter_rows(named=True, buffer_size=2048), strict=True)
+def records_of(frame: pl.DataFrame, lines: pl.Series) -> Iterator[Record]:
+    """The rows as dicts. They are made a few at a time, so that they stay in the cache."""
+    record = _record_maker(*frame.columns)
+    return chain.from_iterable(
+        map(record, *(column.slice(at, _ROWS_AT_ONCE).to_list() for column in (lines, *frame)))
+        for at in range(0, len(lines), _ROWS_AT_ONCE)
+    )
+
+
+@lru_cache
+def _record_maker(*names: str) -> Callable[..., Record]:
+    """A dict display is thrice as fast as `dict(zip())`. The names go in as data, not as code."""
+    cells = ", ".join(f"cell{n}" for n in range(len(names)))
+    fields = ", ".join(f"name{n}: cell{n}" for n in range(len(names)))
+    known = {f"name{n}": sys.intern(name) for n, name in enumerate(names)}
+    return eval(f"lambda line, {cells}: (line, {{{fields}}})", known)  # type: ignore[no-any-return]
 
 
 def numbered(frame: pl.DataFrame, first: int) -> pl.DataFrame:
