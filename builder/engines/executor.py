@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import polars as pl
+import pyarrow
 
 from ...store import NightkvError
 from ..errors import JobError
@@ -52,8 +53,6 @@ def run_on_batches(
 
 def serialise_batches(batches: Iterable[Any]) -> Iterator[Any]:
     """Rows to a few large values, which cross into an RDD many times faster."""
-    import pyarrow
-
     for batch in batches:
         data = pl.DataFrame(batch).write_ipc_stream(None).getvalue()
         yield pyarrow.record_batch({"batch": [data]})

@@ -13,6 +13,11 @@ from ..memory import CHUNK
 Frames = Iterator[pl.DataFrame]
 BUCKETS = 1 << 16
 PAIR_OVERHEAD = 100  # about what Python spends on a key and a value besides their bytes
+_SMALLEST_MAP = 128 << 10  # a process may have only so many maps
+# The types that Arrow and Polars lay out alike.
+_PLAIN = {pl.String(), pl.Binary(), pl.Boolean(), pl.Float32(), pl.Float64()}
+_PLAIN |= {pl.Int8(), pl.Int16(), pl.Int32(), pl.Int64()}
+_PLAIN |= {pl.UInt8(), pl.UInt16(), pl.UInt32(), pl.UInt64()}
 
 
 class Span(NamedTuple):
@@ -31,6 +36,7 @@ class Piece(NamedTuple):
     rows: int
     size: int  # in memory
     span: Span
+    mapped: bool  # whether to use it in place, rather than copy it into memory
 
     def read(self) -> bytes:
         descriptor = os.open(self.file, os.O_RDONLY)
@@ -40,7 +46,14 @@ class Piece(NamedTuple):
             os.close(descriptor)
 
     def load(self, columns: list[str] | None = None) -> pl.DataFrame:
-        return pl.read_ipc_stream(self.read(), columns=columns)
+        if not self.mapped:
+            return pl.read_ipc_stream(self.read(), columns=columns)
+        import pyarrow  # Polars can't map a file, but it borrows what Arrow has mapped
+
+        with pyarrow.memory_map(self.file) as file:
+            file.seek(self.offset)
+            table = pyarrow.ipc.open_stream(file.read_buffer(self.length)).read_all()
+        return pl.DataFrame(table.select(columns) if columns else table)
 
 
 class PieceWriter:
@@ -53,7 +66,10 @@ class PieceWriter:
         data, offset = _serialised(frame), self._file.tell()
         self._file.write(data)
         self.checksum.update(data)
-        return Piece(self.name, offset, len(data), len(frame), size_of(frame), span or Span())
+        mapped = len(data) >= _SMALLEST_MAP and all(dtype in _PLAIN for dtype in frame.dtypes)
+        return Piece(
+            self.name, offset, len(data), len(frame), size_of(frame), span or Span(), mapped
+        )
 
 
 def size_of(frame: pl.DataFrame) -> int:

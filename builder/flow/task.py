@@ -89,7 +89,10 @@ def run_task(packed: bytes, task: Task, file: str, scratch: str, memory: int) ->
     try:
         work: Work = cloudpickle.loads(packed)
         vars(work.tally).update(vars(Tally()))
-        with tempfile.TemporaryDirectory(dir=scratch) as folder, open(file, "wb") as output:
+        with (
+            tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder,
+            open(file, "wb") as output,
+        ):
             context = Context(task.source, task.partitions, task.branch, work.tally, folder, memory)
             return _write(work, work.produce(context), PieceWriter(output))
     except (NightkvError, KeyboardInterrupt):
