@@ -1,12 +1,14 @@
 """The stages that hold events out of a sample of users, and tune on them."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import polars as pl
 
+from ...engines.local import available_cores
 from ...flow.dataset import Dataset, Partitioned
 from ...flow.spill import Frames, stacked
 from ...flow.task import Context
@@ -17,6 +19,7 @@ from .timeline import HOUR, times_at_shares
 TUNED = "tuned"
 _SAMPLE_EVENTS = 1_000_000
 _MOST_FOLDS = 5
+_MOST_THREADS = 4
 _HELD_OUT = 0.1
 
 
@@ -31,6 +34,7 @@ def tuning_stage(
     folds = _folds(sample, replace(maker, counted=False), count)
     numbered = (_numbered(fold, number) for number, fold in enumerate(folds))
     histories = reduce(Dataset.concat, numbered).named("hold out").keep()
+    slots = events.plan.flow.engine.slots  # the other workers soon wait, so it takes their cores
 
     def tuned(frames: Frames, context: Context) -> list[pl.DataFrame]:
         from .trials import Fold, Trial
@@ -39,8 +43,9 @@ def tuning_stage(
         if len(blocks := stacked(frames)):
             parts = ([h for _, h in Histories.in_blocks([f])] for f in blocks.partition_by("fold"))
             on_sale = catalogue.on_sale()
-            trial = Trial([Fold(Histories.joined(part), on_sale) for part in parts])
-            context.tally.notes[TUNED] = tune(trial, census.window.span, pinned)
+            with ThreadPoolExecutor(min(slots, available_cores(), _MOST_THREADS)) as pool:
+                trial = Trial([Fold(Histories.joined(part), on_sale, pool.map) for part in parts])
+                context.tally.notes[TUNED] = tune(trial, census.window.span, pinned)
         return []
 
     return histories.replicate(1).transform(tuned)

@@ -74,7 +74,7 @@ def link(
                     ends[row] += 1
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def neighbours(
     own: Array,
     starts: Array,
@@ -111,7 +111,7 @@ def neighbours(
         )
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def recommend(
     offsets: Array,
     items: Array,

@@ -14,7 +14,8 @@ from .settings import Settings
 
 Array = NDArray[Any]
 Allocate = Callable[[tuple[int, ...], Any], Array]
-_SCORES_AT_ONCE = 1 << 19
+Spread = Callable[..., Iterator[Any]]  # `map`, or a thread pool's
+_SCORES_AT_ONCE = 1 << 18
 # Even with no blend, this much popularity orders the items that pad a short list.
 _LEAST_BLEND = 1e-6
 
@@ -49,7 +50,7 @@ class Matrix:
         return Popularity(overall, recent, on_sale & (overall > 0))
 
     def neighbours(
-        self, own: Array, popularity: Popularity, settings: Settings
+        self, own: Array, popularity: Popularity, settings: Settings, spread: Spread = map
     ) -> Iterator[tuple[Array, Lists]]:
         """The neighbours of the items `own`, in blocks. An item's do not depend on its block."""
         rows = np.full(self.item_count, kernels.NONE)
@@ -67,11 +68,14 @@ class Matrix:
             users += part.users
         length = max(1, min(settings.neighbours, self.item_count))
         step = max(1, _SCORES_AT_ONCE // length)
-        for first in range(0, len(own), step):
+
+        def find(first: int) -> tuple[Array, Lists]:
             block = own[first : first + step]
             lists = Lists.empty(len(block), length)
             kernels.neighbours(block, starts[first:], *links, self.item_count, *lists)
-            yield block, lists
+            return block, lists
+
+        return spread(find, range(0, len(own), step))
 
 
 def sharpened(near: Lists, sharpness: float) -> tuple[Lists, Array]:

@@ -6,22 +6,22 @@ import numpy as np
 
 from . import metrics
 from .histories import MAX_ITEMS, Histories
-from .model import Array, Lists, Matrix, Scorer, sharpened
+from .model import Array, Lists, Matrix, Scorer, Spread, sharpened
 from .popularity import Popularity
 from .settings import Settings
 
 TOP = 20
 # A change to one of these means finding the neighbours anew, which is the costly step.
 SHAPING = ("neighbours", "target_power", "user_power", "trend_power", "half_life")
-_MOST_USERS = 6_000
+_MOST_USERS, _USERS_AT_ONCE = 6_000, 500
 
 
 class Fold:
     """Histories with some events held out."""
 
-    def __init__(self, histories: Histories, on_sale: Array) -> None:
-        testable = metrics.testable(histories)
-        self.users = testable.between(0, _MOST_USERS)
+    def __init__(self, histories: Histories, on_sale: Array, spread: Spread) -> None:
+        self.users = metrics.testable(histories).between(0, _MOST_USERS)
+        self._spread = spread
         self.effort = 0
         self._matrix = Matrix(lambda: [histories], len(on_sale))
         self._sources = np.unique(self.users.item[self.users.weight > 0])
@@ -35,7 +35,13 @@ class Fold:
         shaping = Settings(**{name: getattr(settings, name) for name in SHAPING})
         near, totals = self._sharpened(shaping, settings.sharpness)
         scorer = Scorer(near, totals, self._popularity(settings.half_life), settings)
-        return metrics.recall(scorer.for_users(self.users, TOP), self.users)
+
+        def of_some(first: int) -> Array:
+            users = self.users.between(first, first + _USERS_AT_ONCE)
+            return metrics.recall(scorer.for_users(users, TOP), users)
+
+        firsts = range(0, self.users.users, _USERS_AT_ONCE)
+        return np.concatenate(list(self._spread(of_some, firsts)))
 
     def baseline(self, half_life: float | None) -> Array:
         scorer = Scorer.without_neighbours(self._popularity(half_life))
@@ -46,7 +52,9 @@ class Fold:
         items = self._matrix.item_count
         near = Lists.empty(items, min(items, settings.neighbours))
         popularity: Popularity = self._popularity(settings.half_life)
-        for own, lists in self._matrix.neighbours(self._sources, popularity, settings):
+        for own, lists in self._matrix.neighbours(
+            self._sources, popularity, settings, self._spread
+        ):
             near.items[own], near.scores[own] = lists
         return near
 
