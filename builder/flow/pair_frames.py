@@ -10,10 +10,11 @@ from typing import Any
 import polars as pl
 
 from ..errors import JobError, brief
+from .sort_keys import order_columns
 from .spill import PAIR_OVERHEAD, Frames, sliced
 
 Pair = tuple[Any, Any]
-KEY, ORDER = "__key", "__order"
+KEY = "__key"
 _TEXT, _INTEGER, _PICKLE = "__text", "__integer", "__pickle"  # each value is in one of these
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
@@ -38,8 +39,7 @@ def as_frames(pairs: Iterable[Pair], sort_key: Callable[[Any], Any] | None) -> F
             values.append(value)
             if (size := size + PAIR_OVERHEAD) >= _AT_ONCE:
                 break
-        columns = [_value_column(values), _key_column(keys)]
-        yield pl.DataFrame([*columns, _sortable(orders)] if sort_key else columns)
+        yield pl.DataFrame([_value_column(values), _key_column(keys), *order_columns(orders)])
 
 
 def groups_of(frames: Iterable[pl.DataFrame]) -> Iterator[tuple[Any, Iterator[Any]]]:
@@ -102,13 +102,3 @@ def _values(frame: pl.DataFrame) -> Iterable[Any]:
         return map(loads, used[0].to_list()) if used[0].name == _PICKLE else used[0].to_list()
     given = (next(cell for cell in row if cell is not None) for row in zip(*used, strict=True))
     return (loads(cell) if type(cell) is bytes else cell for cell in given)
-
-
-def _sortable(orders: list[Any]) -> pl.Series:
-    if orders and isinstance(orders[0], tuple):
-        fields = [_sortable(list(field)) for field in zip(*orders, strict=True)]
-        return pl.DataFrame({str(n): field for n, field in enumerate(fields)}).to_struct(ORDER)
-    kinds = set(map(type, orders)) - {type(None)}
-    if len(kinds) > 1 and not kinds <= {int, float, bool}:
-        raise JobError(f"sort_key mixes types: {sorted(kind.__name__ for kind in kinds)}")
-    return pl.Series(ORDER, orders, pl.Float64 if float in kinds else None)

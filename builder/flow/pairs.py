@@ -3,13 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pickle import dumps, loads
 from typing import Any
+
+import polars as pl
 
 from ..errors import brief
 from ..memory import CHUNK
 from .dataset import Dataset, Plan
-from .pair_frames import KEY, ORDER, Pair, as_frames, decode_key, decoded, encode_key, groups_of
+from .pair_frames import KEY, Pair, as_frames, decode_key, decoded, encode_key, groups_of
+from .sort_keys import order_among
 from .sorting import in_order
 from .spill import PAIR_OVERHEAD, Frames
 from .task import Context
@@ -60,12 +64,14 @@ class Pairs:
         sort_key: Callable[[Any], Any] | None = None,
     ) -> "Pairs":
         """Call `function(key, values)` once a key. Values stream in, in order of `sort_key`."""
-        order = [KEY, ORDER] if sort_key else [KEY]
         shuffled = self._encoded(combine, sort_key).partition(KEY)
         frames = shuffled.produce
 
         def reduced(context: Context) -> Iterator[Pair]:
-            for key, values in groups_of(in_order(frames(context), order, context.scratch)):
+            rows = iter(frames(context))
+            first = next(rows, pl.DataFrame())  # a shuffle gives all frames the same columns
+            order = [KEY, *order_among(first.columns)]
+            for key, values in groups_of(in_order(chain([first], rows), order, context.scratch)):
                 yield from _called(function, key, values)
 
         return Pairs(shuffled.plan, reduced)
@@ -124,4 +130,5 @@ def _combined(pairs: Iterable[Pair], combine: Reducer) -> Iterator[Pair]:
             if (size := size + PAIR_OVERHEAD) >= limit:
                 break
         for key, values in groups.items():
-            yield from _called(combine, key if type(key) is str else decode_key(key), iter(values))
+            key = key if isinstance(key, str) else decode_key(key)
+            yield from _called(combine, key, iter(values))

@@ -14,6 +14,7 @@ from nightkv.builder import BudgetError, InputError, Job, JobError, Pairs, Top, 
 from nightkv.builder.engines.engine import Engine
 from nightkv.builder.flow import dataset, joins, shuffle, sorting
 from nightkv.builder.flow.flow import Flow
+from nightkv.builder.flow.spill import PieceWriter
 from nightkv.builder.inputs.inputs import Inputs
 from nightkv.builder.options import InputOptions
 from nightkv.builder.tally import Tally
@@ -52,6 +53,40 @@ def test_the_external_sort_is_stable(tmp_path_factory, cramped, keys, step):
         frame.iter_slices(step), ["key"], str(tmp_path_factory.mktemp("sort")), 600
     )
     assert_frame_equal(pl.concat(frames), frame.sort("key", maintain_order=True))
+
+
+@given(
+    prefix=st.sampled_from([b"", b"user/", b"a long prefix that every key shares/"]),
+    rows=st.lists(
+        st.tuples(
+            st.none() | st.lists(st.sampled_from(b"\0a\xff"), max_size=20).map(bytes),
+            st.integers(0, 2),
+        )
+    ),
+)
+def test_sorting_by_leading_bytes_is_pythons_sort(prefix, rows):
+    rows = [(key if key is None else prefix + key, tie, n) for n, (key, tie) in enumerate(rows)]
+    schema = {"key": pl.Binary, "tie": pl.Int64, "n": pl.Int64}
+    frame = pl.DataFrame(rows, schema, orient="row")
+    assert sorting.sorted_by(frame, ["key", "tie"]).rows() == sorted(
+        rows, key=lambda row: (row[0] is not None, row[0] or b"", row[1])
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mapped"),
+    [(pl.String, True), (pl.UInt32, True), (pl.Int128, False), (pl.Datetime("ms", "UTC"), False)],
+)
+def test_a_large_piece_comes_back_as_it_was_even_once_its_file_is_gone(tmp_path, dtype, mapped):
+    frame = pl.DataFrame({"a": [None, *range(10**9, 10**9 + 50_000)], "b": 1}).cast({"a": dtype})
+    with (tmp_path / "scratch").open("wb") as file:
+        pieces = list(map(PieceWriter(file).write, (frame.head(3), frame, frame.slice(7))))
+    loaded = [piece.load(["a"]) for piece in pieces]
+    (tmp_path / "scratch").unlink()
+    assert [piece.mapped for piece in pieces] == [False, mapped, mapped]
+    assert_frame_equal(
+        pl.concat(loaded), pl.concat([frame.head(3), frame, frame[7:]])["a"].to_frame()
+    )
 
 
 sides = st.lists(st.none() | st.just(0) | st.integers(0, 12), max_size=120)
@@ -165,6 +200,51 @@ def test_values_arrive_in_input_order_or_by_sort_key(cramped):
     }
     assert run_in_memory(Sorted(), []) == {}
     assert run_in_memory(Gather(), [{"k": 1, "v": 1}, {"k": 1.0, "v": 2}]) == {"1": [1, 2]}
+
+
+def sorted_values(*sources):
+    class Sorts(Job):
+        def run(self, flow):
+            def only(chosen):
+                return flow.records().map(lambda _: [("k", value) for value in chosen])
+
+            pairs = reduce(Pairs.concat, map(only, sources))
+            return pairs.reduce(lambda key, found: [(key, repr(list(found)))], sort_key=lambda v: v)
+
+    return run_in_memory(Sorts(), ["x"])["k"]
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize(
+    ("first", "last", "message"),
+    [
+        (10, "9", "sort_key mixes types: number and str"),
+        (("a", 10), ("a", "9"), r"sort_key\[1\] mixes types: number and str"),
+        ((1, 2), (1, 2, 3), "sort_key mixes types: tuple of 2 and tuple of 3"),
+        ((1, 2), 1, "sort_key mixes types: number and tuple of 2"),
+    ],
+)
+def test_sort_keys_that_cannot_be_compared_are_refused(first, last, message, together):
+    with pytest.raises(JobError, match=message):
+        sorted_values(*([[first, last]] if together else [[first], [None], [last]]))
+
+
+@pytest.mark.parametrize(
+    ("high", "low"),
+    [(10, 9.5), (("a", 10), ("a", None)), ((0, 0, 1, *[0] * 9), (0, 0, *[0, 1] * 5))],
+)
+def test_integers_floats_and_none_sort_together(high, low):
+    expected = repr([None, low, high])
+    assert sorted_values([high], [None], [low]) == sorted_values([high, None, low]) == expected
+
+
+def test_a_column_name_is_never_code():
+    class Echo(Job):
+        def map(self, record):
+            yield "k", record
+
+    row = {"": 0, "a b": 1, "'}) or exit() #": 2, "line": 3, "name0": 4, "cell1": 5}
+    assert run_in_memory(Echo(), [row]) == {"k": row}
 
 
 def test_values_of_any_type_come_back_as_they_were():
