@@ -20,6 +20,7 @@ USUAL: dict[str, Callable[[Bench], None]] = {
 }
 ON_REQUEST: dict[str, Callable[[Bench], None]] = {
     "shapes": lookups.shapes,
+    "http-shapes": http.shapes,
     "accuracy": accuracy.run,
     "soak": soak.run,
     "fuzz": fuzz.run,
@@ -44,7 +45,7 @@ SUITES = USUAL | ON_REQUEST
 def main(
     suites: tuple[str, ...], rounds: int, size: float, folder: Path, data: Path | None
 ) -> None:
-    """Run the named suites; by default all but shapes, accuracy, soak and fuzz."""
+    """Run the named suites; by default all but the shapes, accuracy, soak and fuzz."""
     folder.mkdir(parents=True, exist_ok=True)
     bench = Bench(folder.absolute(), rounds, size, data)
     for name in suites or USUAL:

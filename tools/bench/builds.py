@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import lmdb
@@ -71,20 +72,14 @@ def records(bench: Bench) -> None:
 
 
 def nightly(bench: Bench) -> None:
-    days = sorted(workloads.daily_json(bench, rows := bench.scaled(EVENTS)).iterdir())
-
-    def with_one_new_day() -> float:
-        command = [NIGHTKV, "build", "top", bench.fresh("ours"), *TOP]
-        run([*command, *days[:-1]])
-        return seconds([*command, *days])
-
-    rivals = {
-        "one new day after 29": with_one_new_day,
-        "all 30, cold": _ours(bench, "top", *days, *TOP),
-    }
-    report_costs(
-        f"build top, {rows:,} events as gzipped JSON Lines", "seconds", bench.medians(rivals)
-    )
+    for width in ("narrow", "wide"):
+        logs = workloads.daily_json(bench, rows := bench.scaled(EVENTS), wide=width == "wide")
+        rivals: dict[str, Callable[[], float]] = {
+            "one new day after 29": partial(_with_one_new_day, bench, sorted(logs.iterdir())),
+            "all 30, cold": _ours(bench, "top", logs, *TOP),
+        }
+        title = f"build top, {rows:,} {width} events as gzipped JSON Lines"
+        report_costs(title, "seconds", bench.medians(rivals))
 
 
 def load(bench: Bench) -> None:
@@ -100,6 +95,12 @@ def load(bench: Bench) -> None:
     report_costs(
         f"build load, {keys:,} pairs from unsorted Parquet", "seconds", bench.medians(rivals)
     )
+
+
+def _with_one_new_day(bench: Bench, days: list[Path]) -> float:
+    command = [NIGHTKV, "build", "top", bench.fresh("ours"), *TOP]
+    run([*command, *days[:-1]])
+    return seconds([*command, *days])
 
 
 def _ours(bench: Bench, job: str, *arguments: object) -> Callable[[], float]:

@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
@@ -23,6 +24,8 @@ from .harness import (
 )
 from .harness import run as run_command
 
+Rivals = dict[str, Callable[[], wrk.Load]]
+_PEER = "Redis + Webdis"
 _SECONDS = 5
 _TOKEN = "Authorization: Bearer bench\r\n"
 _ON_ONE_CORE = ("taskset", "-c", "0")
@@ -33,31 +36,21 @@ def run(bench: Bench) -> None:
     store = workloads.pair_store(
         bench, workloads.pairs(bench, keys), "http", "--value-type", "json"
     )
-    folder, (ours, redis, webdis, nginx) = bench.fresh("servers"), (free_port() for _ in range(4))
-    with ExitStack() as stack:
-        command = [*_ON_ONE_CORE, NIGHTKV, "serve", store.parent, "--port", ours]
-        server = stack.enter_context(
-            service(command, ours, env=os.environ | {"NIGHTKV_TOKEN": "bench"})
-        )
-        redis_server = stack.enter_context(_redis(folder, redis, store))
-        stack.enter_context(service(_webdis(folder, webdis), webdis))
-        stack.enter_context(service(_nginx(folder, nginx, store), nginx))
-
-        def load(port: int, script: str) -> Callable[[], wrk.Load]:
-            wrk.load(folder, script, port, 2)  # to warm up
-            return lambda: wrk.load(folder, script, port, _SECONDS)
-
-        # A header that differs each time, as from a tracing client, takes the parser's way.
+    with _servers(bench, store) as servers, ExitStack() as stack:
+        folder, ours, load = servers.folder, servers.ours, servers.load
+        stack.enter_context(service(_nginx(folder, nginx := free_port(), store), nginx))
+        # A tracing client sends a header that differs each time.
         traced = wrk.single("/v1/bench/keys/user/%d", keys, _TOKEN + "X-Request-Id: %d\r\n")
+        plain = servers.singles("user/", keys)
         singles = {
-            "nightkv keys": load(ours, wrk.single("/v1/bench/keys/user/%d", keys, _TOKEN)),
+            "nightkv keys": plain["nightkv"],
             "nightkv recommendations": load(
                 ours, wrk.single("/v1/bench/recommendations/%d", keys, _TOKEN)
             ),
             "nightkv keys, varying headers": load(
                 ours, traced.replace(")) end", "), math.random(1e9)) end")
             ),
-            "Redis + Webdis": load(webdis, wrk.single("/GET/user%%2F%d.raw", keys)),
+            _PEER: plain[_PEER],
             "nginx, a constant": load(nginx, wrk.single("/%d", keys)),
         }
         _report(
@@ -65,36 +58,102 @@ def run(bench: Bench) -> None:
             bench.interleaved(singles),
         )
 
-        lookup = wrk.batches(
-            "POST", "/v1/bench/lookup", '"user/%d"', ",", '{"keys":[%s]}', keys, _TOKEN
-        )
-        mget = wrk.batches("GET", "/MGET/%s.raw", "user%%2F%d", "/", "", keys)
-        batches = {"nightkv": load(ours, lookup), "Redis + Webdis": load(webdis, mget)}
+        batches = servers.batches("user/", keys)
         _report("HTTP multi-get of 100", bench.interleaved(batches))
         costs = {
-            "nightkv": lambda: _cpu_a_key(server.pid, batches["nightkv"]),
-            "Redis's own MGET": lambda: _cpu_a_key(redis_server.pid, batches["Redis + Webdis"]),
+            "nightkv": lambda: _cpu_a_key(servers.our_pid, batches["nightkv"]),
+            "Redis's own MGET": lambda: _cpu_a_key(servers.redis_pid, batches[_PEER]),
         }
         report_costs("multi-get of 100, server CPU", "µs a key", bench.medians(costs))
-        worker = max(anonymous_memory([process]) for process in family(server.pid))
-        memory = {
-            "nightkv's worker": worker / 1e6,
-            "Redis": anonymous_memory(family(redis_server.pid)) / 1e6,
-        }
-        report_costs("private memory after all that", "MB", memory)
+        report_costs("private memory after all that", "MB", servers.megabytes())
+
+
+def shapes(bench: Bench) -> None:
+    """Other shapes than the usual pairs, and those compressed."""
+    keys = bench.scaled(PAIRS)
+    packed = workloads.Shape("the pairs, compressed", workloads.pairs(bench, keys), keys, "user/")
+    rows = []
+    for shape in (*workloads.shapes(bench), packed):
+        options = ("--compress", "zstd") if shape is packed else ()
+        with _servers(
+            bench, workloads.pair_store(bench, shape.source, "http", *options)
+        ) as servers:
+            hits, batches = (
+                make(shape.prefix, shape.keys) for make in (servers.singles, servers.batches)
+            )
+            misses = servers.singles(shape.prefix + "-", shape.keys)
+            rates = [
+                _rates(bench.interleaved(rivals), misses=rivals is misses).values()
+                for rivals in (hits, misses, batches)
+            ]
+            ratios = [f"{ours / theirs:.2f}x" for ours, theirs in rates]
+            rows.append(
+                (shape.name, *ratios, *(f"{mb:,.0f}" for mb in servers.megabytes().values()))
+            )
+    header = ("", "hit", "miss", "multi-get", "worker MB", "Redis MB")
+    report("requests/s as a multiple of Redis + Webdis", header, rows)
+
+
+@dataclass(frozen=True)
+class _Servers:
+    """nightkv and Redis behind Webdis, with the same pairs."""
+
+    folder: Path
+    ours: int
+    webdis: int
+    our_pid: int
+    redis_pid: int
+
+    def load(self, port: int, script: str) -> Callable[[], wrk.Load]:
+        wrk.load(self.folder, script, port, 2)  # to warm up
+        return lambda: wrk.load(self.folder, script, port, _SECONDS)
+
+    def singles(self, prefix: str, keys: int) -> Rivals:
+        ours = wrk.single(f"/v1/bench/keys/{prefix}%d", keys, _TOKEN)
+        theirs = wrk.single(f"/GET/{prefix.replace('/', '%%2F')}%d.raw", keys)
+        return {"nightkv": self.load(self.ours, ours), _PEER: self.load(self.webdis, theirs)}
+
+    def batches(self, prefix: str, keys: int) -> Rivals:
+        body = '{"keys":[%s]}'
+        ours = wrk.batches("POST", "/v1/bench/lookup", f'"{prefix}%d"', ",", body, keys, _TOKEN)
+        key = prefix.replace("/", "%%2F") + "%d"
+        theirs = wrk.batches("GET", "/MGET/%s.raw", key, "/", "", keys)
+        return {"nightkv": self.load(self.ours, ours), _PEER: self.load(self.webdis, theirs)}
+
+    def megabytes(self) -> dict[str, float]:
+        worker = max(anonymous_memory([process]) for process in family(self.our_pid))
+        redis = anonymous_memory(family(self.redis_pid))
+        return {"nightkv's worker": worker / 1e6, "Redis": redis / 1e6}
+
+
+@contextmanager
+def _servers(bench: Bench, store: Path) -> Iterator[_Servers]:
+    folder, (ours, redis, webdis) = bench.fresh("servers"), (free_port() for _ in range(3))
+    command = [*_ON_ONE_CORE, NIGHTKV, "serve", store.parent, "--port", ours]
+    with (
+        service(command, ours, env=os.environ | {"NIGHTKV_TOKEN": "bench"}) as server,
+        _redis(folder, redis, store) as redis_server,
+        service(_webdis(folder, webdis), webdis),
+    ):
+        yield _Servers(folder, ours, webdis, server.pid, redis_server.pid)
+
+
+def _rates(results: dict[str, list[wrk.Load]], *, misses: bool = False) -> dict[str, float]:
+    for name, loads in results.items():
+        not_found = misses and name != _PEER  # Webdis answers a miss with 200
+        assert all(load.bad_statuses == load.requests * not_found for load in loads), results
+    return {name: median(load.rate for load in loads) for name, loads in results.items()}
 
 
 def _report(title: str, results: dict[str, list[wrk.Load]]) -> None:
-    assert not any(
-        load.bad_statuses or load.socket_errors for loads in results.values() for load in loads
-    ), results
-    rates = {name: median(load.rate for load in loads) for name, loads in results.items()}
+    assert not any(load.socket_errors for loads in results.values() for load in loads), results
+    rates = _rates(results)
     rows = [
         (
             name,
             f"{rates[name]:,.0f}",
             f"{median(load.p99 for load in loads):.2f}",
-            f"{rates[name] / rates['Redis + Webdis']:.2f}x",
+            f"{rates[name] / rates[_PEER]:.2f}x",
         )
         for name, loads in results.items()
     ]

@@ -52,22 +52,15 @@ def run(bench: Bench) -> None:
 
 def shapes(bench: Bench) -> None:
     """Other shapes than the usual pairs, as LMDB's time over nightkv's."""
-    rows, shared = [], "tenants/acme-corporation/regions/eu-west/" * 4
-    for keys, value_size, prefix in (
-        (1_000, 330, "user/"),
-        (bench.scaled(20_000_000), 8, "user/"),
-        (bench.scaled(1_000_000), 100, shared),
-        (bench.scaled(200_000), 4_096, "user/"),
-        (bench.scaled(10_000), 65_536, "user/"),
-    ):
-        source = workloads.pairs(bench, keys, value_size, prefix)
+    rows = []
+    for name, source, keys, prefix in workloads.shapes(bench):
         measured, builds = _beside_lmdb(bench, source, keys, prefix)
         store = Store(bench.folder / "out/ours/bench")
         raw = sum(len(key) + len(value) for key, value in store.snapshot().scan())
         opening = _timed(lambda _, store=store: store.snapshot(), [range(100)])() / 1e6  # type: ignore[misc]
         rows.append(
             (
-                f"{keys:,} keys of {len(prefix) + len(str(keys - 1))} B, values {value_size:,} B",
+                name,
                 *(
                     f"{costs['LMDB'] / costs['nightkv']:.2f}x"
                     for costs in (*measured.values(), builds)

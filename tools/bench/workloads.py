@@ -1,8 +1,9 @@
 """Seeded workloads, written once and kept."""
 
 import gzip
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,13 @@ from .harness import NIGHTKV, Bench, run
 
 ITEMS, CLUSTERS, EVENTS_A_USER = 50_000, 200, 20
 _START, _DAY, _DAYS = 1_764_547_200, 86_400, 30
+
+
+class Shape(NamedTuple):
+    name: str
+    source: Path
+    keys: int
+    prefix: str
 
 
 def events(bench: Bench, rows: int, *, hot: bool = False) -> Path:
@@ -28,16 +36,19 @@ def events(bench: Bench, rows: int, *, hot: bool = False) -> Path:
     return _kept(bench, f"events-{rows}{'-hot' * hot}", write)
 
 
-def daily_json(bench: Bench, rows: int) -> Path:
-    """The same kind of events, as a gzipped JSON Lines file for each of 30 days."""
+def daily_json(bench: Bench, rows: int, *, wide: bool = False) -> Path:
+    """The same kind of events, as a gzipped JSON Lines file for each of 30 days.
+
+    If `wide`, each also has what a web tracker adds: 400 bytes in all, rather than 90.
+    """
 
     def write(folder: Path) -> None:
         part = _event_maker(rows, _DAYS, hot=False)
         for day in range(_DAYS):
-            text = part(day).write_ndjson().encode()
+            text = (_tracked(part(day)) if wide else part(day)).write_ndjson().encode()
             (folder / f"{day:02}.jsonl.gz").write_bytes(gzip.compress(text, 6, mtime=0))
 
-    return _kept(bench, f"days-{rows}", write)
+    return _kept(bench, f"days-{rows}{'-wide' * wide}", write)
 
 
 def pairs(bench: Bench, keys: int, value_size: int = 330, prefix: str = "user/") -> Path:
@@ -69,6 +80,19 @@ def pairs(bench: Bench, keys: int, value_size: int = 330, prefix: str = "user/")
             part.unlink()
 
     return _kept(bench, f"pairs-{keys}-{value_size}-{len(prefix)}", write) / "pairs.parquet"
+
+
+def shapes(bench: Bench) -> Iterator[Shape]:
+    """Other shapes than the usual pairs."""
+    for keys, value_size, prefix in (
+        (1_000, 330, "user/"),
+        (bench.scaled(20_000_000), 8, "user/"),
+        (bench.scaled(1_000_000), 100, "tenants/acme-corporation/regions/eu-west/" * 4),
+        (bench.scaled(200_000), 4_096, "user/"),
+        (bench.scaled(10_000), 65_536, "user/"),
+    ):
+        name = f"{keys:,} keys of {len(prefix) + len(str(keys - 1))} B, values {value_size:,} B"
+        yield Shape(name, pairs(bench, keys, value_size, prefix), keys, prefix)
 
 
 def pair_store(bench: Bench, source: Path, name: str, *options: str) -> Path:
@@ -103,6 +127,21 @@ def _event_maker(rows: int, parts: int, hot: bool) -> Callable[[int], pl.DataFra
         )
 
     return part
+
+
+def _tracked(events: pl.DataFrame) -> pl.DataFrame:
+    user, item = pl.col("user_id"), pl.col("item_id")
+    return events.with_columns(
+        session=user.hash(1).cast(pl.String),
+        url=pl.format("https://shop.example/products/{}?utm_source=newsletter", item),
+        referrer=pl.format("https://shop.example/products/{}", item.shift(1, fill_value="i0")),
+        user_agent=pl.format(
+            "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) "
+            "Chrome/{}.0.0.0 Safari/537.36",
+            user.hash(2) % 30 + 120,
+        ),
+        price=item.hash(3) % 10_000 / 100,
+    )
 
 
 def _kept(bench: Bench, name: str, write: Callable[[Path], None]) -> Path:
