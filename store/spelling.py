@@ -1,32 +1,26 @@
 """Keys and values as JSON, the same in a dump and in an HTTP reply."""
 
-from binascii import b2a_base64
-from collections.abc import Callable
-
-from orjson import dumps
+from msgspec import json
 
 from .manifest import ValueType
 
-
-def _text(value: bytes) -> bytes:
-    return dumps(value.decode())
+_encode = json.Encoder().encode  # it spells bytes in base64
 
 
-def _base64(value: bytes) -> bytes:
-    return b'"%b"' % b2a_base64(value, newline=False)
-
-
-VALUE_AS_JSON: dict[ValueType, Callable[[bytes], bytes]] = {
-    "json": bytes,
-    "text": _text,
-    "bytes": _base64,
-}
+def values_as_json(values: list[bytes | None], value_type: ValueType) -> bytes:
+    """An array, with `null` for each miss."""
+    if value_type == "json":  # joining is quicker than any encoder
+        return b"[%b]" % b",".join([value or b"null" for value in values])
+    if value_type == "text":
+        return _encode([None if value is None else value.decode() for value in values])
+    return _encode(values)
 
 
 def pair_as_json(key: bytes, value: bytes, value_type: ValueType) -> bytes:
     """`{"key", "value"}`. A key that is not UTF-8 comes as `key_base64` instead."""
-    spelled = VALUE_AS_JSON[value_type](value)
+    if value_type != "json":
+        value = _encode(value.decode() if value_type == "text" else value)
     try:
-        return b'{"key":%b,"value":%b}' % (_text(key), spelled)
+        return b'{"key":%b,"value":%b}' % (_encode(key.decode()), value)
     except UnicodeDecodeError:
-        return b'{"key_base64":%b,"value":%b}' % (_base64(key), spelled)
+        return b'{"key_base64":%b,"value":%b}' % (_encode(key), value)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from ...store.spelling import VALUE_AS_JSON, pair_as_json
+from ...store.spelling import pair_as_json, values_as_json
 from . import limits
 from .arguments import Arguments, count, single
 from .meter import MISSES, Meter, tally
@@ -46,12 +46,8 @@ def lookup(
                 413, f"the values exceed {limits.BATCH_REPLY_BYTES:,} bytes: ask for fewer"
             )
     tally(meter, values, MISSES)
-    if snapshot.value_type == "json":
-        spelled = [value or b"null" for value in values]
-    else:
-        spell = VALUE_AS_JSON[snapshot.value_type]
-        spelled = [b"null" if value is None else spell(value) for value in values]
-    return [(served.json_head, b'%b"values":[%b]}' % (served.opening, b",".join(spelled)))]
+    spelled = values_as_json(values, snapshot.value_type)
+    return [(served.json_head, b'%b"values":%b}' % (served.opening, spelled))]
 
 
 def _posted_keys(body: bytes) -> list[bytes]:

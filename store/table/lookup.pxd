@@ -47,7 +47,7 @@ cdef class Table:
 cdef class Cursor:
     cdef Table table
     cdef bytes key
-    cdef u64 low, high, value_at, end, expect_at
+    cdef u64 low, high, value_at, end, expect_at, expected
 
     cdef int aim(self) except -1
 
@@ -57,7 +57,7 @@ cdef class Cursor:
     @cython.locals(following=u64)
     cdef bint settle(self, bytes key) except -1
 
-    @cython.locals(table=Table, key_at=u64)
+    @cython.locals(table=Table, key_at=u64, start=u64)
     cdef bint advance(self) except -1
 
     cdef inline bint precedes(self, bytes key) noexcept

@@ -127,7 +127,8 @@ class Cursor:
         self.table = table
         self.low, self.high = 0, self.table.strides
         self.key = b""
-        self.value_at = self.end = self.expect_at = 0
+        self.value_at = self.end = 0
+        self.expect_at = self.expected = 0  # when to read ahead next, and how far it has
 
     def aim(self) -> int:
         """Start fetching the record that `narrow` will compare."""
@@ -162,8 +163,9 @@ class Cursor:
         key_at, self.value_at, self.end = table.record(self.end)
         table.fetch_ahead(self.end + 1024)
         if self.end >= self.expect_at:
-            self.expect_at = self.end + _READ_AHEAD // 2
-            table.file.expect(self.end, _READ_AHEAD)
+            start = max(self.end, self.expected)
+            self.expect_at, self.expected = start + _READ_AHEAD // 2, start + _READ_AHEAD
+            table.file.expect(start, _READ_AHEAD)
         self.key = table.data[key_at : self.value_at]
         return True
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from nightkv.server import Client, ReplyError, UnavailableError
-from support import nightkv, put, wait_for
+from support import flip, nightkv, put, tables_of, wait_for
 from support.serving import get, read_reply, serving
 
 KEY = "/v1/shop/keys/k"
@@ -29,6 +29,13 @@ def shared_root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(shared_root):
     with serving(shared_root, "--allow-scan", "--request-timeout", 1) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def guarded(shared_root):
+    with serving(shared_root, token="secret") as server:
+        server.ask(KEY)
         yield server
 
 
@@ -73,6 +80,51 @@ def test_a_known_head_is_no_excuse_to_skip_the_parser(wire):
     send(b"POST /v1/shop/lookup HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(get(KEY)))
     send(get(KEY))
     assert read_reply(stream).status == 400
+
+
+def test_requests_that_are_answered_together_get_each_its_own_reply(root, store):
+    put(store, {f"{n:05}": f"{n:0100}" for n in range(5_000)}, "v1")
+    cases = [
+        *((f"keys/{n:05}", 200, b"%0100d" % n) for n in range(4_000, 4_020)),
+        *((f"keys/absent{n}", 404, b"") for n in range(5)),
+        ("keys/00000", 500, b"is damaged"),
+        ("keys/" + "k" * 5_000, 400, b"4,096"),
+        ("keys/04999?version=none", 410, b"published version"),
+    ]
+    with serving(root) as server, ExitStack() as stack:
+        wires = [stack.enter_context(server.socket()) for _ in cases]
+        streams = [stack.enter_context(wire.makefile("rb")) for wire in wires]
+        for wire, stream in zip(wires, streams, strict=True):
+            wire.sendall(get("/v1/shop/keys/04999"))
+            assert read_reply(stream).status == 200
+        flip(*tables_of(store, "v1"), 50)
+        (worker,) = server.workers
+        worker.suspend()  # so that all the requests come in one turn
+        for wire, (path, _, _) in zip(wires, cases, strict=True):
+            wire.sendall(get("/v1/shop/" + path))
+        worker.resume()
+        for stream, (_, status, part) in zip(streams, cases, strict=True):
+            reply = read_reply(stream)
+            assert reply.status == status and part in reply.body
+        assert (server.metric("hits_total"), server.metric("misses_total")) == (len(cases) + 20, 5)
+
+
+@pytest.mark.parametrize(
+    ("headers", "statuses"),
+    [
+        ("Authorization: Bearer secret\r\nX-Request-Id: 2\r\nCookie: a=b\r\n", [200]),
+        ("Authorization: Bearer sec\r\nX-Request-Id: ret\r\n", [401]),
+        ("X-Request-Id: Authorization: Bearer secret\r\n", [401]),
+        ("Authorization: Bearer secret\r\nX-Request-Id: \0\r\n", [400]),
+        ("Authorization: Bearer secret\r\n\r\nX-Request-Id: 2\r\n", [200, 400]),
+    ],
+)
+def test_only_tracing_headers_may_differ_from_admitted_ones(guarded, headers, statuses):
+    with guarded.socket() as connection, connection.makefile("rb") as stream:
+        connection.sendall(get(KEY, "Authorization: Bearer secret\r\nX-Request-Id: 1\r\n"))
+        assert read_reply(stream).status == 200
+        connection.sendall(get(KEY, headers))
+        assert [read_reply(stream).status for _ in statuses] == statuses
 
 
 def test_the_ways_that_clients_send(wire):
