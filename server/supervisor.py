@@ -30,6 +30,8 @@ from .options import ServerOptions
 
 _DRAIN_SECONDS = 10
 _FIRST_LOAD_SECONDS = 5  # requests wait this long for it; later ones get 503 until it ends
+# glibc hands a large reply's memory back to the kernel, and the next reply pays to fault it in.
+_KEEP_FREED_MEMORY = "glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x2000000"
 _LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -57,6 +59,7 @@ def serve(
             "give --token-file or set NIGHTKV_TOKEN, or else say --no-auth"
         )
     _allow_descriptors()
+    os.environ.setdefault("GLIBC_TUNABLES", _KEEP_FREED_MEMORY)  # for the workers
     board = Board()
     config = uvicorn.Config(
         partial(_worker_app, board, Board(), options),
