@@ -32,9 +32,8 @@ class Folder(Storage):
         data = self.map(name).data
         if sys.platform == "linux" and isinstance(data, mmap.mmap):
             with data, suppress(OSError):  # the kernel may not do this, or have no room
-                for at in range(
-                    0, len(data) - HUGE_PAGE + 1, HUGE_PAGE
-                ):  # other threads run between
+                # A page at a time, so that other threads run in between.
+                for at in range(0, len(data) - HUGE_PAGE + 1, HUGE_PAGE):
                     data.madvise(_MADV_COLLAPSE, at, HUGE_PAGE)
 
     def exists(self, name: str) -> bool:

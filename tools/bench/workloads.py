@@ -39,7 +39,7 @@ def events(bench: Bench, rows: int, *, hot: bool = False) -> Path:
 def daily_json(bench: Bench, rows: int, *, wide: bool = False) -> Path:
     """The same kind of events, as a gzipped JSON Lines file for each of 30 days.
 
-    If `wide`, each also has what a web tracker adds: 400 bytes in all, rather than 90.
+    If `wide`, each also has what a web tracker adds: 380 bytes in all, rather than 90.
     """
 
     def write(folder: Path) -> None:
