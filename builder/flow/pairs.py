@@ -3,11 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
 from pickle import dumps, loads
 from typing import Any
-
-import polars as pl
 
 from ..errors import brief
 from ..memory import CHUNK
@@ -65,13 +62,11 @@ class Pairs:
     ) -> "Pairs":
         """Call `function(key, values)` once a key. Values stream in, in order of `sort_key`."""
         shuffled = self._encoded(combine, sort_key).partition(KEY)
+        order = [KEY, *order_among(shuffled.exchange.schema.columns)]
         frames = shuffled.produce
 
         def reduced(context: Context) -> Iterator[Pair]:
-            rows = iter(frames(context))
-            first = next(rows, pl.DataFrame())  # a shuffle gives all frames the same columns
-            order = [KEY, *order_among(first.columns)]
-            for key, values in groups_of(in_order(chain([first], rows), order, context.scratch)):
+            for key, values in groups_of(in_order(frames(context), order, context.scratch)):
                 yield from _called(function, key, values)
 
         return Pairs(shuffled.plan, reduced)

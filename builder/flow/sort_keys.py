@@ -16,22 +16,23 @@ _ORDER = "__order"
 
 
 def order_columns(orders: list[Any], place: str = "sort_key") -> Iterator[pl.Series]:
-    """A column for each type and each field of a tuple, null in the other rows."""
-    kinds = list(map(_kind, orders))
-    for kind in sorted(set(kinds) - {"NoneType"}):
-        name = f"{_ORDER}:{place}:{kind}"
-        own = [order if its == kind else None for order, its in zip(orders, kinds, strict=True)]
-        if not kind.startswith("tuple"):
-            yield pl.Series(name, own, pl.Float64 if float in set(map(type, own)) else None)
-            continue
-        yield pl.Series(name, [order is not None or None for order in own], pl.Boolean)
-        if len(set(kinds) - {"NoneType"}) == 1:  # or else they are refused anyway
-            for n in range(max(len(order or ()) for order in own)):
-                yield from order_columns([order and order[n] for order in own], f"{place}[{n}]")
+    """One column, and for tuples one more for each field. None at all if every order is None."""
+    types = set(map(type, orders)) - {type(None)}
+    names = order_among({f"{_ORDER}:{place}:{kind}" for kind in _kinds(orders, types)})
+    if not names:
+        return
+    (name,) = names
+    some = next(order for order in orders if order is not None)
+    if not isinstance(some, tuple):
+        yield pl.Series(name, orders, pl.Float64 if float in types else None)
+        return
+    yield pl.Series(name, [None if order is None else True for order in orders], pl.Boolean)
+    for n in range(len(some)):
+        yield from order_columns([order and order[n] for order in orders], f"{place}[{n}]")
 
 
 def order_among(columns: Iterable[str]) -> list[str]:
-    """The columns to sort by, the weightiest first."""
+    """The columns to sort by, the weightiest first. Mixed types are refused."""
     names = [name for name in sorted(columns) if name.startswith(_ORDER)]
     kinds: dict[str, str] = {}
     for _, place, kind in (name.split(":") for name in names):
@@ -40,7 +41,10 @@ def order_among(columns: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: list(map(int, re.findall(r"\[(\d+)]", name))))
 
 
-def _kind(order: Any) -> str:
-    if isinstance(order, tuple):
-        return f"tuple of {len(order)}"
-    return "number" if isinstance(order, int | float) else type(order).__name__
+def _kinds(orders: list[Any], types: set[type]) -> Iterator[str]:
+    for each in types:
+        if issubclass(each, tuple):
+            sizes = {len(order) for order in orders if type(order) is each}
+            yield from (f"tuple of {size}" for size in sizes)
+        else:
+            yield "number" if issubclass(each, int | float) else each.__name__

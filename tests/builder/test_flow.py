@@ -202,16 +202,22 @@ def test_values_arrive_in_input_order_or_by_sort_key(cramped):
     assert run_in_memory(Gather(), [{"k": 1, "v": 1}, {"k": 1.0, "v": 2}]) == {"1": [1, 2]}
 
 
-def sorted_values(*sources):
-    class Sorts(Job):
+def listed(sources, sort_key=None):
+    """The values that one key's reducer gets, each source coming from a stage of its own."""
+
+    class Lists(Job):
         def run(self, flow):
             def only(chosen):
                 return flow.records().map(lambda _: [("k", value) for value in chosen])
 
             pairs = reduce(Pairs.concat, map(only, sources))
-            return pairs.reduce(lambda key, found: [(key, repr(list(found)))], sort_key=lambda v: v)
+            return pairs.reduce(lambda key, found: [(key, repr(list(found)))], sort_key=sort_key)
 
-    return run_in_memory(Sorts(), ["x"])["k"]
+    return run_in_memory(Lists(), ["x"])
+
+
+def sorted_values(*sources):
+    return listed(sources, sort_key=lambda value: value)["k"]
 
 
 @pytest.mark.parametrize("together", [True, False])
@@ -249,16 +255,7 @@ def test_a_column_name_is_never_code():
 
 def test_values_of_any_type_come_back_as_they_were():
     values = ["text", 1, 1 << 70, True, 1.0, b"bytes", None, ("a", 1)]
-
-    class Kinds(Job):
-        def run(self, flow):
-            def only(chosen):
-                return flow.records().map(lambda _: [("k", value) for value in chosen])
-
-            pairs = reduce(Pairs.concat, [*(only([value]) for value in values), only(values)])
-            return pairs.reduce(lambda key, found: [(key, repr(list(found)))])
-
-    assert run_in_memory(Kinds(), ["x"]) == {"k": repr(values * 2)}
+    assert listed([*([value] for value in values), values]) == {"k": repr(values * 2)}
 
 
 @pytest.mark.parametrize("combines", [False, True])
