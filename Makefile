@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PARTS := store builder server tools
 INSTALL_INPUTS := pyproject.toml setup.py store/table/lookup.py $(wildcard store/table/*.pxd)
+QUICK_FILES = $(shell grep -rl mark.quick tests --include='*.py')
 
-.PHONY: install demo test lint bench docs
+.PHONY: install demo test test-oldest test-newest lint bench docs
 
 install: .venv/has-base
 
@@ -12,6 +13,26 @@ demo: .venv/has-base
 
 test: .venv/has-dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# The demo and a quick part of the tests, with each dependency at its declared floor.
+test-oldest: .venv/has-dev
+	rm -rf build/oldest
+	$(BIN)/uv venv --quiet --python $(BIN)/python build/oldest
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct --extra s3 pyproject.toml -o build/oldest/floors.txt >/dev/null
+	$(call quick_tests,build/oldest,--constraint build/oldest/floors.txt)
+
+# The same on conda-forge's newest Python, which needs micromamba.
+test-newest: .venv/has-dev
+	rm -rf build/newest
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/newest --channel conda-forge python
+	$(call quick_tests,build/newest)
+
+# From a copy of the sources, so that the build leaves the checkout's compiled modules alone.
+define quick_tests
+	mkdir $(1)/source && git ls-files | tar cT - | tar xC $(1)/source
+	$(BIN)/uv pip install --quiet --python $(1)/bin/python $(2) '$(1)/source[s3]' hypothesis psutil pytest pytest-timeout
+	cd $(1)/source && ../bin/python -m pytest -q -m quick $(QUICK_FILES)
+endef
 
 # mypy needs the parts under the names that they are imported by, hence the link.
 lint: .venv/has-dev

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .flow.dataset import Dataset
     from .flow.flow import Flow
     from .flow.pairs import Pairs
+    from .forgetting import forget, undo_forgetting
     from .frames import publish_frame
     from .inputs.columns import Column
     from .jobs.load import Load
@@ -30,6 +31,8 @@ _LAZY = {
     "Recommend": ".jobs.recommend.job",
     "Top": ".jobs.top",
     "evaluate": ".jobs.recommend.evaluation",
+    "forget": ".forgetting",
+    "undo_forgetting": ".forgetting",
     "peek": ".trial",
     "publish_frame": ".frames",
     "run_in_memory": ".trial",
@@ -51,10 +54,12 @@ __all__ = [
     "Top",
     "build",
     "evaluate",
+    "forget",
     "peek",
     "publish_frame",
     "rebuild",
     "run_in_memory",
+    "undo_forgetting",
 ]
 
 

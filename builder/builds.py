@@ -1,11 +1,15 @@
 """A build from start to end: enter the log, run the job, write the tables, publish, prune."""
 
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
-from ..store import Manifest, NightkvError, Store
+from ..store import Manifest, NightkvError, RefusedError, Store
+from ..store.errors import is_out_of_room
+from ..store.forgotten import Forgotten
 from ..store.releases.draft import Draft, Outcome
 from ..store.releases.retention import prune
 from .engines import start_engine
@@ -13,7 +17,7 @@ from .errors import InputError
 from .job import Job
 from .options import BuildOptions
 from .progress import Progress
-from .workspace import scratch_in, workspace_of
+from .workspace import clear_ledger, scratch_in, workspace_of
 
 PathLike = str | os.PathLike[str]
 Sources = PathLike | Sequence[PathLike] | Mapping[str, PathLike | Sequence[PathLike]]
@@ -32,9 +36,9 @@ def build(
     """
     store = store if isinstance(store, Store) else Store(store)
     options = options or BuildOptions()
-    with Draft(store, options.version) as draft:
-        built = _write(job, store, draft, by_name(inputs), options, progress)
-        outcome = draft.finish(built, options.gates, publish=options.publish, force=options.force)
+    sources, outcome = by_name(inputs), None
+    while outcome is None:
+        outcome = _attempt(job, store, sources, options, progress)
     # The build stands, whatever becomes of this. The next prune finishes what it leaves.
     with suppress(OSError, NightkvError):
         prune(store, options.retention)
@@ -55,12 +59,20 @@ def rebuild(
     from . import recipe
 
     store = store if isinstance(store, Store) else Store(store)
-    past = store.manifest(like)
+    past = store.manifest(store.name_of(like))
+    if past.forgotten_from:
+        raise RefusedError(f"{like} can't be built again: `nightkv forget` has changed it since")
     recipe.check_inputs(past)
     options = replace(recipe.options_of(past, options or BuildOptions()), cache=False)
-    with Draft(store) as draft:
+    with Draft(store, nightly=False) as draft:
         built = _write(
-            job or recipe.job_of(past), store, draft, recipe.sources_of(past), options, progress
+            job or recipe.job_of(past),
+            store,
+            draft,
+            recipe.sources_of(past),
+            options,
+            progress,
+            Forgotten.of(store),
         )
     if built.inputs_not_in(past):
         raise InputError(f"{built.inputs_not_in(past)[0].path} has changed since {like} was built")
@@ -75,6 +87,30 @@ def by_name(inputs: Sources) -> dict[str, list[str]]:
     }
 
 
+def _attempt(
+    job: Job | Callable[[], Job],
+    store: Store,
+    sources: dict[str, list[str]],
+    options: BuildOptions,
+    progress: Progress | None,
+) -> Outcome | None:
+    """None if `forget` ended it, so that it must start again without the forgotten rows."""
+    with Draft(store, options.version) as draft:
+        forgotten = Forgotten.of(store)
+        try:
+            built = _write(job, store, draft, sources, options, progress, forgotten)
+            return draft.finish(built, options.gates, publish=options.publish, force=options.force)
+        except (NightkvError, OSError):
+            if not draft.is_ousted_by_forget:
+                raise
+            paths = (path for listed in sources.values() for path in listed)
+            if any(path == "-" or ("://" not in path and Path(path).is_fifo()) for path in paths):
+                raise RefusedError("`nightkv forget` ended this build: run it again") from None
+    while (claim := store.state().deleting.get(draft.version)) and not claim.is_dead:
+        time.sleep(0.1)
+    return None
+
+
 def _write(
     job: Job | Callable[[], Job],
     store: Store,
@@ -82,10 +118,20 @@ def _write(
     sources: dict[str, list[str]],
     options: BuildOptions,
     progress: Progress | None,
+    forgotten: Forgotten,
 ) -> Manifest:
     workspace = workspace_of(store, options.work_dir)
-    with scratch_in(workspace) as scratch, start_engine(options, scratch) as engine:
-        from .version import write_version  # only now: the workers are loading Polars meanwhile
+    try:
+        with scratch_in(workspace, forgotten) as scratch, start_engine(options, scratch) as engine:
+            draft.check_mine()  # any later `forget` will find the scratch folder
+            from .version import write_version  # only now: the workers are loading Polars meanwhile
 
-        job = job if isinstance(job, Job) else job()
-        return write_version(job, engine, sources, draft, workspace, options, progress)
+            job = job if isinstance(job, Job) else job()
+            return write_version(
+                job, engine, sources, draft, workspace, options, progress, forgotten
+            )
+    except OSError as error:
+        if is_out_of_room(error):  # what this night remembered must not fail the next
+            clear_ledger(workspace)
+            error.filename = error.filename or str(workspace)
+        raise

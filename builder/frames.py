@@ -1,6 +1,7 @@
 """Publishes a data frame that something else computed."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -42,7 +43,7 @@ def publish_frame(
         if (found := column.find(frame.columns)) is None:
             raise InputError(f"the frame has no column {column.name!r} among {frame.columns}")
         names.append(found)
-    job = DataFrame(frame.select(*names) if value else frame, value_type, *names)
+    job = partial(DataFrame, frame.select(*names) if value else frame, value_type, *names)
     return build(job, store, {}, options)
 
 

@@ -1,7 +1,7 @@
-import sys
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from functools import cached_property
-from pathlib import Path
+from types import CodeType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..store.manifest import ValueType
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from .flow.flow import Flow
     from .flow.pairs import Pair, Pairs
 
+_STEPS = ("map", "combine", "reduce", "sort_key")
+
 
 class Job:
     """A batch job. Define `map` and `reduce`, or `run` for anything longer.
@@ -23,6 +25,7 @@ class Job:
 
     value_type: ValueType | None = None  # by default pairs are JSON, and columns go by their type
     cache: ClassVar[bool] = False  # True if `map` depends on nothing but this file and parameters
+    _parts: ClassVar[tuple[str, ...] | None] = None  # key prefixes; by default they are found
 
     def __init__(self, **parameters: Any) -> None:
         known = self.parameters()
@@ -49,6 +52,7 @@ class Job:
 
     def run(self, flow: "Flow") -> "Dataset | Pairs":
         """Chain the stages, and return the rows to store."""
+        self._check_methods()
         pairs = flow.records().map(self.map)
         if not self._defines("reduce"):
             return pairs
@@ -74,13 +78,20 @@ class Job:
             if not callable(default) and not hasattr(default, "__get__")
         }
 
-    def _identity(self) -> object:
-        """What the ledger must know of the job to tell whether its map work still holds."""
-        file = getattr(sys.modules.get(type(self).__module__), "__file__", None)
-        if file is None:
-            raise JobError("a job with cache = True must be defined in a file")
-        state = {name: value for name, value in vars(self).items() if name != "_tally"}
-        return type(self).__qualname__, Path(file).read_bytes(), self.parameters() | state
+    def _check_methods(self) -> None:
+        """A step under a wrong name would be left out in silence, and the map's output stored."""
+        own = [vars(kind) for kind in type(self).__mro__ if kind not in Job.__mro__]
+        methods = {n: m for members in own for n, m in members.items() if hasattr(m, "__code__")}
+        called = {name for method in methods.values() for name in names_in(method.__code__)}
+        for name in sorted(methods.keys() - called - {*dir(Job), "parameters"}):
+            likes = get_close_matches(name.lower(), _STEPS, 1, 0.62)
+            if name[0] != "_" and likes and not self._defines(likes[0]):
+                raise JobError(f"{type(self).__name__}.{name} is never called: name it {likes[0]}")
+            if name.endswith(("_init", "_final")) or name == "steps":
+                raise JobError(f"{type(self).__name__}.{name} is never called: use `run` for that")
+        for step in ("combine", "sort_key"):
+            if self._defines(step) and not self._defines("reduce"):
+                raise JobError(f"{type(self).__name__} defines {step}, which needs a reduce")
 
     @cached_property
     def _tally(self) -> Tally:
@@ -88,3 +99,11 @@ class Job:
 
     def _defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Job, method)
+
+
+def names_in(code: CodeType) -> Iterator[str]:
+    """The globals and attributes that some code uses."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from names_in(constant)

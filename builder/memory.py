@@ -23,6 +23,7 @@ def tasks_at_once(budget: int, resident: int = 0, what: str = "a build") -> int:
     if tasks < 1:
         needed = DRIVER + TASK + 2 * resident
         raise BudgetError(
-            f"{what} needs --memory {-(-needed // 10**6)}MB or more, and it is {show_size(budget)}"
+            f"{what} needs --memory {-(-needed // 10**6)}MB or more, and has {show_size(budget)} "
+            "from that option or from its container"
         )
     return tasks

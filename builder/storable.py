@@ -55,6 +55,8 @@ def _values(
     values = frame["value"] if frame.columns == ["value"] else frame.to_struct()
     is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
     if not is_text and values.dtype != pl.Binary:
+        if wanted == "bytes":
+            return wanted, _as_float32(_present(values, keys), keys)
         return wanted or "json", as_json(values) if wanted in (None, "json") else _text(
             values, keys
         )
@@ -63,6 +65,21 @@ def _values(
         return kind, _present(values, keys)
     texts = _text(values, keys)
     return kind, _checked_json(texts, keys) if kind == "json" else texts
+
+
+def _as_float32(vectors: pl.Series, keys: pl.Series) -> pl.Series:
+    inner = getattr(vectors.dtype, "inner", None)
+    if inner is None or not inner.is_float():
+        raise JobError(
+            f"the value type bytes takes bytes, text or lists of floats, and these values are "
+            f"{vectors.dtype}: store them as json or text"
+        )
+    lists = vectors.cast(pl.List(pl.Float32))
+    for row in lists.list.eval(pl.element().is_null()).list.any().arg_true():
+        raise JobError(f"the list of {show_key(keys[row])} has a null, which float32 can't hold")
+    data = lists.explode(empty_as_null=False).to_numpy().astype("<f4").tobytes()
+    ends = (4 * lists.list.len().cast(pl.Int64)).cum_sum().to_list()
+    return pl.Series([data[a:b] for a, b in zip([0, *ends], ends, strict=False)], dtype=pl.Binary)
 
 
 def _present(values: pl.Series, keys: pl.Series) -> pl.Series:

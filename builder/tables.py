@@ -1,9 +1,10 @@
 """Every build's last stage: shuffle by the store's own hash, sort, and write one table a shard."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from ..store.contents import Part
 from ..store.limits import show_key
 from ..store.manifest import TableInfo, ValueType
 from ..store.storage import Storage
@@ -15,6 +16,7 @@ from .flow.sorting import in_order
 from .flow.spill import BUCKETS, Frames, Span, detached
 from .flow.task import Context, Task
 from .memory import MIB, SORT_RUN
+from .parts import PartCounter, Shape, parts_of
 from .storable import VALUE_TYPES
 
 # Few shards make scans quick. One of this size still sorts in memory under the default budget.
@@ -23,8 +25,8 @@ _INDEXING_BYTES = 80  # what the writer holds for each key until it has built th
 
 
 def write_tables(
-    rows: Dataset, folder: Storage, *, compress: bool
-) -> tuple[list[TableInfo], ValueType | None]:
+    rows: Dataset, folder: Storage, prefixes: Sequence[str] | None, *, compress: bool
+) -> tuple[list[TableInfo], ValueType | None, dict[str, Part]]:
     flow = rows.plan.flow
     exchange = flow.execute(rows.map(_hashed), (BUCKET,))
     notes = (output.tally.notes.get(VALUE_TYPES, ()) for output in exchange.outputs)
@@ -33,10 +35,14 @@ def write_tables(
         mixed = " and ".join(sorted(value_types))
         raise InputError(f"the values mix {mixed}: choose one with --value-type")
 
-    def write(context: Context) -> TableInfo:
+    value_type = next(iter(value_types), None)
+
+    def write(context: Context) -> tuple[TableInfo, dict[str, tuple[int, Shape]]]:
         run_size = max(SORT_RUN, context.memory - 416 * MIB)
         ordered = in_order(context.partitions[0].frames(), ["key"], context.scratch, run_size)
-        return write_table(folder, context.source, distinct(ordered), compress=compress)
+        parts = PartCounter(prefixes, value_type or "json", shards)
+        frames = parts.counting(distinct(ordered))
+        return write_table(folder, context.source, frames, compress=compress), parts.result()
 
     shards = min(
         BUCKETS, power_of_two((exchange.size + _INDEXING_BYTES * exchange.rows) / _SHARD_SIZE)
@@ -44,7 +50,8 @@ def write_tables(
     shards = max(shards, 2) if exchange.size > 2 * SORT_RUN else shards  # for a second core
     partitions = exchange.by_span(equal_spans(shards, Span()))
     tasks = [Task(shard, [partition]) for shard, partition in enumerate(partitions)]
-    return flow.each("write tables", write, tasks), next(iter(value_types), None)
+    tables, counts = zip(*flow.each("write tables", write, tasks), strict=True)
+    return list(tables), value_type, parts_of(list(counts))
 
 
 def distinct(ordered: Iterable[pl.DataFrame]) -> Frames:

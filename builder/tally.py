@@ -14,6 +14,7 @@ class Tally:
     rows: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     malformed: list[tuple[int, str]] = field(default_factory=list)  # the first few: line and fault
+    joins: dict[str, list[int]] = field(default_factory=dict)  # left rows with a match, and all
     notes: dict[str, Any] = field(default_factory=dict)
 
     def skip(self, reason: str, rows: int = 1) -> None:

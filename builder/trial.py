@@ -74,7 +74,7 @@ def peek(
 
 def _stored(job: Job, flow: Flow) -> Result:
     with reporting_job_errors():
-        kept = storable(job.run(flow), job.value_type).keep()
+        kept = storable(flow.run(job), job.value_type).keep()
     kinds = {kind for notes in kept.notes() for kind in notes.get(VALUE_TYPES, ())}
     decode: Any = (
         msgspec.json.decode if "json" in kinds else bytes.decode if "text" in kinds else bytes

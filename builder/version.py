@@ -2,11 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from ..store import Manifest, NightkvError, clock
-from ..store.manifest import InputInfo
+from ..store.contents import InputInfo
+from ..store.forgotten import Forgotten
+from ..store.manifest import sources_of
 from ..store.releases.draft import Draft
 from . import recipe
 from .engines.engine import Engine
@@ -15,6 +21,8 @@ from .errors import JobError
 from .flow.flow import Flow
 from .flow.pair_frames import KEY, decode_key
 from .flow.shuffle import power_of_two
+from .flow.spill import Frames
+from .flow.task import Context
 from .inputs.inputs import Inputs
 from .job import Job
 from .ledger import Ledger
@@ -32,20 +40,32 @@ def write_version(
     workspace: Path,
     options: BuildOptions,
     progress: Progress | None,
+    forgotten: Forgotten,
 ) -> Manifest:
     name, settings = recipe.describe(job, options)
-    inputs = Inputs(sources, options.reading, engine.new_file)
+    inputs = Inputs(sources, options.reading, engine.new_file, forgotten=forgotten)
     cached = job.cache and options.cache and isinstance(engine, LocalEngine)
-    ledger = Ledger(workspace / "ledger", job._identity()) if cached else None
+    ledger = Ledger(workspace, job) if cached else None
     fanout = power_of_two(options.partitions)
     flow = Flow(engine, inputs, job._tally, ledger=ledger, progress=progress, fanout=fanout)
     with reporting_job_errors():
-        rows = storable(job.run(flow), job.value_type)
-    tables, value_type = write_tables(rows, draft.folder, compress=options.compress)
+        rows = storable(flow.run(job), job.value_type)
+    if forgotten and not inputs.leave_out_forgotten:
+        rows = rows.transform(partial(_without_keys, forgotten))
+    tables, value_type, parts = write_tables(
+        rows, draft.folder, job._parts, compress=options.compress
+    )
     if ledger:
-        ledger.forget_unused()
+        ledger.drop_unused()
     given = [InputInfo(recipe.DATA_FRAME, 0, "", flow.rows_given)] if flow.rows_given else []
     report: dict[str, Any] = inputs.report() | {"skew": _worst_skew(flow)} | flow.report
+    if forgotten and not inputs.leave_out_forgotten:
+        report["skew"] = None  # the hottest key may be one of them
+    files, skipped_later = inputs.infos() + given, dict(flow.skipped_later)
+    sources_read = {
+        name: replace(source, **inputs.columns_of(name))
+        for name, source in sources_of(files, skipped_later).items()
+    }
     report["without effect"] += flow.without_effect
     return Manifest(
         version=draft.version,
@@ -54,12 +74,23 @@ def write_version(
         tables=tables,
         job=name,
         settings=settings,
-        inputs=inputs.infos() + given,
-        skipped_later=dict(flow.skipped_later),
+        parts=parts,
+        items=flow.items,
+        sources=sources_read,
+        inputs=files,
+        skipped_later=skipped_later,
         newest_event=flow.newest_event,
+        timeline=flow.timeline,
         counters=dict(sorted(flow.counters.items())),
         report=recipe.as_plain_json(report),
     )
+
+
+def _without_keys(forgotten: Forgotten, frames: Frames, context: Context) -> Frames:
+    for frame in frames:
+        kept = frame.filter(~pl.Series(forgotten.flags(frame["key"].to_list()), dtype=pl.Boolean))
+        context.tally.counters["forgotten keys"] += len(frame) - len(kept)
+        yield kept
 
 
 @contextmanager

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from time import perf_counter_ns
 from typing import Any, Self
 
 import orjson
 
-from ..store import NotFoundError, Snapshot, Store
+from ..store import DamagedError, NotFoundError, Snapshot, Store
 from .api import recommendations, status
 from .api.arguments import Arguments
 from .api.meter import new_meter
@@ -41,10 +42,18 @@ class Reader:
         return self._live().version
 
     def get(self, key: bytes | str) -> bytes | None:
-        return self._live().get(key)
+        try:
+            return self._live().get(key)
+        except DamagedError:
+            self._doubt()
+            raise
 
     def get_many(self, keys: Iterable[bytes | str]) -> list[bytes | None]:
-        return self._live().get_many(keys)
+        try:
+            return self._live().get_many(keys)
+        except DamagedError:
+            self._doubt()
+            raise
 
     def scan(
         self,
@@ -70,12 +79,18 @@ class Reader:
             ((_, body),) = recommendations.for_users(
                 served, new_meter(), [user.encode()], arguments, None
             )
+        except DamagedError:
+            self._doubt()
+            raise
         except Problem as problem:
             raise (NotFoundError if problem.status == 404 else ValueError)(problem.detail) from None
         return orjson.loads(body)  # type: ignore[no-any-return]
 
     def status(self) -> dict[str, Any]:
         return status.of_store(self._store(), self._following.get())
+
+    def _doubt(self) -> None:
+        self._following.get().doubt(self._name, self.version)
 
     def _store(self) -> StoreView:
         view = self._following.get()
@@ -85,6 +100,9 @@ class Reader:
 
     def _live(self) -> Snapshot:
         store = self._store()
+        is_due = store.opened and perf_counter_ns() > store.opened.look_at
+        if is_due and self._following.get().look_at(store):
+            store = self._store()
         if store.live is None:
             raise NotFoundError(store.error or f"{self._name} has no live version")
         return store.live

@@ -60,9 +60,24 @@ def serve(
         )
     _allow_descriptors()
     os.environ.setdefault("GLIBC_TUNABLES", _KEEP_FREED_MEMORY)  # for the workers
+    _check_files(options)
     board = Board()
-    config = uvicorn.Config(
-        partial(_worker_app, board, Board(), options),
+    with _listener(options) as listener:
+        config = _config(partial(_App, board, Board(), listener, options), options)
+        follower = Follower(os.fspath(root), board, options)
+        follower.settled.wait(_FIRST_LOAD_SECONDS)
+        supervisor = Multiprocess(config, [listener])
+        host = f"[{options.host}]" if ":" in options.host else options.host
+        on_listening(f"{'https' if config.is_ssl else 'http'}://{host}:{listener.getsockname()[1]}")
+        supervisor.run()
+        follower.stop()
+    if any(worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes):
+        raise NightkvError("a worker could not start")
+
+
+def _config(app: Callable[[], "_App"], options: ServerOptions) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
         factory=True,
         interface="asgi3",
         http=FastProtocol,
@@ -79,31 +94,27 @@ def serve(
         ssl_certfile=options.tls_certificate,
         ssl_keyfile=options.tls_key,
     )
-    _check_files(options)
-    with _listener(options) as listener:
-        follower = Follower(os.fspath(root), board, options)
-        follower.settled.wait(_FIRST_LOAD_SECONDS)
-        supervisor = Multiprocess(config, [listener])
-        host = f"[{options.host}]" if ":" in options.host else options.host
-        on_listening(f"{'https' if config.is_ssl else 'http'}://{host}:{listener.getsockname()[1]}")
-        supervisor.run()
-        follower.stop()
-    if any(worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes):
-        raise NightkvError("a worker could not start")
 
 
-def _worker_app(board: Board, totals: Board, options: ServerOptions) -> Any:
-    from .doors.flask_app import app_for
+class _App:
+    """A worker's ASGI app, and what its connections need besides."""
 
-    service = Service(board, totals, options)
-    keep_tidy(service, threading.Event())
-    threading.Thread(target=_exit_with_supervisor, daemon=True).start()
-    app: Any = WSGIMiddleware(app_for(lambda: service), workers=2)  # type: ignore[arg-type]
-    app.service = service
-    # A scan or a page in Flask's threads must hand the interpreter back to lookups promptly.
-    sys.setswitchinterval(0.0002)
-    gc.freeze()
-    return app
+    def __init__(
+        self, board: Board, totals: Board, listener: socket.socket, options: ServerOptions
+    ) -> None:
+        from .doors.flask_app import app_for
+
+        self.service, self.listener, self.worker = Service(board, totals, options), listener, None
+        keep_tidy(self.service, threading.Event())
+        threading.Thread(target=_exit_with_supervisor, daemon=True).start()
+        flask: Any = app_for(lambda: self.service)
+        # Pages have a thread of their own, so that no status or scrape waits behind them.
+        self._pages, self._others = WSGIMiddleware(flask, 1), WSGIMiddleware(flask, 2)
+        sys.setswitchinterval(0.0002)  # those threads must hand the interpreter back promptly
+        gc.freeze()
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        await (self._pages if scope["path"] == "/" else self._others)(scope, receive, send)
 
 
 def _exit_with_supervisor() -> None:

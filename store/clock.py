@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
+FUTURE = 86_400  # starts this far ahead: a local time that is read as UTC may be 14 hours early
 
 
 def stamp(epoch: float | None = None) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import orjson
 
+from .contents import Field, Part
+from .manifest import Manifest
 from .snapshot import Snapshot
 
 Change = tuple[bytes, bytes | None, bytes | None]  # a key, and its value before and after
@@ -32,7 +34,7 @@ class Diff:
 
 def diff(before: Snapshot, after: Snapshot, samples: int = 5) -> Diff:
     result, moved = Diff(), Movement()
-    has_lists = before.manifest.job == after.manifest.job == "recommend"
+    has_lists = before.manifest.has_lists and after.manifest.has_lists
     for key, old, new in side_by_side(before, after):
         kind = kind_of(old, new)
         result.counts[kind] += 1
@@ -47,6 +49,21 @@ def diff(before: Snapshot, after: Snapshot, samples: int = 5) -> Diff:
         shares = (round(total / moved.users, 4) for total in (moved.overlap, moved.same_first))
         result.movement = Movement(moved.users, *shares)
     return result
+
+
+def part_changes(before: Manifest, after: Manifest) -> Iterator[str]:
+    """Each part's keys, and the fields that have changed. A version of format 1 has no parts."""
+    for prefix in before.parts | after.parts if before.parts and after.parts else ():
+        old, new = (m.parts.get(prefix) or Part(0, Field("", 1)) for m in (before, after))
+        yield f"part {prefix or '(keys with no prefix)'}: {old.keys:,} to {new.keys:,} keys"
+        olds, news = (
+            {"values": part.value} | {f"field {n}": f for n, f in part.fields.items()}
+            for part in (old, new)
+        )
+        for name in olds | news if old.keys and new.keys else ():
+            was, now = (str(fields.get(name, "absent")) for fields in (olds, news))
+            if was != now:
+                yield f"  {name}: {was} to {now}"
 
 
 def kind_of(old: bytes | None, new: bytes | None) -> str:

@@ -1,3 +1,6 @@
+import errno
+
+
 class NightkvError(Exception):
     """A failure whose message is meant for the user: the cause and, where known, the remedy."""
 
@@ -27,4 +30,8 @@ class RefusedError(NightkvError):
 
 
 class StorageError(NightkvError, OSError):
-    """An object store could not be reached, or refused a request."""
+    """A disk or an object store could not be reached, or refused a request."""
+
+
+def is_out_of_room(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -1,11 +1,13 @@
 """The manifest: what a version holds and how it was made."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
 
 from xxhash import xxh3_128_hexdigest
 
+from .contents import InputInfo, Part, Source, Timeline
 from .errors import DamagedError
 from .limits import is_name
 from .sealed import seal, typed, unseal
@@ -25,22 +27,6 @@ class TableInfo:
 
 
 @dataclass(frozen=True)
-class InputInfo:
-    """One input file. Of its `rows`, all but those `skipped` (by reason) were used."""
-
-    path: str
-    size: int
-    checksum: str
-    rows: int = 0
-    skipped: dict[str, int] = field(default_factory=dict)
-    name: str = ""
-
-    @property
-    def used(self) -> int:
-        return self.rows - sum(self.skipped.values())
-
-
-@dataclass(frozen=True)
 class Manifest:
     version: str
     created: str
@@ -48,12 +34,21 @@ class Manifest:
     tables: list[TableInfo]
     job: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
+    parts: dict[str, Part] = field(default_factory=dict)  # by prefix; format 1 has none
+    items: int | None = None  # that can be recommended
+    sources: dict[str, Source] = field(default_factory=dict)  # by default, the sums of `inputs`
     inputs: list[InputInfo] = field(default_factory=list)
     skipped_later: dict[str, int] = field(default_factory=dict)  # once files were mixed
     newest_event: str | None = None
+    timeline: Timeline | None = None
     counters: dict[str, int] = field(default_factory=dict)
     report: dict[str, Any] = field(default_factory=dict)
+    forgotten_from: str | None = None  # the version from which `forget` derived this one
     sharding: str = SHARDING
+
+    def __post_init__(self) -> None:
+        if not self.sources:
+            self.sources.update(sources_of(self.inputs, self.skipped_later))
 
     @property
     def keys(self) -> int:
@@ -64,13 +59,22 @@ class Manifest:
         return sum(table.size for table in self.tables)
 
     @property
+    def files(self) -> list[str]:
+        """All that the version's folder holds."""
+        return [*(table.file for table in self.tables), FILE]
+
+    @property
+    def has_lists(self) -> bool:
+        """Whether `recommend` built it, or a job derived from that."""
+        return self.job == "recommend" or self.items is not None
+
+    @property
     def rows_read(self) -> int:
-        return sum(file.rows for file in self.inputs)
+        return sum(source.rows for source in self.sources.values())
 
     @property
     def rows_skipped(self) -> dict[str, int]:
-        by_file = (Counter(file.skipped) for file in self.inputs)
-        return dict(sum(by_file, Counter(self.skipped_later)).most_common())
+        return _summed([self.skipped_later, *(s.skipped for s in self.sources.values())])
 
     @property
     def rows_used(self) -> int:
@@ -81,6 +85,9 @@ class Manifest:
         """Equal for two versions if they have the same tables and value type."""
         parts = [self.value_type, *(table.checksum for table in self.tables)]
         return xxh3_128_hexdigest(" ".join(parts).encode())
+
+    def parts_as_json(self) -> dict[str, Any]:
+        return {prefix: asdict(part) for prefix, part in self.parts.items()}
 
     def inputs_not_in(self, other: "Manifest | None") -> list[InputInfo]:
         known = {file.checksum for file in other.inputs} if other else set()
@@ -98,12 +105,30 @@ class Manifest:
 
     @classmethod
     def _parse(cls, document: dict[str, Any]) -> "Manifest":
-        document["tables"] = [typed(TableInfo, table) for table in document["tables"]]
-        document["inputs"] = [typed(InputInfo, file) for file in document["inputs"]]
         manifest = typed(cls, document)
-        if manifest.sharding != SHARDING or manifest.value_type not in get_args(ValueType):
-            raise ValueError("unknown sharding or value type")
-        _ = manifest.rows_used  # which fails if a count is no number
+        if manifest.sharding != SHARDING:
+            raise ValueError("unknown sharding")
         if not manifest.tables or not all(is_name(table.file) for table in manifest.tables):
             raise ValueError("bad list of tables")
+        if "sources" not in document and "" in manifest.sources:  # format 1 only reported them
+            columns = manifest.report.get("columns", {})
+            manifest.sources[""] = replace(manifest.sources[""], columns=columns)
         return manifest
+
+
+def sources_of(inputs: list[InputInfo], skipped_later: dict[str, int]) -> dict[str, Source]:
+    """Rows that were skipped once files were mixed count against the main input."""
+    sources = {}
+    for name in dict.fromkeys(file.name for file in inputs):
+        files = [file for file in inputs if file.name == name]
+        rows, skipped = sum(file.rows for file in files), _summed(file.skipped for file in files)
+        used = rows - sum(skipped.values()) - (0 if name else sum(skipped_later.values()))
+        sources[name] = Source(len(files), sum(file.size for file in files), rows, used, skipped)
+    return sources
+
+
+def _summed(counts: Iterable[dict[str, int]]) -> dict[str, int]:
+    total = Counter[str]()
+    for each in filter(None, counts):
+        total.update(each)
+    return dict(total.most_common())

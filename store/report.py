@@ -8,6 +8,7 @@ from .manifest import Manifest
 from .sizes import show_size
 
 Line = tuple[str, str]  # a label, and what to say of it
+_FIELDS_SHOWN = 12
 
 
 def report_lines(manifest: Manifest) -> list[Line]:
@@ -16,26 +17,39 @@ def report_lines(manifest: Manifest) -> list[Line]:
     if (skew := report.pop("skew", None)) and skew["share"] >= 0.01:
         where = f"about {skew['share']:.0%} of the rows after {skew['stage']!r}"
         lines.append(("worst skew", f"the key {skew['key']!r} has {where}"))
+    for on, (matched, rows) in report.pop("joins", {}).items():
+        lines.append(("join", f"on {on}: {matched:,} of {rows:,} left rows had a match"))
     lines += [("counter", f"{name}: {count:,}") for name, count in counters.items() if count]
     lines += [(name, str(value)) for name, value in report.items()]
-    tables = _some(len(manifest.tables), "table")
-    stored = f"{_some(manifest.keys, 'key')}, {manifest.value_type}, {show_size(manifest.size)}"
-    return [*lines, ("stored", f"{stored} in {tables}")]
+    tables = some(len(manifest.tables), "table")
+    stored = f"{some(manifest.keys, 'key')}, {manifest.value_type}, {show_size(manifest.size)}"
+    return [*lines, ("stored", f"{stored} in {tables}"), *part_lines(manifest)]
+
+
+def part_lines(manifest: Manifest) -> list[Line]:
+    lines = []
+    for prefix, part in manifest.parts.items():
+        fields = [f"{name} ({field})" for name, field in part.fields.items()]
+        more = f" and {len(fields) - _FIELDS_SHOWN:,} more" * (len(fields) > _FIELDS_SHOWN)
+        shape = ", ".join(fields[:_FIELDS_SHOWN]) + more or str(part.value)
+        name = prefix or ("other keys" if len(manifest.parts) > 1 else "all keys")
+        lines.append(("part", f"{name}: {some(part.keys, 'key')}; {shape}"))
+    return lines
 
 
 def _reading(manifest: Manifest, report: dict[str, Any]) -> Iterator[Line]:
     tasks, reused = report.pop("read_tasks", 0), report.pop("read_tasks_reused", 0)
-    size = show_size(sum(file.size for file in manifest.inputs))
+    size = show_size(sum(source.size for source in manifest.sources.values()))
     known = f"; {reused:,} of {tasks:,} parts were known from the ledger" if reused else ""
-    files = _some(len(manifest.inputs), "file")
-    yield "read", f"{_some(manifest.rows_read, 'row')} from {files}, {size}{known}"
-    yield "used", _some(manifest.rows_used, "row")
+    files = some(sum(source.files for source in manifest.sources.values()), "file")
+    yield "read", f"{some(manifest.rows_read, 'row')} from {files}, {size}{known}"
+    yield "used", some(manifest.rows_used, "row")
     for reason, rows in manifest.rows_skipped.items():
         yield "skipped", f"{rows:,}: {reason}"
     for example in report.pop("malformed", ()):
         yield "malformed", example
     for setting in report.pop("without effect", ()):
-        yield "no effect", f"{setting} matched nothing"
+        yield "no effect", f"{setting} matched nothing in this input"
     if columns := report.pop("columns", None):
         yield (
             "columns",
@@ -76,5 +90,5 @@ def _recommending(report: dict[str, Any], counters: dict[str, int]) -> Iterator[
     )
 
 
-def _some(count: int, noun: str) -> str:
+def some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

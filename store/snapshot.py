@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Self
 
 from .manifest import Manifest
@@ -10,11 +11,18 @@ class Snapshot(Shards):
     """One version, open for `get`, `get_many` and `scan`. It never changes. Thread-safe."""
 
     def __init__(self, folder: Storage, manifest: Manifest) -> None:
-        super().__init__(TableFile(folder, table) for table in manifest.tables)
+        files = [TableFile(folder, table) for table in manifest.tables]
+        super().__init__(files)
+        self.is_compressed = bool(files[0].footer.compressed)
         self.manifest = manifest
         self.version = manifest.version
         self.value_type = manifest.value_type
         self.largest_value = max(table.largest_value for table in manifest.tables)
+
+    @classmethod
+    def of_table(cls, folder: Storage, manifest: Manifest, shard: int) -> "Snapshot":
+        """One table, as if it were the whole version."""
+        return cls(folder, replace(manifest, tables=[manifest.tables[shard]]))
 
     def __enter__(self) -> Self:
         return self

@@ -22,7 +22,7 @@ class Store:
         self.storage = open_storage(location)
         self.location = self.storage.location
         self.name = check_name(self.location.rpartition("/")[2], "store")
-        self.log = ReleaseLog(self.storage / "releases")
+        self.log = ReleaseLog(self.storage)
 
     def __repr__(self) -> str:
         return f"Store({self.location!r})"
@@ -43,15 +43,21 @@ class Store:
     def snapshot(self, version: str | None = None) -> Snapshot:
         """Open the live version, or a named one."""
         if version is not None:
-            return Snapshot(self.folder(version), self.manifest(version))
+            manifest = self.manifest(self.name_of(version))
+            return Snapshot(self.folder(manifest.version), manifest)
         while True:
             live = self.live()
             try:
-                return self.snapshot(live)
+                return Snapshot(self.folder(live), self.manifest(live))
             except (NotFoundError, DamagedError):
                 # It may have been replaced and pruned in the meantime.
                 if self.live() == live:
                     raise
+
+    def name_of(self, version: str) -> str:
+        """The present name of a version that `forget` may have replaced."""
+        is_there = self.folder(version).exists(manifests.FILE)
+        return version if is_there else self.log.latest().name_of(version)
 
     def folder(self, version: str) -> Storage:
         return self.storage / "versions" / check_name(version, "version")
@@ -69,6 +75,7 @@ class Store:
     def verify(self, version: str, *, warm: bool = False) -> Manifest:
         """Check every byte of a version. With `warm`, also ready the page cache to serve it."""
         manifest, folder = self.manifest(version), self.folder(version)
+        Snapshot(folder, manifest).close()  # which tells at once of a table that is cut or gone
         for table in manifest.tables:
             deque(verified(folder.stream(table.file), folder.locate(table.file), table), maxlen=0)
             if warm:

@@ -7,7 +7,13 @@ from typing import Any
 import click
 
 from ..store import NightkvError
+from ..store.errors import is_out_of_room
 from .console import say
+
+_NO_ROOM = (
+    ". To make room, run `nightkv prune STORE --keep 2`, delete STORE/.work, "
+    "or build with a --work-dir on another disk"
+)
 
 # Each command's module is imported on use: at 3 a.m., `rollback` should not wait for Polars.
 _MODULES = {
@@ -16,7 +22,8 @@ _MODULES = {
     "evaluate": "evaluate",
     "serve": "serve",
     **dict.fromkeys(("get", "dump", "versions", "history", "diff", "verify"), "inspect"),
-    **dict.fromkeys(("rollback", "publish", "hold", "resume", "prune", "copy"), "release"),
+    **dict.fromkeys(("rollback", "publish", "hold", "resume", "prune"), "release"),
+    **dict.fromkeys(("forget", "copy"), "release"),
 }
 
 
@@ -36,7 +43,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # as in `nightkv dump | head`, which Click ends quietly
         except (NightkvError, OSError) as error:
-            say(f"Error: {error}")
+            say(f"Error: {error}" + _NO_ROOM * is_out_of_room(error))
             sys.exit(1)
 
 

@@ -31,10 +31,19 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _percent(text: str) -> float:
+    percent = float(text.removesuffix("%"))
+    if not 0 <= percent <= 100:
+        raise ValueError(f"{text!r} is not from 0% to 100%")
+    if 0 < percent < 1 and not text.endswith("%"):
+        raise ValueError(f"{text!r} could be {text}% or {100 * percent:g}%: write the % sign")
+    return percent
+
+
 STORE = Parsed("store", Store)
 SIZE = Parsed("size", parse_size)
 DURATION = Parsed("duration", clock.duration)
-SHARE = Parsed("percent", lambda text: float(text.removesuffix("%")))
+SHARE = Parsed("percent", _percent)
 NAMES = Parsed("a,b,...", lambda text: [name.strip() for name in text.split(",")])
 ASSIGNMENT = Parsed("name=value", _assignment)
 POSITIVE = click.IntRange(min=1)

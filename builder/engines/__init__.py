@@ -1,6 +1,7 @@
 """Engines schedule tasks and move their output. What a task computes is none of their business."""
 
 from ...store.sizes import parse_size
+from ..machine import available_memory
 from ..options import BuildOptions
 from .engine import Engine
 from .local import LocalEngine
@@ -9,7 +10,7 @@ from .local import LocalEngine
 def start_engine(options: BuildOptions, scratch: str) -> Engine:
     budget = parse_size(options.memory)
     if options.engine == "local" and options.spark is None:
-        return LocalEngine(scratch, budget, options.workers)
+        return LocalEngine(scratch, available_memory(budget), options.workers)
     from .spark import SparkEngine
 
     return SparkEngine(scratch, budget, options.spark)

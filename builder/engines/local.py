@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from .. import memory
 from ..errors import JobError
+from ..machine import available_cores
 from .engine import Engine
 
 if TYPE_CHECKING:
@@ -119,7 +120,3 @@ class _Worker:
                 stdout=sys.__stderr__,  # a job's prints must not mix with the build's result
                 process_group=0,  # Ctrl-C is for the driver, which then ends its workers
             )
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,5 +1,6 @@
 """Data that every task reads whole. It travels as a file, of which a machine has one copy."""
 
+import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +18,11 @@ RESIDENT_COPIES = 3
 class Broadcast:
     path: Callable[[], str]
     resident: int = 0
+
+    @property
+    def checksum(self) -> str:
+        with open(self.path(), "rb") as file:
+            return hashlib.file_digest(file, "blake2s").hexdigest()
 
     def frame(self) -> pl.DataFrame:
         return pl.read_ipc_stream(self.path())

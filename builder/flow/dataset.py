@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import polars as pl
@@ -126,7 +127,11 @@ class Dataset:
             raise JobError(f"a join's how is one of {joins.HOWS}, its strategy {joins.STRATEGIES}")
         if strategy == "broadcast":
             return self._broadcast_join(other, keys, how)
-        sides = self.partition(keys).exchange, other.partition(keys).exchange
+        both = self.partition(keys), other.partition(keys)
+        if casts := joins.in_common_types(both[0].exchange.schema, both[1].exchange.schema, keys):
+            cast = methodcaller("with_columns", **casts)
+            both = both[0].map(cast).partition(keys), both[1].map(cast).partition(keys)
+        sides = both[0].exchange, both[1].exchange
         spans = spans_for(sum(side.size for side in sides), flow.fanout, Span())
         pairs = zip(*(side.by_span(spans) for side in sides), strict=True)
         plan = Plan(flow, f"{strategy} join", [Task(None, list(pair)) for pair in pairs], sides)
@@ -134,12 +139,15 @@ class Dataset:
 
         def joined(task: Context) -> Frames:
             def side(own: Partition, other: Partition) -> joins.Side:
-                align = joins.aligner(own.schema, other.schema, keys)
+                align = joins.aligner(own.schema, other.schema, keys, is_right=own is right)
                 return lambda: map(align, own.frames() if own.schema.width else [own.schema])
 
             left, right = task.partitions
+            counts = task.tally.joins.setdefault(", ".join(keys), [0, 0])
             if left.schema.width or right.schema.width:
-                yield from join(side(left, right), side(right, left), keys, how, task.scratch)
+                yield from join(
+                    side(left, right), side(right, left), keys, how, task.scratch, counts
+                )
 
         return Dataset(plan, joined)
 
@@ -179,14 +187,14 @@ class Dataset:
             raise JobError("a full join can't be broadcast: use the strategy merge")
         small = self.plan.flow.broadcast(other.keep().collect("the broadcast side of a join"))
 
-        def join(frames: Frames, _: Context) -> Frames:
-            right = small.frame()
+        def join(frames: Frames, task: Context) -> Frames:
+            right, counts = small.frame(), task.tally.joins.setdefault(", ".join(keys), [0, 0])
             for left in frames:
                 rows, table = (
-                    joins.aligner(left, right, keys)(left),
-                    joins.aligner(right, left, keys)(right),
+                    joins.aligner(left, right, keys, is_right=False)(left),
+                    joins.aligner(right, left, keys, is_right=True)(right),
                 )
-                yield from joins.probe(rows, [table], table.clear(), keys, how)
+                yield from joins.probe(rows, [table], table.clear(), keys, how, counts)
 
         return self.holding(small.resident, "the broadcast side of a join").transform(join)
 

@@ -3,18 +3,19 @@
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import count
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import polars as pl
-from xxhash import xxh3_128
 
+from ...store.contents import Timeline
 from ..engines.engine import Engine
 from ..errors import JobError
 from ..inputs import reading
 from ..inputs.columns import Column, Selection
 from ..inputs.inputs import Inputs
+from ..job import Job
 from ..ledger import Ledger
 from ..memory import CHUNK
 from ..progress import Progress
@@ -22,7 +23,7 @@ from ..tally import Tally
 from .broadcast import RESIDENT_COPIES, Broadcast, mapped_array
 from .dataset import Dataset, Plan
 from .exchange import Exchange
-from .pairs import Records
+from .pairs import Pairs, Records
 from .shuffle import Partition, fanout_for
 from .spill import Frames, Span, size_of, sliced
 from .task import Context, Output, Task, Work
@@ -53,22 +54,31 @@ class Flow:
         self.report: dict[str, Any] = {}  # anything put here goes into the manifest
         self.without_effect: list[str] = []  # settings that matched nothing, for the report
         self.newest_event: str | None = None
+        self.timeline: Timeline | None = None
+        self.items: int | None = None  # that can be recommended
         self.stages: list[dict[str, Any]] = []
         self.on_stage: Callable[[str, Exchange], None] = lambda name, exchange: None
         self._tally = tally
         self._ledger = ledger
         self._progress = progress or Progress()
-        self._fetched = xxh3_128()  # all that the job's functions may have captured
-        self._reading_stages = count()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a function that runs in a task can't use the flow")
+
+    def run(self, job: Job) -> "Dataset | Pairs":
+        """The job's last rows. What it counted here, outside any task, counts too."""
+        vars(self._tally).update(vars(Tally()))
+        rows = job.run(self)
+        self.counters.update(self._tally.counters)
+        self.skipped_later.update(self._tally.skipped)
+        return rows
 
     def read(
         self, name: str = "", columns: Sequence[Column] = (), *, rest: bool = False
     ) -> Dataset:
         """An input's rows as frames: all columns, or those asked for and perhaps the `rest`."""
-        return Dataset(self._reading(name, Selection(tuple(columns), rest)), reading.frames)
+        frames = partial(reading.frames, self.inputs.forgotten)
+        return Dataset(self._reading(name, Selection(tuple(columns), rest)), frames)
 
     def records(self, name: str = "") -> Records:
         """An input's rows as dicts."""
@@ -123,8 +133,8 @@ class Flow:
         self.engine.check_fits(RESIDENT_COPIES * size, what)
 
     def fetch(self, exchange: Exchange) -> Frames:
-        self._fetched.update(repr([output.checksum for output in exchange.outputs]).encode())
-        return Partition(exchange.schema, self.engine.fetch(exchange.pieces), Span()).frames()
+        """As a generator it holds the exchange, whose files would otherwise be dropped."""
+        yield from Partition(exchange.schema, self.engine.fetch(exchange.pieces), Span()).frames()
 
     def execute(self, dataset: Dataset, by: tuple[str, ...] = ()) -> Exchange:
         plan = dataset.plan
@@ -145,20 +155,18 @@ class Flow:
         return Plan(self, f"read {name}".strip(), [Task(split) for split in splits])
 
     def _run(self, plan: Plan, work: Work) -> list[Output]:
-        ledger = self._ledger if plan.reads_input else None
+        ledger, keys, packed = self._ledger, None, work.pack()
         outputs: dict[int, Output] = {}
-        if ledger:
-            stage = (next(self._reading_stages), work.by, work.fanout, self._fetched.hexdigest())
-            keys = [ledger.key(stage, task.source.identity) for task in plan.tasks]
+        if ledger and plan.reads_input and self.inputs.may_be_kept(plan.tasks[0].source):
+            keys = ledger.keys(work, [task.source.identity for task in plan.tasks])
+        if ledger and keys:
             outputs = ledger.recall(keys, self.engine.new_file)
             self.inputs.tasks_reused += len(outputs)
         todo = [number for number in range(len(plan.tasks)) if number not in outputs]
         self._progress.begin(plan.name, len(todo))
-        for done, output in self.engine.run(
-            work.pack(), [plan.tasks[n] for n in todo], plan.resident
-        ):
+        for done, output in self.engine.run(packed, [plan.tasks[n] for n in todo], plan.resident):
             outputs[todo[done]] = output
-            if ledger:
+            if ledger and keys:
                 ledger.remember(keys[todo[done]], output)
             self._progress.advance()
         self._progress.end()
@@ -166,6 +174,9 @@ class Flow:
         ordered = [outputs[number] for number in range(len(plan.tasks))]
         for output in ordered:
             self.counters.update(output.tally.counters)
+            for on, counts in output.tally.joins.items():
+                known = self.report.setdefault("joins", {}).get(on, (0, 0))
+                self.report["joins"][on] = [a + b for a, b in zip(known, counts, strict=True)]
             if not plan.reads_input:
                 self.rows_given += output.tally.rows
                 self.skipped_later.update(output.tally.skipped)

@@ -1,6 +1,5 @@
 """A task: one deterministic function over its share of the data. Every engine runs these."""
 
-import errno
 import io
 import marshal
 import tempfile
@@ -14,14 +13,13 @@ import cloudpickle
 import polars as pl
 
 from ...store import NightkvError
+from ...store.errors import is_out_of_room
 from ..errors import JobError
 from ..memory import SHUFFLE_BUFFER
 from ..tally import Tally
 from . import shuffle
 from .shuffle import BUCKET, Partition
 from .spill import Piece, PieceWriter, Span, batched, stacked
-
-_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,7 @@ def run_task(packed: bytes, task: Task, file: str, scratch: str, memory: int) ->
     except (NightkvError, KeyboardInterrupt):
         raise
     except BaseException as error:  # a panic in Polars is no Exception
-        if isinstance(error, OSError) and error.errno in _OUT_OF_ROOM:
+        if is_out_of_room(error):
             raise
         raise JobError.reporting(error, getattr(task.source, "place", "")) from error
 

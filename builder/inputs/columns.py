@@ -1,6 +1,5 @@
 """Which of a file's columns a job means."""
 
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -8,7 +7,10 @@ from typing import Literal
 
 import polars as pl
 
+from ...store.contents import plain
 from ..errors import InputError
+
+__all__ = ["JSON", "LINE", "Column", "Selection", "plain", "with_nested"]
 
 LINE = "__line"  # where a row stands in its file
 JSON = "__json"  # text that is known to be JSON
@@ -29,6 +31,8 @@ class Column:
     name: str | None = None  # in the file; by default the role, or one of the usual names
     usual: tuple[str, ...] = ()  # groups of names, likeliest first; spaces part a group's names
     required: bool = True
+    longest: int | None = None  # in bytes; a row with more is malformed
+    is_subject: bool = False  # it says whose row this is, for `nightkv forget`
 
     @property
     def candidates(self) -> list[list[str]]:
@@ -74,6 +78,10 @@ class Selection:
     def takes_all(self) -> bool:
         return self.rest or not self.columns
 
+    @property
+    def has_subject(self) -> bool:
+        return any(column.is_subject for column in self.columns)
+
     def resolve(self, names: Collection[str]) -> dict[str, str]:
         """The file's name for each role that it has."""
         found = {column.role: column.find(names) for column in self.columns if column.name}
@@ -85,11 +93,6 @@ class Selection:
     def lacking(self, roles: Collection[str]) -> Column | None:
         needed = (column for column in self.columns if column.required or column.name)
         return next((column for column in needed if column.role not in roles), None)
-
-
-def plain(name: str) -> str:
-    """A name without the case, spacing and punctuation in which people's files differ."""
-    return re.sub(r"[\W_]", "", name).casefold() or name
 
 
 def with_nested(frame: pl.DataFrame) -> dict[str, pl.Series]:

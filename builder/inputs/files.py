@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from ...store import Store
+from ...store.folders import foreign_entries
 from ...store.storage import is_url
 from ...store.store import is_store
 from ..errors import InputError
@@ -81,8 +82,15 @@ def _walk(path: str, new_file: Callable[[], str]) -> Iterator[InputFile]:
     elif stat.S_ISDIR(status.st_mode):
         for name in sorted(os.listdir(path)):
             # A store is input only if it is named, as it may be the one that is being built.
-            if _is_data(inside := os.path.join(path, name), name) and not is_store(inside):
+            if not _is_data(inside := os.path.join(path, name), name):
+                continue
+            if not is_store(inside):
                 yield from _walk(inside, new_file)
+            elif strays := foreign_entries(Store(inside)):
+                raise InputError(
+                    f"{inside} is a store, so {strays[0]} would be passed over: move that out, "
+                    "or delete the store's `releases`, `versions` and `retired`"
+                )
     elif stat.S_ISREG(status.st_mode):
         _check_complete(os.path.join(os.path.dirname(path), "_temporary"), os.path.isdir)
         yield InputFile(path, path, status.st_size, _stamp(status))
@@ -103,7 +111,7 @@ def _database(folder: str, part: str | None) -> InputFile | None:
 
 def _version(location: str, version: str | None) -> InputFile:
     store = Store(location)
-    manifest = store.manifest(version or store.live())
+    manifest = store.manifest(store.name_of(version) if version else store.live())
     origin = f"{location}@{manifest.version}"
     return InputFile(
         origin, location, manifest.size, manifest.fingerprint, "store", manifest.version

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...store.manifest import InputInfo
+from ...store.contents import InputInfo
+from ...store.forgotten import Forgotten
 from ..errors import InputError
 from ..options import InputOptions
 from ..tally import MALFORMED, Tally
 from .columns import Selection, plain
 from .files import InputFile, find_files
-from .formats.json_lines import JsonLines
-from .formats.lines import AccessLog
-from .reading import COLUMNS_SEEN, COLUMNS_TAKEN
+from .idle_options import check_columns_apply, without_effect
+from .reading import COLUMNS_SEEN, COLUMNS_TAKEN, LATEST
 from .survey import Split, survey
 
 _EXAMPLES = 10
@@ -26,9 +26,12 @@ class Inputs:
         options: InputOptions,
         new_file: Callable[[], str],
         sample: int | None = None,
+        forgotten: Forgotten | None = None,
     ) -> None:
         """`sources` has paths, globs and URLs by input name. The main input's name is empty."""
         self.options = options
+        self.forgotten = forgotten or Forgotten()
+        self.leave_out_forgotten = False  # or else the keys must, when they are stored
         self.tasks_reused = 0
         self._new_file = new_file
         self._sample = sample
@@ -59,11 +62,17 @@ class Inputs:
             wanted = f"an input {name!r}: give it as {name}=PATH" if name else "an unnamed input"
             raise InputError(f"the job reads {wanted}")
         files, options = self._files[name], self._options[name]
+        self.leave_out_forgotten |= selection.has_subject
         surveyed = each("survey", lambda task: survey(name, task.source, options, selection), files)
+        check_columns_apply(options, [splits[0].reader for splits in surveyed])
         if self._sample is None:
             return [split for splits in surveyed for split in splits]
         rows = -(-self._sample // len(files))
         return [replace(splits[0], sample=rows) for splits in surveyed[: self._sample]]
+
+    def may_be_kept(self, split: Split) -> bool:
+        """Whether the ledger may hold these rows, which could be a forgotten customer's."""
+        return not self.forgotten or split.reader.selection.has_subject
 
     def account(self, splits: list[Split], tallies: list[Tally]) -> None:
         """Take a stage's tallies. An input that is read twice is counted once."""
@@ -90,6 +99,16 @@ class Inputs:
             raise InputError(f"the job never reads the input {min(unread) or 'without a name'}")
         return [_info(split, tallies) for split, tallies in self._tallies.values()]
 
+    def columns_of(self, name: str) -> dict[str, Any]:
+        """The names that were taken for each role, and the roles that no option named."""
+        columns, guessed = defaultdict[str, dict[str, None]](dict), dict[str, None]()
+        for split, tallies in self._tallies.values():
+            if split.input == name:
+                guessed |= {c.role: None for c in split.reader.selection.columns if not c.name}
+                for role, taken in (p for t in tallies for p in t.notes.get(COLUMNS_TAKEN, ())):
+                    columns[role][taken] = None
+        return {"columns": {r: list(names) for r, names in columns.items()}, "guessed": [*guessed]}
+
     def report(self) -> dict[str, Any]:
         taken = defaultdict(list)
         for split, tallies in self._tallies.values():
@@ -99,9 +118,7 @@ class Inputs:
                         prefix = "" if role.startswith(split.input) else f"{split.input} "
                         taken[prefix + role].append(name)
         examples = [line for entry in self._tallies.values() for line in _examples(*entry)]
-        readers = {type(split.reader) for split, _ in self._tallies.values()}
-        idle = ["--unnest"] * bool(self.options.unnest and JsonLines not in readers)
-        idle += ["--item-pattern"] * bool(self.options.item_pattern and AccessLog not in readers)
+        idle = without_effect(self.options, [split.reader for split, _ in self._tallies.values()])
         return {
             "without effect": idle,
             "columns": {role: list(dict.fromkeys(names)) for role, names in taken.items()},
@@ -134,7 +151,10 @@ def _check_one_choice(split: Split, tallies: list[Tally]) -> None:
 def _info(split: Split, tallies: list[Tally]) -> InputInfo:
     file, rows = split.reader.file, sum(tally.rows for tally in tallies)
     skipped = sum((tally.skipped for tally in tallies), Counter[str]())
-    return InputInfo(file.origin, file.size, split.checksum, rows, dict(skipped), split.input)
+    latest = max((t.notes[LATEST] for t in tallies if LATEST in t.notes), default=None)
+    return InputInfo(
+        file.origin, file.size, split.checksum, rows, dict(skipped), split.input, latest
+    )
 
 
 def _examples(split: Split, tallies: Iterable[Tally]) -> list[str]:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from ...store.contents import FORGOTTEN
+from ...store.forgotten import Forgotten
 from ..tally import Tally
 from .columns import JSON, LINE, Column, with_nested
 from .formats.reader import Reader, Record
@@ -16,18 +18,22 @@ from .values import as_id, as_key, as_number, as_text, null_if_empty
 if TYPE_CHECKING:
     from ..flow.task import Context
 
-COLUMNS_TAKEN, COLUMNS_SEEN = "columns taken", "columns seen"  # notes for the driver
+COLUMNS_TAKEN, COLUMNS_SEEN, LATEST = (
+    "columns taken",
+    "columns seen",
+    "latest",
+)  # notes for the driver
 _ADVICE = {"time": " (see --time-format)", "number": " (see --decimal-mark)"}
 _NO_VALUE = ["", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "#N/A"]
 
 
-def frames(context: "Context") -> Iterator[pl.DataFrame]:
+def frames(forgotten: Forgotten, context: "Context") -> Iterator[pl.DataFrame]:
     split: Split = context.source
     reader, left = split.reader, split.sample
     with naming(reader.file):
         for frame in reader.frames(split.part, context.tally, context.scratch):
             frame = frame.head(len(frame) if left is None else left)
-            yield _selected(frame, reader, context.tally)
+            yield _selected(frame, reader, context.tally, forgotten)
             if left is not None and not (left := left - len(frame)):
                 return
 
@@ -47,7 +53,9 @@ def _record_batches(context: "Context") -> Iterator[list[Record]]:
             yield [(line, constants | record) for line, record in batch] if constants else batch
 
 
-def _selected(frame: pl.DataFrame, reader: Reader, tally: Tally) -> pl.DataFrame:
+def _selected(
+    frame: pl.DataFrame, reader: Reader, tally: Tally, forgotten: Forgotten
+) -> pl.DataFrame:
     selection, lines = reader.selection, frame.drop_in_place(LINE)
     constants = {
         name: pl.repeat(value, len(lines), eager=True)
@@ -75,9 +83,29 @@ def _selected(frame: pl.DataFrame, reader: Reader, tally: Tally) -> pl.DataFrame
         if column.kind in _ADVICE and values.null_count() > source.null_count():
             given = ~as_text(source).str.strip_chars().is_in(_NO_VALUE).fill_null(True)
             if len(bad := (values.is_null() & given & sound).arg_true()):
-                fault = f"{source[bad[0]]!r:.60} in {source.name!r} is not a {column.kind}"
+                # In a row that is out of order, the cell may be a forgotten ID.
+                cell = "the value" if forgotten else f"{source[bad[0]]!r:.60}"
+                fault = f"{cell} in {source.name!r} is not a {column.kind}"
                 tally.reject(lines[bad[0]], fault + _ADVICE[column.kind], len(bad))
                 sound = sound.scatter(bad, False)
+        if column.longest:
+            sizes = values.cast(pl.Binary).bin.size()
+            if len(bad := ((sizes > column.longest) & sound).arg_true()):
+                fault = f"{source.name!r} has {sizes[bad[0]]:,} bytes, past {column.longest:,}"
+                tally.reject(lines[bad[0]], fault, len(bad))
+                sound = sound.scatter(bad, False)
+        if column.is_subject and forgotten:
+            names = values.drop_nulls().unique()
+            gone = (
+                names.filter(forgotten.flags(names.cast(pl.Binary).to_list()))
+                if len(names)
+                else names
+            )
+            theirs = (values.is_in(gone.implode()) & sound).arg_true()
+            tally.skip(FORGOTTEN, len(theirs))
+            sound = sound.scatter(theirs, False)
+        if column.kind == "time" and (latest := values.max()) is not None:
+            tally.notes[LATEST] = max(latest, tally.notes.get(LATEST, latest))
     if JSON in frame.columns:
         columns = {"key": columns["key"], JSON: frame[JSON]}
     elif selection.rest:

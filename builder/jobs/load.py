@@ -3,9 +3,10 @@
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
 
-from ...store.limits import show_key
+from ...store.limits import MAX_KEY_BYTES, show_key
 from ...store.manifest import ValueType
 from ..errors import InputError
 from ..flow.dataset import Dataset
@@ -20,6 +21,7 @@ class Load(Job):
     key: str = "key"
     value: str | None = None
     cache = True
+    _parts = ()
 
     def __init__(self, value_type: ValueType | None = None, **parameters: Any) -> None:
         super().__init__(**parameters)
@@ -29,7 +31,7 @@ class Load(Job):
         return super().parameters() | {"value_type": self.value_type}
 
     def run(self, flow: Flow) -> Dataset:
-        columns = [Column("key", "key", self.key)]
+        columns = [Column("key", "key", self.key, longest=MAX_KEY_BYTES, is_subject=True)]
         if self.value:
             columns.append(Column("value", "any", self.value))
         return flow.read(columns=columns, rest=not self.value).map(self._pairs)
@@ -53,13 +55,17 @@ class Load(Job):
         if value_type == "json":
             return rows
         self.skip("no value", int((~given).sum()))
-        keys, values = rows["key"].filter(given).cast(pl.Binary), []
+        keys, values = rows["key"].filter(given).cast(pl.Binary), list[Any]()
         decode = msgspec.json.Decoder(str if value_type == "text" else bytes).decode
         for key, text in zip(keys, texts.filter(given), strict=True):
             try:
-                values.append(
-                    decode(text) if value_type == "bytes" or text[:1] == b'"' else text.decode()
-                )
+                if value_type == "bytes" and text[:1] == b"[":
+                    numbers = msgspec.json.decode(text, type=list[float])
+                    values.append(np.array(numbers, "<f4").tobytes())
+                elif value_type == "bytes" or text[:1] == b'"':
+                    values.append(decode(text))
+                else:
+                    values.append(text.decode())
             except msgspec.DecodeError as error:
                 raise InputError(
                     f"the value of {show_key(key)} is not {value_type}: {error}"

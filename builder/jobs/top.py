@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
+from ...store.limits import MAX_KEY_BYTES
 from ..flow.dataset import Dataset
 from ..flow.flow import Flow
 from ..flow.sorting import in_groups, regrouped, sorted_by
@@ -22,32 +23,17 @@ class Top(Job):
     key: str | None = None
     top: int = 10
     cache = True
+    _parts = ()
 
     def run(self, flow: Flow) -> Dataset:
         columns = [Column("item", "id", self.item, ITEM)]
         if self.key:
-            columns.append(Column("key", "id", self.key))
-        counts = flow.read(columns=columns).map(self._counted)
+            columns.append(Column("key", "id", self.key, longest=MAX_KEY_BYTES, is_subject=True))
+        counts = flow.read(columns=columns).transform(_counted)
         if not self.key:
             # One key would mean one task. Each item is counted where it hashes to instead.
             counts = counts.partition("item").transform(self._best).named("count")
         return counts.partition("key").transform(self._best).map(_as_lists).named("rank")
-
-    def _identity(self) -> object:
-        return "top"  # the map work depends on the columns alone, which the ledger knows
-
-    def _counted(self, rows: pl.DataFrame) -> pl.DataFrame:
-        for column in rows.columns:
-            self.skip(f"no {column}", rows[column].null_count())
-            rows = rows.drop_nulls(column)
-        rows = rows.select(
-            pl.col("key") if self.key else pl.lit("top").alias("key"),
-            "item",
-            count=pl.lit(1, pl.Int64),
-        )
-        # Summing here pays only where pairs repeat within a chunk.
-        sample = rows.gather_every(8)
-        return _summed(rows) if sample.hash_rows().n_unique() < 0.9 * len(sample) else rows
 
     def _best(self, frames: Frames, context: Context) -> Frames:
         best = partial(_summed, top=self.top)
@@ -57,6 +43,18 @@ class Top(Job):
             return iter([] if first is None else [first])
         # The partition was too large for memory, so it comes sorted, with keys across frames.
         return map(best, regrouped(chain([first, second], groups), ["key"], best))
+
+
+def _counted(frames: Frames, context: Context) -> Frames:
+    for rows in frames:
+        for column in rows.columns:
+            context.tally.skip(f"no {column}", rows[column].null_count())
+            rows = rows.drop_nulls(column)
+        key = pl.col("key") if "key" in rows else pl.lit("top").alias("key")
+        rows = rows.select(key, "item", count=pl.lit(1, pl.Int64))
+        # Summing here pays only where pairs repeat within a chunk.
+        sample = rows.gather_every(8)
+        yield _summed(rows) if sample.hash_rows().n_unique() < 0.9 * len(sample) else rows
 
 
 def _summed(counts: pl.DataFrame, top: int | None = None) -> pl.DataFrame:

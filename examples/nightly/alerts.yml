@@ -6,6 +6,12 @@ groups:
         for: 2m
         annotations:
           summary: "{{ $labels.instance }} is down, or has no version loaded"
+      - alert: NightkvStoreVanished
+        expr: |
+          (max_over_time(nightkv_loaded[1d]) unless nightkv_loaded) and on (job, instance) up == 1
+        for: 2m
+        annotations:
+          summary: "{{ $labels.instance }} no longer has the store {{ $labels.store }}"
       - alert: NightkvStaleData
         expr: nightkv_newest_event_age_seconds > 36 * 3600
         annotations:
@@ -14,11 +20,29 @@ groups:
         expr: nightkv_build_blocked == 1
         annotations:
           summary: "The newest build of {{ $labels.store }} was not published: see nightkv versions"
+      - alert: NightkvBuildFailed
+        expr: nightkv_build_failed == 1
+        annotations:
+          summary: "The newest build of {{ $labels.store }} failed: its output says why"
+      - alert: NightkvNoBuild
+        expr: nightkv_last_build_age_seconds > 36 * 3600
+        annotations:
+          summary: "No build of {{ $labels.store }} has ended for 36 hours"
       - alert: NightkvLoadError
-        expr: nightkv_load_error == 1 or nightkv_behind == 1
-        for: 10m
+        expr: nightkv_load_error == 1
+        for: 1m
         annotations:
           summary: "{{ $labels.instance }} can't follow {{ $labels.store }}: its status says why"
+      - alert: NightkvBehind
+        expr: nightkv_behind == 1
+        for: 10m
+        annotations:
+          summary: "{{ $labels.instance }} does not serve the live version of {{ $labels.store }}"
+      - alert: NightkvRollbackTargetDamaged
+        expr: nightkv_rollback_error == 1
+        for: 1m
+        annotations:
+          summary: "The rollback target of {{ $labels.store }} fails its check: run nightkv verify"
       - alert: NightkvForgottenHold
         expr: nightkv_held == 1
         for: 20h

@@ -1,15 +1,18 @@
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from time import perf_counter_ns
 
 import orjson
 
 from ...store import clock
-from .replies import Reply, status_of
+from .replies import Later, Reply, status_of
 
-Respond = Callable[[bytes, bytes, list[bytes], bytes, bytes | None, bytes | None], list[Reply]]
+Respond = Callable[
+    [bytes, bytes, list[bytes], bytes, bytes | None, bytes | None], Sequence[Reply | Later]
+]
 
 
 def open_log(destination: str) -> int:
@@ -22,6 +25,29 @@ def logged(respond: Respond, destination: str, *, with_keys: bool) -> Respond:
     """`respond`, with a line of JSON for each reply. Keys name customers, so they are opt-in."""
     descriptor = open_log(destination)
 
+    def write(method: bytes, address: bytes, rest: bytes, reply: Reply, started: int) -> None:
+        path = address + rest if with_keys else address
+        version = reply[0].partition(b"nightkv-version: ")[2].partition(b"\r")[0]
+        if not with_keys and not version and status_of(reply) == 404:
+            path = b"(no such store or route)"  # a mistyped one may have a key in it
+        entry = {
+            "time": clock.stamp(),
+            "method": method.decode("latin-1"),
+            "path": path.decode("latin-1"),
+            "status": status_of(reply),
+            "version": version.decode(),
+            "bytes": len(reply[1]),
+            "microseconds": (perf_counter_ns() - started) // 1000,
+        }
+        with suppress(OSError):  # a full log disk must not fail lookups
+            os.write(descriptor, orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
+
+    def write_later(note: Callable[..., None], later: Later, again: bool = False) -> Reply:
+        started, reply = perf_counter_ns(), later(again=again)
+        if not again:
+            note(reply, started)
+        return reply
+
     def respond_and_log(
         method: bytes,
         address: bytes,
@@ -29,29 +55,16 @@ def logged(respond: Respond, destination: str, *, with_keys: bool) -> Respond:
         query: bytes,
         body: bytes | None,
         etags: bytes | None,
-    ) -> list[Reply]:
+    ) -> Sequence[Reply | Later]:
         started = perf_counter_ns()
-        replies = respond(method, address, subjects, query, body, etags)
-        microseconds = (perf_counter_ns() - started) // 1000 // len(replies)
-        time, lines = clock.stamp(), []
-        for subject, reply in zip(subjects, replies, strict=True):
-            path = address + subject + (query and b"?" + query) if with_keys else address
-            version = reply[0].partition(b"nightkv-version: ")[2].partition(b"\r")[0]
-            if not with_keys and not version and status_of(reply) == 404:
-                path = b"(no such store or route)"  # a mistyped one may have a key in it
-            entry = {
-                "time": time,
-                "method": method.decode("latin-1"),
-                "path": path.decode("latin-1"),
-                "status": status_of(reply),
-                "version": version.decode(),
-                "bytes": len(reply[1]),
-                "microseconds": microseconds,
-            }
-            lines.append(orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
-        with suppress(OSError):  # a full log disk must not fail lookups
-            for line in lines:  # one by one, as a pipe keeps only short writes whole
-                os.write(descriptor, line)
+        replies = list(respond(method, address, subjects, query, body, etags))
+        each = (perf_counter_ns() - started) // len(replies)
+        for place, (subject, reply) in enumerate(zip(subjects, replies, strict=True)):
+            note = partial(write, method, address, subject + (query and b"?" + query))
+            if isinstance(reply, tuple):
+                note(reply, perf_counter_ns() - each)
+            else:
+                replies[place] = partial(write_later, note, reply)
         return replies
 
     return respond_and_log

@@ -8,3 +8,4 @@ BASKET_ITEMS = 100
 LIST_ITEMS = 1_000_000  # the largest n; no list is longer than it was built
 SCAN_ITEMS = 1_000
 BATCH_REPLY_BYTES = 16 << 20  # of values, in a lookup or a scan; a single value may be larger
+LIGHT_REPLY_BYTES = 1 << 20  # a larger reply waits its turn, so that small ones need not

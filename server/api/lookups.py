@@ -9,13 +9,20 @@ from ...store.spelling import pair_as_json, values_as_json
 from . import limits
 from .arguments import Arguments, count, single
 from .meter import MISSES, Meter, tally
-from .replies import Problem, Reply, Served
+from .replies import Heavy, Problem, Reply, Served
 
 
 def keys(
     served: Served, meter: Meter, names: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
-    values = served.snapshot.get_many(names)
+    snapshot, light = served.snapshot, limits.LIGHT_REPLY_BYTES
+    if (
+        snapshot.largest_value > light
+        and not served.is_patient
+        and max(snapshot.sizes(names)) > light
+    ):
+        raise Heavy
+    values = snapshot.get_many(names)
     tally(meter, values, MISSES)
     head, missing = served.value_head, served.missing
     return [missing if value is None else (head, value) for value in values]
@@ -28,23 +35,18 @@ def lookup(
     if len(keys) > limits.BATCH_KEYS:
         raise Problem(413, f"a lookup takes at most {limits.BATCH_KEYS:,} keys")
     snapshot = served.snapshot
-    # In steps that can't be too large, so that an oversized reply is refused before it is made.
-    step = max(1, limits.BATCH_REPLY_BYTES // max(1, snapshot.largest_value))
-    values: list[bytes | None] = []
-    size = 0
-    for first in range(0, len(keys), step):
-        try:
-            values += snapshot.get_many(keys[first : first + step])
-        except TypeError:
-            raise Problem(400, "each key is a string") from None
-        if (
-            step < len(keys)
-            and (size := size + sum(len(v or b"") for v in values[first:]))
-            > limits.BATCH_REPLY_BYTES
-        ):
-            raise Problem(
-                413, f"the values exceed {limits.BATCH_REPLY_BYTES:,} bytes: ask for fewer"
-            )
+    try:
+        if len(keys) * snapshot.largest_value > limits.LIGHT_REPLY_BYTES:
+            size = sum(snapshot.sizes(keys))
+            if size > limits.BATCH_REPLY_BYTES and len(keys) > 1:
+                raise Problem(
+                    413, f"the values exceed {limits.BATCH_REPLY_BYTES:,} bytes: ask for fewer"
+                )
+            if size > limits.LIGHT_REPLY_BYTES and not served.is_patient:
+                raise Heavy
+        values = snapshot.get_many(keys)
+    except TypeError:
+        raise Problem(400, "each key is a string") from None
     tally(meter, values, MISSES)
     spelled = values_as_json(values, snapshot.value_type)
     return [(served.json_head, b'%b"values":%b}' % (served.opening, spelled))]
@@ -86,6 +88,8 @@ class Cursor(NamedTuple):
 def scan(
     served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
+    if not served.is_patient:
+        raise Heavy
     # An empty argument, as a form sends it, is no bound.
     prefix, start, end = (single(arguments, name) or None for name in (b"prefix", b"start", b"end"))
     if text := single(arguments, b"cursor"):

@@ -1,14 +1,26 @@
 """The Prometheus exposition, summed over a server's workers."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from ...store import clock
 from . import meter, status
 from .service import Service
+
+
+def _built(outcome: str, store: dict[str, Any]) -> bool:
+    if store["last_build"]:
+        return bool(store["last_build"]["status"] == outcome)
+    newest = store["versions"][:1]  # a record of format 1 has no more than this
+    return outcome == "blocked" and any(
+        v["objections"] and v["state"] == "unpublished" for v in newest
+    )
+
 
 _COUNTERS = {
     "hits": (meter.HITS, "Keys and lists that were found"),
@@ -22,13 +34,15 @@ _GAUGES: dict[str, tuple[Callable[[dict[str, Any]], float | None], str]] = {
     "behind": (lambda s: s["live"] != s["released"], "Whether the released version is not served"),
     "load_error": (lambda s: s["last_error"] is not None, "Whether the status shows an error"),
     "held": (lambda s: s["hold"] is not None, "Whether the store is on hold"),
-    "build_blocked": (
-        lambda s: bool(
-            s["versions"]
-            and s["versions"][0]["objections"]
-            and s["versions"][0]["state"] == "unpublished"
-        ),
-        "Whether the newest build was kept from going live",
+    "build_blocked": (partial(_built, "blocked"), "Whether the latest build was blocked"),
+    "build_failed": (partial(_built, "failed"), "Whether the latest build failed"),
+    "last_build_age_seconds": (
+        lambda s: s["last_build"] and round(clock.age(s["last_build"]["time"])),
+        "Time since a build last ended",
+    ),
+    "rollback_error": (
+        lambda s: s["rollback_error"] is not None,
+        "Whether the rollback target failed its check",
     ),
     "release": (lambda s: s["release"], "The release being served"),
     "keys": (lambda s: s["keys"], "Keys in the version being served"),

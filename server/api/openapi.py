@@ -98,12 +98,15 @@ _STATUS = _object(
     release={"type": "integer"},
     keys=_maybe("integer"),
     value_type=_maybe("string"),
+    parts={"type": "object"},
     created=_maybe("string"),
     age_seconds=_maybe("integer"),
     newest_event=_maybe("string"),
     newest_event_age_seconds=_maybe("integer"),
     hold=_maybe("object"),
     rollback_target=_maybe("string"),
+    rollback_error=_maybe("string"),
+    last_build=_maybe("object"),
     versions=_list(_object(name=_TEXT, keys={"type": "integer"}, state=_TEXT)),
     last_error=_maybe("string"),
 )
@@ -193,7 +196,11 @@ PATHS: dict[str, Json] = {
     },
     "/healthz": {"get": _open("Whether the worker answers", _PLAIN)},
     "/readyz": {
-        "get": _open("Whether every store that has a live version is served", _PLAIN, (503,))
+        "get": _open(
+            "Whether a store is served, and each that was found at the start has been tried",
+            _PLAIN,
+            (503,),
+        )
     },
     "/metrics": {"get": _open("Prometheus metrics, summed over the workers", _PLAIN)},
 }

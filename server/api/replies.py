@@ -1,5 +1,6 @@
 """Replies as the bytes that go on the wire, so that the fast door has nothing left to do."""
 
+from collections.abc import Callable
 from http import HTTPStatus
 
 import orjson
@@ -9,6 +10,9 @@ from . import limits
 
 # The status line and headers, each ending in CRLF and without Content-Length; and the body.
 Reply = tuple[bytes, bytes]
+
+# A heavy reply that is not made yet. Told `again=True`, it gives the same one without counting it.
+Later = Callable[..., Reply]
 
 CONTENT_TYPES = {
     "json": b"application/json",
@@ -29,6 +33,10 @@ class Problem(Exception):
         body = {"type": "about:blank", "title": title, "status": self.status, "detail": detail}
         headers = b"content-type: application/problem+json\r\ncache-control: no-store\r\n"
         return status_line(self.status) + headers + self.headers + more_headers, orjson.dumps(body)
+
+
+class Heavy(Exception):
+    """The reply would take long to make, or much memory to hold."""
 
 
 def status_line(status: int) -> bytes:
@@ -54,6 +62,7 @@ class Served:
 
     __slots__ = (
         "etag",
+        "is_patient",
         "json_head",
         "missing",
         "names",
@@ -63,7 +72,8 @@ class Served:
         "value_head",
     )
 
-    def __init__(self, snapshot: Snapshot, release: int) -> None:
+    def __init__(self, snapshot: Snapshot, release: int, *, is_patient: bool = False) -> None:
+        self.is_patient = is_patient  # if so, no reply is too heavy to make now
         version = snapshot.version.encode()
         self.snapshot = snapshot
         self.names = b"nightkv-version: %b\r\nnightkv-release: %d\r\n" % (version, release)

@@ -3,11 +3,13 @@
 import logging
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from time import perf_counter_ns
+from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from ...store import LimitError, NightkvError, NotFoundError
+from ...store import DamagedError, LimitError, NightkvError, NotFoundError
 from ..following.board import Board
 from ..following.view import StoreView, View
 from ..options import ServerOptions
@@ -15,8 +17,8 @@ from . import lookups, recommendations
 from .access_log import Respond, logged
 from .arguments import Arguments, parse_query, single
 from .guard import Guard
-from .meter import FAILURES, NANOSECONDS, REFUSALS, Meter, Meters
-from .replies import Problem, Reply, Served
+from .meter import FAILURES, NANOSECONDS, REFUSALS, Meter, Meters, new_meter
+from .replies import Heavy, Later, Problem, Reply, Served
 
 log = logging.getLogger("nightkv")
 # It gives a reply for each subject. A route without subjects is given one, which is empty.
@@ -66,7 +68,7 @@ class Service:
 
     def answer(
         self, method: bytes, target: bytes, body: bytes | None, etags: bytes | None
-    ) -> Reply | None:
+    ) -> Reply | Later | None:
         """The reply to a request for data, or None if `target` is not of that kind."""
         parts = _split(target)
         return parts and self.respond(method, parts[1], [parts[2]], parts[3], body, etags)[0]
@@ -79,15 +81,29 @@ class Service:
         query: bytes,
         body: bytes | None,
         etags: bytes | None,
-    ) -> list[Reply]:
+    ) -> Sequence[Reply | Later]:
         """The replies to requests that differ only in their subjects."""
-        started = perf_counter_ns()
         generation, routes = self._routes
         if generation != self._generation[0]:
             routes = self._reroute()
         route = routes.get(address)
+        started = perf_counter_ns()
+        if route and (opened := route[3].opened) and started > opened.look_at:
+            route = self._reroute().get(address) if self.view.look_at(route[3]) else route
         if route is None:
             return [self._not_found(address.split(b"/")[2])] * len(subjects)
+        return self._replies(route, method, subjects, query, body, etags, started)
+
+    def _replies(
+        self,
+        route: Route,
+        method: bytes,
+        subjects: list[bytes],
+        query: bytes,
+        body: bytes | None,
+        etags: bytes | None,
+        started: int,
+    ) -> Sequence[Reply | Later]:
         function, meter, served, store = route
         try:
             if method != b"GET":
@@ -95,7 +111,8 @@ class Service:
             arguments = _NO_ARGUMENTS
             if query:
                 arguments = parse_query(query)
-                served = _pinned(store, arguments, function) or served
+                if not (served and served.is_patient):
+                    served = _pinned(store, arguments, function) or served
             if served is None:
                 raise _nothing_loaded(store)
             names = subjects
@@ -107,8 +124,19 @@ class Service:
         except Exception as error:  # every request gets a reply
             if len(subjects) > 1:  # and one's fault is not another's
                 return [
-                    self._respond(method, address, [s], query, body, etags)[0] for s in subjects
+                    self._replies(route, method, [s], query, body, etags, perf_counter_ns())[0]
+                    for s in subjects
                 ]
+            if served and isinstance(error, Heavy):
+                route = (
+                    function,
+                    meter,
+                    Served(served.snapshot, store.release, is_patient=True),
+                    store,
+                )
+                return [partial(self._later, route, method, subjects, query, body, etags)]
+            if served and isinstance(error, DamagedError):
+                self.view.doubt(store.store.name, served.snapshot.version)
             problem = _as_problem(error, store)
             meter[FAILURES if problem.status >= 500 else REFUSALS] += 1
             replies = [problem.reply(served.names if served else b"")]
@@ -116,6 +144,11 @@ class Service:
         meter[(elapsed // len(subjects)).bit_length()] += len(subjects)
         meter[NANOSECONDS] += elapsed
         return replies
+
+    def _later(self, route: Route, *request: Any, again: bool = False) -> Reply:
+        function, meter, served, store = route
+        route = function, new_meter() if again else meter, served, store
+        return self._replies(route, *request, started=perf_counter_ns())[0]  # type: ignore[misc, return-value]
 
     def _reroute(self) -> dict[bytes, Route]:
         with self._rerouting:

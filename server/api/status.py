@@ -4,6 +4,7 @@ from typing import Any
 
 from ...store import clock
 from ..following.view import StoreView, View
+from .replies import Problem, Reply, status_line
 
 
 def of_server(view: View) -> dict[str, Any]:
@@ -22,21 +23,28 @@ def of_store(store: StoreView, view: View) -> dict[str, Any]:
         "release": store.release,
         "keys": manifest and manifest.keys,
         "value_type": manifest and manifest.value_type,
+        "parts": manifest.parts_as_json() if manifest else {},
         "created": manifest and manifest.created,
         "age_seconds": manifest and round(clock.age(manifest.created)),
         "newest_event": newest,
         "newest_event_age_seconds": newest and round(clock.age(newest)),
         "hold": state["hold"],
         "rollback_target": state["rollback_target"],
+        "rollback_error": store.posting["rollback_error"],
+        "last_build": state["last_build"],
         "versions": state["versions"],
         "last_error": store.error or view.source_error,
     }
 
 
+def probe(path: bytes, view: View) -> Reply:
+    if path == b"/readyz" and (reason := why_not_ready(view)):
+        return Problem(503, reason).reply()
+    return status_line(200) + b"content-type: text/plain; charset=utf-8\r\n", b"ok\n"
+
+
 def why_not_ready(view: View) -> str | None:
-    """A store whose first build is still running does not count against the others."""
-    stores = view.current()
-    for name, store in stores.items():
-        if store.live is None and (store.error or store.posting["state"]["live"]):
-            return f"{name} is not loaded"
-    return None if any(store.live for store in stores.values()) else "no store has a live version"
+    """A store that is damaged, or new and still loading, does not count against the others."""
+    if not any(store.live for store in view.current().values()):
+        return "no store has a live version"
+    return None if view.is_settled else "the stores are being loaded"

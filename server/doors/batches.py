@@ -4,12 +4,14 @@ Those of one route share its routing and metering, and their lookups wait for me
 """
 
 import asyncio
-from collections.abc import Callable
-from functools import cache
+from typing import TYPE_CHECKING
 
 from ..api.service import Service
 
-Write = Callable[[bytes], None]
+if TYPE_CHECKING:
+    from .fast import FastProtocol
+
+Batch = tuple[list[bytes], list["FastProtocol"]]
 
 
 class Batches:
@@ -18,12 +20,12 @@ class Batches:
     def __init__(self, service: Service) -> None:
         self._respond = service.respond
         self._soon = asyncio.get_running_loop().call_soon
-        self._waiting: dict[tuple[bytes, bytes], tuple[list[bytes], list[Write]]] = {}
+        self._waiting: dict[tuple[bytes, bytes], Batch] = {}
         self.turn = 1
         self.date = b""  # the header, which the connections keep current
 
-    def of(self, address: bytes, query: bytes) -> tuple[list[bytes], list[Write]]:
-        """Where to add a request's subject, and the function that sends its reply."""
+    def of(self, address: bytes, query: bytes) -> Batch:
+        """Where to add a request's subject, and its connection."""
         batch = self._waiting.get((address, query))
         if batch is None:
             if not self._waiting:
@@ -35,10 +37,11 @@ class Batches:
         waiting, self._waiting = self._waiting, {}
         self.turn += 1
         form = b"%b" + self.date + b"content-length: %d\r\n\r\n%b"
-        for (address, query), (subjects, writes) in waiting.items():
+        for (address, query), (subjects, connections) in waiting.items():
             replies = self._respond(b"GET", address, subjects, query, None, None)
-            for write, (head, body) in zip(writes, replies, strict=True):
-                write(form % (head, len(body), body))
-
-
-batches_of = cache(Batches)
+            for connection, reply in zip(connections, replies, strict=True):
+                if type(reply) is tuple:
+                    head, body = reply
+                    connection.write(form % (head, len(body), body))
+                else:
+                    connection.send(reply)

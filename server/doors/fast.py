@@ -6,18 +6,23 @@ handed on to uvicorn and Flask, whole and one at a time, which keeps pipelined r
 
 import asyncio
 import re
+import resource
+from functools import partial
 from hmac import compare_digest
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from ..api.replies import Problem, Reply
+from ..api import status
+from ..api.replies import Later, Problem, Reply
 from ..api.service import TARGET, Service
-from .batches import batches_of
+from .batches import Batches
+from .outbox import Outbox, Transfer
 from .requests import Collector, Request
+from .sockets import Backlog, in_the_kernel
 
-# A scan is slow, so it goes to a thread, by way of Flask.
-_FOR_DATA = re.compile(rb"/v1/[^/?]++/(?!scan)").match
+_FOR_DATA = re.compile(rb"/v1/[^/?]++/").match
+_PROBES = (b"/healthz", b"/readyz")  # answered here, where they wait for no thread
 _PLAIN_GET = re.compile(rb"GET " + TARGET + rb" HTTP/1\.1(\r\n.*)", re.DOTALL).match
 # Headers that differ from request to request, and bear on no reply.
 _TRACING = re.compile(
@@ -28,13 +33,29 @@ _PLAIN_BYTES = 16 << 10  # a request this short is within every limit
 _TICK = 0.5
 _LINGER = 2  # seconds to let a refused client finish sending, or it may never read the refusal
 _MOST_QUEUED = 20_000
+_SPARE_DESCRIPTORS = 64  # that connections may not take, so that a swap can open its files
+
+
+class _Worker:
+    """What one process's connections share."""
+
+    def __init__(self, first: "FastProtocol") -> None:
+        service, descriptors = first.app.service, resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        protocol = partial(FastProtocol, first.config, first.server_state, first.app_state)
+        self.batches, self.outbox = Batches(service), Outbox()
+        self.backlog = Backlog(first.app.listener, protocol, first.config.ssl)
+        self.most_connections = min(
+            service.options.max_connections, max(descriptors // 2, descriptors - _SPARE_DESCRIPTORS)
+        )
 
 
 class FastProtocol(HttpToolsProtocol):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._service: Service = self.app.service
-        self._batches = batches_of(self._service)
+        self._worker = self.app.worker = self.app.worker or _Worker(self)
+        self._batches = self._worker.batches
+        self._transfer: Transfer | None = None
         self._turn = 0  # the last in which it had a request in a batch
         self._collector = Collector()
         # A client on a kept connection mostly sends the same headers each time. Once those of a
@@ -47,15 +68,18 @@ class FastProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._write = transport.write
+        self.write = transport.write
+        self._worker.backlog.look_soon()
         self._watch()
-        if len(self.connections) > self._service.options.max_connections:
+        if len(self.connections) > self._worker.most_connections:
             self._refuse(Problem(503, "the server has too many connections", b"retry-after: 1\r\n"))
             transport.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._batches.answer()  # a transport takes no more writes after this
         self._timer.cancel()
+        self._worker.outbox.resumed(self.transport)
+        self._end_transfer()
         self._collector.close()
         super().connection_lost(exc)
 
@@ -69,32 +93,38 @@ class FastProtocol(HttpToolsProtocol):
                 headers := _TRACING.sub(b"", headers), self._admitted
             ):
                 if subject:
-                    subjects, writes = batches.of(address, query)
+                    subjects, connections = batches.of(address, query)
                     subjects.append(subject)
-                    writes.append(self._write)
+                    connections.append(self)
                     self._turn = batches.turn
-                    return
-                if not address.endswith(b"/scan"):
-                    (reply,) = self._service.respond(b"GET", address, [b""], query, None, None)
-                    self._send(reply, keep_alive=True)
-                    return
+                else:
+                    self.send(self._service.respond(b"GET", address, [b""], query, None, None)[0])
+                return
         if not self._refused:
             self._parse(data, headers)
 
     def eof_received(self) -> bool:  # type: ignore[override]
         """A client that has finished sending may still be waiting for replies."""
         self._batches.answer()
-        waiting = bool(self._handed_on or self._collector.ready) and self.scheme == "http"
+        waiting = bool(self._is_busy() or self._collector.ready) and self.scheme == "http"
         self._stopping = True
         return waiting
 
     def pause_writing(self) -> None:
         self._admitted = b""
         super().pause_writing()
+        self._worker.outbox.paused(self.transport)
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self.loop.call_soon(self._drain)
+        self._worker.outbox.resumed(self.transport)
+        self.loop.call_soon(self._resume)
+
+    def on_transfer_complete(self, last: bool) -> None:
+        self._end_transfer()
+        if last:
+            self.transport.close()
+        self._drain()
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
@@ -105,9 +135,36 @@ class FastProtocol(HttpToolsProtocol):
 
     def shutdown(self) -> None:
         self._batches.answer()
+        self._worker.backlog.close()
         self._stopping, self._admitted = True, b""
-        if not self._handed_on:
+        if not self._is_busy():
             self._drain()
+
+    def send(self, reply: Reply | Later, *, head_only: bool = False, last: bool = False) -> None:
+        self._answered += 1
+        if isinstance(reply, tuple):
+            head, body = reply
+            self.write(self.framed(head, len(body), last) + (b"" if head_only else body))
+        else:
+            self._admitted = b""
+            self._transfer = Transfer(self._worker.outbox, self, reply, head_only, last)
+            self._transfer.proceed()
+
+    def framed(self, head: bytes, size: int, last: bool) -> bytes:
+        length = b"" if head.startswith(b"HTTP/1.1 304") else b"content-length: %d\r\n" % size
+        ending = b"connection: close\r\n\r\n" if last else b"\r\n"
+        return b"".join((head, self._batches.date, length, ending))
+
+    def _resume(self) -> None:
+        if self._transfer:
+            self._transfer.proceed()
+        else:
+            self._drain()
+
+    def _end_transfer(self) -> None:
+        if self._transfer:
+            self._worker.outbox.release(self._transfer)
+        self._transfer = None
 
     def _parse(self, data: bytes, headers: bytes) -> None:
         collector, self._admitted = self._collector, b""
@@ -120,6 +177,7 @@ class FastProtocol(HttpToolsProtocol):
             and isinstance(request, Request)
             and head.startswith((b"HTTP/1.1 200", b"HTTP/1.1 404"))
             and request.keep_alive
+            and _FOR_DATA(request.target)
             and headers.partition(b"\r\n\r\n")[1:] == (b"\r\n\r\n", b"")  # nothing follows them
             and b"if-none-match" not in request.headers
             and self._is_idle()
@@ -130,7 +188,7 @@ class FastProtocol(HttpToolsProtocol):
         """Answer queued requests while the client keeps up. Return the last reply's head."""
         collector, head = self._collector, b""
         while collector.ready and not (
-            self._handed_on or self.flow.write_paused or self._closing()
+            self._is_busy() or self.flow.write_paused or self._closing()
         ):
             request = collector.ready.popleft()
             if isinstance(request, Problem):
@@ -143,20 +201,22 @@ class FastProtocol(HttpToolsProtocol):
             self.transport.abort()
         elif collector.ready:
             self.flow.pause_reading()
-        elif self._stopping and not (self._handed_on or collector.unfinished):
+        elif self._stopping and not (self._is_busy() or collector.unfinished):
             self.transport.close()
         else:
             self.flow.resume_reading()
-            if collector.awaits_continue and not self._handed_on:
+            if collector.awaits_continue and not self._is_busy():
                 collector.awaits_continue = False
-                self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         return head
 
     def _handle(self, request: Request) -> bytes:
         method, target, headers, body, keep_alive = request
         keep_alive = keep_alive and not (self._stopping and not self._collector.ready)
-        reply: Reply | None = None
-        if _FOR_DATA(target):
+        reply: Reply | Later | None = None
+        if method in (b"GET", b"HEAD") and (path := target.partition(b"?")[0]) in _PROBES:
+            reply = status.probe(path, self._service.view)
+        elif _FOR_DATA(target):
             facts = (
                 headers.get(b"authorization", b""),
                 headers.get(b"host", b""),
@@ -173,32 +233,30 @@ class FastProtocol(HttpToolsProtocol):
             self._handed_on = True
             super().data_received(request._replace(keep_alive=keep_alive).encode())
             return b""
-        self._send(reply, with_body=method != b"HEAD", keep_alive=keep_alive)
+        self.send(reply, head_only=method == b"HEAD", last=not keep_alive)
+        if not isinstance(reply, tuple):
+            return b""
         if not keep_alive:
             self.transport.close()
         return reply[0]
 
-    def _send(self, reply: Reply, *, with_body: bool = True, keep_alive: bool) -> None:
-        head, body = reply
-        self._answered += 1
-        length = b"" if head.startswith(b"HTTP/1.1 304") else b"content-length: %d\r\n" % len(body)
-        ending = b"\r\n" if keep_alive else b"connection: close\r\n\r\n"
-        self._write(b"".join((head, self._batches.date, length, ending, body * with_body)))
-
     def _refuse(self, problem: Problem) -> None:
         self._refused = True
-        self._send(problem.reply(), keep_alive=False)
+        self.send(problem.reply(), last=True)
         self.flow.resume_reading()
         if self.transport.can_write_eof():
             self.transport.write_eof()
         self.loop.call_later(_LINGER, self.transport.close)
+
+    def _is_busy(self) -> bool:
+        return self._handed_on or self._transfer is not None
 
     def _is_idle(self) -> bool:
         collector = self._collector
         return not (
             collector.ready
             or collector.unfinished
-            or self._handed_on
+            or self._is_busy()
             or self.flow.write_paused
             or self._stopping
         )
@@ -212,14 +270,15 @@ class FastProtocol(HttpToolsProtocol):
         self._batches.date = b"".join(
             b"%b: %b\r\n" % header for header in self.server_state.default_headers
         )
-        unsent, unfinished = self.transport.get_write_buffer_size(), self._collector.unfinished
-        progress = self._answered, self._turn, unsent, unfinished
-        if progress != self._stalled_at:
+        transfer, unfinished = self._transfer, self._collector.unfinished
+        unsent = self.transport.get_write_buffer_size(), in_the_kernel(self.transport)
+        progress = self._answered, self._turn, transfer and transfer.sent, unsent, unfinished
+        if progress != self._stalled_at or (transfer and transfer.is_queued):
             self._stalled_since, self._stalled_at = self.loop.time(), progress
         stalled, options = self.loop.time() - self._stalled_since, self._service.options
-        if unsent and stalled > options.request_timeout:
+        if any(unsent) and stalled > options.request_timeout:
             self.transport.abort()
-        elif self._handed_on or self._closing():
+        elif self._is_busy() or self._closing():
             return
         elif unfinished and stalled > options.request_timeout:
             self._refuse(

@@ -60,7 +60,7 @@ def app_for(service: Callable[[], Service]) -> Flask:
         if problem := problem or past_limit(body=len(body or b"")):
             return _response(problem.reply())
         reply = service().answer(request.method.encode(), target, body, _header("If-None-Match"))
-        return _response(reply) if reply else None
+        return reply and _response(reply if isinstance(reply, tuple) else reply())
 
     @app.get("/v1")
     def server_status() -> Response:
@@ -74,13 +74,9 @@ def app_for(service: Callable[[], Service]) -> Flask:
         return _response(Problem(404, f"there is no store {name[:200]!r}").reply())
 
     @app.get("/healthz")
-    def health() -> Response:
-        return Response("ok\n", mimetype="text/plain")
-
     @app.get("/readyz")
-    def readiness() -> Response:
-        reason = status.why_not_ready(service().view)
-        return _response(Problem(503, reason).reply()) if reason else health()
+    def probe() -> Response:
+        return _response(status.probe(request.path.encode(), service().view))
 
     @app.get("/metrics")
     def prometheus() -> Response:

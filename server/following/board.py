@@ -63,9 +63,10 @@ class Board:
 
 
 def _nameless_file() -> int:
-    if sys.platform == "linux":  # in memory, so that a full or read-only disk can't stop a swap
+    """In memory where that is possible, so that a full or read-only disk can't stop a swap."""
+    if hasattr(os, "memfd_create"):
         return os.memfd_create("nightkv-board")
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as file:
         return os.dup(file.fileno())
 
 

@@ -1,11 +1,16 @@
-"""Verifies and warms one version, in the background."""
+"""Verifies and warms one version in the background, and again whenever its files change."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from ...store import NightkvError, Store
+from ...store import DamagedError, NightkvError, NotFoundError, Store, manifest
+from .stamps import Stamps, stamps_of
+
+if TYPE_CHECKING:
+    from .mirror import Mirror
 
 _FIRST_RETRY, _LAST_RETRY = 1.0, 120.0
 
@@ -14,23 +19,29 @@ class Check:
     """Once `done`, `error` is None if the version may be served."""
 
     def __init__(
-        self, store: Store, version: str, load: Callable[[], object], on_done: Callable[[], None]
+        self,
+        store: Store,
+        version: str,
+        fingerprint: str,
+        mirror: "Mirror | None",
+        on_done: Callable[[], None],
     ) -> None:
+        self.fingerprint = fingerprint
         self.done = False
         self.error: str | None = None
+        self.is_damaged = False  # as opposed to out of reach for now
         self.failures = 0
-        self._folder = store.folder(version).location
-        self._load, self._on_done = load, on_done
-        self._files: object = None
+        self._store, self._version, self._mirror, self._on_done = store, version, mirror, on_done
+        self._stamps: Stamps = {}
         self._retry_at = 0.0
         self._start()
 
-    def renew(self) -> None:
-        """Check again if the files have changed, or if a failure may have passed."""
-        if self.done and (
-            self._look() != self._files or (self.error and time.monotonic() > self._retry_at)
-        ):
-            self._start()
+    def renew(self, *, doubted: bool = False) -> None:
+        """Check again if the files have changed or are doubted, or if a failure may have passed."""
+        is_due = time.monotonic() > self._retry_at if self.error else doubted
+        with suppress(OSError):
+            if self.done and (is_due or self._look() != self._stamps):
+                self._start()
 
     def _start(self) -> None:
         self.done = False
@@ -38,22 +49,33 @@ class Check:
 
     def _run(self) -> None:
         try:
-            self._load()
-            self.error = None
-        except Exception as error:  # whatever it is, the old version serves on and the status tells
+            self._verify()
+            self.error, self.is_damaged = None, False
+        except Exception as error:  # whatever it is, another version serves and the status tells
             self.error = str(error) if isinstance(error, NightkvError | OSError) else repr(error)
+            self.is_damaged |= isinstance(error, DamagedError | NotFoundError)
             self._retry_at = time.monotonic() + min(
                 _LAST_RETRY, _FIRST_RETRY * 2 ** min(self.failures, 9)
             )
             self.failures += 1
-        self._files = self._look()
         self.done = True
         self._on_done()
 
-    def _look(self) -> object:
+    def _verify(self) -> None:
+        store, version = self._store, self._version
         try:
-            with os.scandir(self._folder) as entries:
-                files = {entry.name: entry.stat() for entry in entries if entry.name[0] != "."}
-        except OSError:
-            return None
-        return {name: (file.st_ino, file.st_size, file.st_mtime_ns) for name, file in files.items()}
+            if self._mirror:
+                self._mirror.fetch(store, version, self.fingerprint)
+        finally:
+            self._stamps = self._look()  # first, so that a change during the check brings another
+        try:
+            if store.verify(version, warm=True).fingerprint != self.fingerprint:
+                file = store.folder(version).locate(manifest.FILE)
+                raise DamagedError(file, "it lists other tables than the release log does")
+        except DamagedError as error:
+            if self._mirror:
+                self._mirror.discard(store, version, error.file)
+            raise
+
+    def _look(self) -> Stamps:
+        return stamps_of(self._store.folder(self._version).location)

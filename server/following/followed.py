@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...store import NightkvError, Store
 from ...store.releases.log import file_name
 from ...store.releases.record import Release
 from .check import Check
+from .restoring import Regression, went_back
 
 if TYPE_CHECKING:
     from .mirror import Mirror
@@ -30,6 +30,8 @@ class FollowedStore:
         self._load_error: str | None = None
         self._checks: dict[str, Check] = {}
         self._version: str | None = None
+        self._fingerprint: str | None = None
+        self._regression = Regression()
         self._release = self._swaps = self._failures = 0
 
     @property
@@ -48,18 +50,25 @@ class FollowedStore:
         self._choose()
         return True
 
+    def doubt(self, version: str) -> None:
+        """A worker has met damage, which need not show in the files' stamps."""
+        if version in self.state.published:
+            self._check(version).renew(doubted=True)
+
     def posting(self) -> dict[str, Any]:
         """What the workers need to know."""
-        state = self.state
+        state, target = self.state, self._checks.get(self.state.rollback_target or "")
         published = (
             name for name in state.published if state.versions[name].release <= self._release
         )
         return {
             "origin": self._origin,
             "version": self._version,
+            "fingerprint": self._fingerprint,
             "release": self._release,
             "pinnable": [name for name in published if self._may_be_pinned(name)],
             "error": self._log_error or self._load_error,
+            "rollback_error": target and target.error,
             "swaps": self._swaps,
             "load_failures": self._failures
             + sum(check.failures for check in self._checks.values()),
@@ -72,55 +81,68 @@ class FollowedStore:
             highest = releases.highest()
             if self._origin and releases.origin() not in (self._origin, None):
                 self._reset()  # the store was deleted and made anew
-            self._highest = max(self._highest, highest)
-            if highest < self._highest:
-                raise NightkvError(f"{releases.folder.locate(file_name(self._highest))} is missing")
+            if highest < self.state.number and not self._may_go_back(highest):
+                raise NightkvError(went_back(self.store, self.state))
+            self._regression.end()
             if highest:  # also if the number is known: the log may have been put back and redone
+                self._highest = highest
                 self.state = releases.read(highest)
                 self._origin = self._origin or releases.origin()
             self._log_error = None
         except (NightkvError, OSError) as error:
             self._log_error = self._reported(str(error), self._log_error)
 
+    def _may_go_back(self, highest: int) -> bool:
+        return highest > 0 and (
+            self._mirror is not None  # which has made this decision
+            or self._regression.is_to_be_followed(
+                self.store, self.store.log.read(highest), self.state
+            )
+        )
+
     def _choose(self) -> None:
-        state = self.state
-        # A server that has nothing yet falls back, as it would have kept the older version.
-        for name in state.published[: 1 if self._version else None]:
-            if name != self._version:
-                check = self._check(name)
-                if check.error and name == state.live:
-                    self._load_error = self._reported(
-                        f"{name} was not loaded: {check.error}", self._load_error
-                    )
-                if not check.done and not check.error:
-                    break
-                if check.error:
-                    continue
-                self._swaps += self._version is not None
-                log.info("%s: serving %s", self.store.name, name)
-            self._version, self._release = name, max(self._release, state.versions[name].release)
-            if name == state.live:
-                self._load_error = None
+        """Serve the best published version that is sound. Without one, the present one stays."""
+        state, looked_at, fault = self.state, set[str](), None
+        for name in state.published:
+            check = self._check(name)
+            looked_at.add(name)
+            is_served = (name, check.fingerprint) == (self._version, self._fingerprint)
+            if check.error:
+                fault = fault or f"{name} failed its check: {check.error}"
+            if check.is_damaged if is_served else check.error:
+                continue
+            if is_served or check.done:
+                self._serve(name, check)
             break
-        if self._version == state.live and state.fallback:
-            self._check(state.fallback[-1])  # so that a rollback has nothing to wait for
-        self._forget_all_but({self._version, *state.published[: 2 if self._version else None]})
+        if fault and self._version not in (None, state.live):
+            fault += f". {self._version} is served instead"
+        if fault or self._version == state.live:
+            self._load_error = fault and self._reported(fault, self._load_error)
+        if self._version == state.live and state.rollback_target:
+            self._check(state.rollback_target)  # so that a rollback has nothing to wait for
+        self._forget_all_but({self._version, state.rollback_target, *looked_at})
+
+    def _serve(self, version: str, check: Check) -> None:
+        if version != self._version:
+            self._swaps += self._version is not None
+            log.info("%s: serving %s", self.store.name, version)
+        self._version, self._fingerprint = version, check.fingerprint
+        self._release = max(self._release, self.state.versions[version].release)
 
     def _check(self, version: str) -> Check:
-        if version in self._checks:
-            self._checks[version].renew()
+        fingerprint = self.state.versions[version].fingerprint
+        if (check := self._checks.get(version)) and check.fingerprint == fingerprint:
+            check.renew()
         else:
-            load: Callable[[], object] = partial(self.store.verify, version, warm=True)
-            if self._mirror:
-                load = partial(self._mirror.load, self.store, version)
-            self._checks[version] = Check(self.store, version, load, self._wake)
-        return self._checks[version]
+            check = Check(self.store, version, fingerprint, self._mirror, self._wake)
+            self._checks[version] = check
+        return check
 
     def _forget_all_but(self, needed: set[str | None]) -> None:
-        for name in [
-            name for name, check in self._checks.items() if name not in needed and check.done
-        ]:
-            self._failures += self._checks.pop(name).failures
+        for name, check in list(self._checks.items()):
+            is_known_bad = check.is_damaged and name in self.state.published  # so not pinnable
+            if name not in needed and check.done and (self._mirror or not is_known_bad):
+                self._failures += self._checks.pop(name).failures
         if self._mirror and self.state.number:
             self._mirror.evict(self.store, {*needed, *self._checks})
 

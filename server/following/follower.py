@@ -32,8 +32,10 @@ class Follower:
     ) -> None:
         self._board, self._only = board, only
         self._wake, self._stopped = threading.Event(), threading.Event()
-        self.settled = threading.Event()  # set once every store's first load has ended
+        self.settled = threading.Event()  # once each store found at the start has been tried
         self._stores: dict[str, FollowedStore] = {}
+        self._first_found: set[str] | None = None
+        self._generation = 0
         self._posted: dict[str, Any] = {}
         self._mirror = None
         self._source = root.rstrip("/") if is_url(root) else os.path.abspath(root)
@@ -85,13 +87,35 @@ class Follower:
                 )
             for name in self._stores.keys() - names:
                 del self._stores[name]
-        if any([store.step(thorough=thorough) for store in self._stores.values()]) or thorough:  # noqa: C419
-            self._post()
-        if looked and thorough and not any(store.loading for store in self._stores.values()):
+        thorough |= self._take_doubts()
+        stepped = [store.step(thorough=thorough) for store in self._stores.values()]
+        is_settled = self.settled.is_set()
+        if looked and thorough and not is_settled:
+            self._first_found = self._first_found or set(self._stores)
+            first = (self._stores[name] for name in self._first_found & self._stores.keys())
+            is_settled = not any(store.loading for store in first)
+        if thorough or any(stepped):
+            self._post(is_settled)
+        if is_settled:
             self.settled.set()
 
-    def _post(self) -> None:
+    def _take_doubts(self) -> bool:
+        """Act on what the workers have reported, and say whether there was anything."""
+        if self._board.generation[0] == self._generation:
+            return False
+        self._generation, document = self._board.read()
+        if not document.get("doubts"):
+            return False
+        with self._board.editing() as document:
+            doubts = document.pop("doubts")
+        for name, version in doubts:
+            if name in self._stores:
+                self._stores[name].doubt(version)
+        return True
+
+    def _post(self, is_settled: bool) -> None:
         posting = {
+            "settled": is_settled,
             "root": self.root,
             "source": self._source,
             "source_error": self._mirror and self._mirror.error,

@@ -6,6 +6,7 @@ import os
 import shutil
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +18,10 @@ from ...store import manifest as manifests
 from ...store.copying import copy_version
 from ...store.limits import is_name
 from ...store.releases.log import ReleaseLog, file_name
+from ...store.releases.record import Release
 from ...store.storage import open_storage
 from ..options import ServerOptions
+from .restoring import Regression, went_back
 
 log = logging.getLogger("nightkv")
 _RECORDS_COPIED = 50  # enough for the status page's timeline
@@ -34,6 +37,7 @@ class Mirror:
         self._on_change = on_change
         self.error: str | None = None
         self.has_looked = False
+        self._regressions = defaultdict[str, Regression](Regression)
         # A folder of its own, so that eviction can't touch anything else under the given one.
         self.folder = os.path.join(options.cache, xxh3_64_hexdigest(self._bucket.location.encode()))
         os.makedirs(self.folder, exist_ok=True)
@@ -55,22 +59,24 @@ class Mirror:
         self._stopped.set()
         os.close(self._lock)
 
-    def load(self, local: Store, version: str) -> None:
-        """Fetch a version unless it is here, and verify it."""
-        folder = local.folder(version)
-        try:
-            if not folder.exists(manifests.FILE):
-                remote = Store(self._bucket.locate(local.name))
-                manifest = remote.manifest(version)
-                with self._fetching:
-                    self._link_known_tables(local, manifest)
-                    copy_version(remote, local, manifest, self._paced)
-            local.verify(version, warm=True)
-        except DamagedError as error:
-            if error.file.startswith(folder.location):  # our copy, so the next try fetches it anew
-                folder.delete(os.path.basename(error.file))
-                folder.delete(manifests.FILE)
-            raise
+    def fetch(self, local: Store, version: str, fingerprint: str) -> None:
+        """Fetch a version unless it is here. A restored store may have another of its name."""
+        with suppress(NightkvError):
+            if local.manifest(version).fingerprint == fingerprint:
+                return
+        local.folder(version).delete(manifests.FILE)
+        remote = Store(self._bucket.locate(local.name))
+        manifest = remote.manifest(version)
+        with self._fetching:
+            self._link_known_tables(local, manifest)
+            copy_version(remote, local, manifest, self._paced)
+        for name in set(local.folder(version).names()) - set(manifest.files):
+            local.folder(version).delete(name)
+
+    def discard(self, local: Store, version: str, file: str) -> None:
+        """Drop a damaged copy, so that the next try fetches it anew."""
+        local.folder(version).delete(os.path.basename(file))
+        local.folder(version).delete(manifests.FILE)
 
     def evict(self, local: Store, needed: set[str | None]) -> None:
         for version in set((local.storage / "versions").names()) - needed:
@@ -113,22 +119,38 @@ class Mirror:
             self._stopped.wait(self._options.poll)
 
     def _copy_records(self, name: str) -> None:
-        remote, local = Store(self._bucket.locate(name)).log, Store(f"{self.folder}/{name}").log
+        store, local = Store(self._bucket.locate(name)), Store(f"{self.folder}/{name}").log
+        remote, regression = store.log, self._regressions[name]
         known, highest = local.highest(), remote.highest()
-        if highest == known:
-            return
-        if known and (not highest or _is_namesake(remote, local)):
+        found = remote.read(highest) if highest else None
+        if highest == known and (not found or _has(local, found)):
+            return regression.end()
+        if not found or (known and _is_namesake(remote, local)):
             shutil.rmtree(f"{self.folder}/{name}")  # the store was deleted, and perhaps made anew
             known = 0
-        if highest <= known:
-            return
+        if not found:
+            return None
+        if highest < known and not regression.is_to_be_followed(store, found, local.read(known)):
+            raise DamagedError(store.location, went_back(store, local.read(known)))
+        regression.end()
         # The highest goes first, so that the follower never takes a past record for the present.
-        local.folder.create(file_name(highest), remote.read(highest).encode())
+        local.folder.delete(file_name(highest))
+        local.folder.create(file_name(highest), found.encode())
+        for number in range(highest + 1, known + 1):
+            local.folder.delete(file_name(number))
         self._on_change()
         recent = range(max(known, highest - _RECORDS_COPIED) + 1, highest)
         for number in recent if known else (1, *recent):
             with suppress(DamagedError, FileNotFoundError):
                 local.folder.create(file_name(number), remote.read(number).encode())
+        return None
+
+
+def _has(local: ReleaseLog, release: Release) -> bool:
+    try:
+        return local.read(release.number).operation == release.operation
+    except DamagedError:
+        return False
 
 
 def _is_namesake(remote: ReleaseLog, local: ReleaseLog) -> bool:

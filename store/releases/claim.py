@@ -17,22 +17,34 @@ class Claim:
     machine: str
     pid: int
     finished: bool  # whether the folder held a finished version
+    started: str = ""  # when the process did, as its ID may be given to another
+    is_forgetting: bool = False
 
     @classmethod
     def new(cls, record: int, *, finished: bool = False) -> "Claim":
-        return cls(record, clock.stamp(), _machine(), os.getpid(), finished)
+        return cls(record, clock.stamp(), _machine(), os.getpid(), finished, _start_of(os.getpid()))
 
     @property
     def is_dead(self) -> bool:
+        is_old = clock.age(self.time) > PRESUMED_DEAD_AFTER
         if self.machine != _machine():
-            return clock.age(self.time) > PRESUMED_DEAD_AFTER
+            return is_old
         try:
             os.kill(self.pid, 0)
         except ProcessLookupError:
             return True
         except PermissionError:
             pass
-        return False
+        started = _start_of(self.pid)
+        return started != self.started if started and self.started else is_old
+
+
+def _start_of(pid: int) -> str:
+    """In ticks since the boot; empty where the system does not tell."""
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
+        state, *facts = status.read().rpartition(b")")[2].split()
+        return "ended" if state == b"Z" else facts[18].decode()
+    return ""
 
 
 def _machine() -> str:

@@ -1,17 +1,18 @@
 """What the person on call can do: publish, roll back, hold and resume."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ..contents import InputInfo
 from ..errors import DamagedError, NightkvError, NotFoundError, RefusedError
-from ..manifest import InputInfo, Manifest
+from ..manifest import Manifest
 from ..store import Store
 from .record import Hold, Kept, Release
 
 PAST_DAMAGE = "(past a damaged record) "
-# A rollback must be quick. Servers keep its usual target verified, so if that is larger than
-# this, only its sizes and footers are checked here.
-_VERIFIED_ON_ROLLBACK = 128 << 20
+# A rollback must take effect quickly. Servers keep its usual target verified, so if that is
+# larger than this, it is made live first and verified afterwards.
+_VERIFIED_FIRST = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -25,16 +26,17 @@ class Rollback:
 
 def publish(store: Store, version: str, reason: str = "") -> bool:
     """Make a kept version live, whatever gates or a hold say. False if it was live already."""
-    _check_kept(store.state(), version)
-    store.verify(version)
+    store.verify(_kept(store.state(), version))
 
     def decide(release: Release) -> bool:
-        _check_kept(release, version)
-        if release.live == version:
+        name = _kept(release, version)
+        if release.live == name:
             return False
-        release.make_live(version)
-        release.newest_build = max(release.newest_build, release.versions[version].started)
-        release.describe("publish", version, reason)
+        release.make_live(name)
+        release.newest_build = max(release.newest_build, release.versions[name].started)
+        if release.last_build and release.name_of(release.last_build.version) == name:
+            release.note_build("published", name)
+        release.describe("publish", name, reason)
         return True
 
     return store.log.change(decide)
@@ -47,20 +49,48 @@ def rollback(
 
     With `force`, `to` may be any finished version, and a damaged highest record is written past.
     """
-    forced = force and to is not None
+    done, is_verified = _step_back(store, to, hold, force and to is not None, reason)
+    while not is_verified:
+        try:
+            store.verify(store.name_of(done.live))
+            break
+        except (DamagedError, NotFoundError) as error:
+            damaged = done
+            try:
+                if to is not None:
+                    raise RefusedError("`nightkv rollback` without --to goes further back")
+                done, is_verified = _step_back(store, None, hold, False, str(error), done.live)
+            except RefusedError as refusal:
+                raise NightkvError(
+                    f"the rollback did not land on a sound version, so servers may still serve "
+                    f"{done.withdrawn[0]}: {error}. Then: {refusal}"
+                ) from None
+            done = replace(
+                done,
+                withdrawn=damaged.withdrawn + done.withdrawn,
+                passed_over=[*damaged.passed_over, str(error), *done.passed_over],
+                suspect_inputs=damaged.suspect_inputs,
+            )
+    return done
+
+
+def _step_back(
+    store: Store, to: str | None, hold: bool, forced: bool, reason: str, leaving: str | None = None
+) -> tuple[Rollback, bool]:
+    """Record one rollback. Also say whether every byte of its target was checked beforehand."""
     if not forced or not store.log.highest():
         store.state()
+    meant = [leaving] if leaving else []  # what was live when the command was given
 
-    meant: list[str | None] = []  # what was live when the command was given
-
-    def decide(release: Release) -> Rollback:
-        meant.append(release.live)
+    def decide(release: Release) -> tuple[Rollback, bool]:
+        meant.append(release.live or "")
         passed_over: list[str] = []
         past_damage = forced and _is_damaged(store, release.number - 1)
         if to is None:
-            target = _last_good(store, release, meant[0], passed_over)
+            target = _last_good(store, release, release.name_of(meant[0]), passed_over)
         else:
-            target = _chosen(store, release, to, forced)
+            target = _chosen(store, release, release.name_of(to), forced)
+        is_verified = not _is_vouched_for(release, target)
         withdrawn = []
         while release.live and release.live != target.version:
             withdrawn.append(release.live)
@@ -76,7 +106,8 @@ def rollback(
         suspects = []
         with suppress(NightkvError, IndexError):
             suspects = store.manifest(withdrawn[0]).inputs_not_in(target)
-        return Rollback(target.version, withdrawn, bool(release.hold), passed_over, suspects)
+        done = Rollback(target.version, withdrawn, bool(release.hold), passed_over, suspects)
+        return done, is_verified
 
     return store.log.change(decide, past_damage=forced)
 
@@ -109,12 +140,9 @@ def resume(store: Store, reason: str = "") -> bool:
     return store.log.change(decide)
 
 
-def _last_good(
-    store: Store, release: Release, meant: str | None, passed_over: list[str]
-) -> Manifest:
+def _last_good(store: Store, release: Release, meant: str, passed_over: list[str]) -> Manifest:
     # If a build went live a moment ago, the version that was meant is no place to land.
-    published = release.published
-    for version in published[published.index(meant) + 1 if meant in published else 1 :]:
+    for version in release.before(meant if meant in release.published else release.live):
         try:
             return _usable(store, release, version)
         except (DamagedError, NotFoundError) as error:
@@ -127,13 +155,12 @@ def _last_good(
 
 
 def _chosen(store: Store, release: Release, version: str, forced: bool) -> Manifest:
-    if not forced or version in release.deleting:
-        _check_kept(release, version)
-        if version not in release.fallback:
-            raise RefusedError(
-                f"{version} is {release.state_of(version)}, not an earlier good version: "
-                "add --force to go there all the same"
-            )
+    is_any_allowed = forced and version not in release.deleting
+    if not is_any_allowed and _kept(release, version) not in release.fallback:
+        raise RefusedError(
+            f"{version} is {release.state_of(version)}, not an earlier good version: "
+            "add --force to go there all the same"
+        )
     manifest = _usable(store, release, version)
     if version not in release.versions:  # only a damaged record knew that it was finished
         claim = release.building.pop(version, None)
@@ -144,8 +171,11 @@ def _chosen(store: Store, release: Release, version: str, forced: bool) -> Manif
 def _usable(store: Store, release: Release, version: str) -> Manifest:
     with store.snapshot(version) as snapshot:
         manifest = snapshot.manifest
-    is_vouched_for = manifest.size > _VERIFIED_ON_ROLLBACK and release.fallback[-1:] == [version]
-    return manifest if is_vouched_for else store.verify(version)
+    return manifest if _is_vouched_for(release, manifest) else store.verify(version)
+
+
+def _is_vouched_for(release: Release, target: Manifest) -> bool:
+    return target.size > _VERIFIED_FIRST and target.version == release.rollback_target
 
 
 def _is_damaged(store: Store, number: int) -> bool:
@@ -170,7 +200,8 @@ def _distrust_the_rest(store: Store, release: Release, target: str) -> list[str]
     return distrusted
 
 
-def _check_kept(release: Release, version: str) -> None:
-    if version not in release.versions:
+def _kept(release: Release, version: str) -> str:
+    if (name := release.name_of(version)) not in release.versions:
         kept = ", ".join(release.versions) or "none"
         raise NotFoundError(f"there is no version {version}; those kept are: {kept}")
+    return name

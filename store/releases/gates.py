@@ -1,4 +1,4 @@
-"""Reasons not to publish a build."""
+"""Reasons not to publish a build. `comparison` has those that set it beside the live version."""
 
 import os
 import subprocess
@@ -7,22 +7,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .. import clock
+from ..contents import FORGOTTEN, InputInfo
 from ..errors import DamagedError, NotFoundError
 from ..manifest import Manifest
 from ..store import Store
+from .comparison import Comparison
 from .record import Release
+
+_STRAY_EVENTS, _STRAY_SHARE = 5, 0.005  # up to either is the odd wrong clock
+_FEW_ROWS, _MANY_ROWS = 10, 100
 
 
 @dataclass(frozen=True)
 class Gates:
-    min_share: float = 0.7  # of the live version's keys, and of its used rows
+    min_share: float = 0.7  # of the live version's keys, used rows and items
     max_lag: float | None = None  # the newest event's age, in seconds
     required_keys: Sequence[str] = ()
     check: str | None = None  # a shell command
+    min_overlap: float = 0.1  # of the keys of each of the live version's parts
 
-    def on_its_own(self, store: Store, built: Manifest) -> Iterator[str]:
-        if not built.keys:
-            yield f"it is empty: of {built.rows_read:,} rows, {built.rows_used:,} were used"
+    def of_the_user(self, store: Store, built: Manifest, version: str) -> Iterator[str]:
+        """Those that run on unchanged tables too. `version` is the one that has the tables."""
         if self.max_lag is not None:
             if built.newest_event is None:
                 yield "--max-lag is set, but its events have no times"
@@ -31,43 +36,75 @@ class Gates:
                     f"its newest event, {built.newest_event}, is {clock.show_duration(lag)} old, "
                     f"and --max-lag is {clock.show_duration(self.max_lag)}"
                 )
-        with store.snapshot(built.version) as snapshot:
+        with store.snapshot(version) as snapshot:
             for key in self.required_keys:
                 if snapshot.get(key) is None:
                     yield f"it lacks the required key {key!r}"
-        if self.check and (status := _run_check(self.check, store, built)):
+        if self.check and (status := _run_check(self.check, store, version)):
             yield f"the --check command exited with status {status}"  # its text may hold secrets
 
-    def beside_live(self, store: Store, built: Manifest, release: Release) -> Iterator[str]:
-        for name, fingerprint in release.withdrawn.items():
-            if fingerprint == built.fingerprint:
-                yield f"it equals {name}, which was withdrawn"
+    def built_in(
+        self, store: Store, built: Manifest, release: Release
+    ) -> tuple[list[str], list[str]]:
+        """The objections, and the parts in which most of the live version's keys are gone."""
+        objections = []
+        if not built.keys:
+            objections += [
+                f"it is empty: of {built.rows_read:,} rows, {built.rows_used:,} were used"
+            ]
+        if not release.live:
+            return [*objections, *_of_new_files(built, None)], []
+        kept = release.versions[release.live]
+        if kept.fingerprint == built.fingerprint:
+            return [], kept.renewed
+        equals = (name for name, known in release.withdrawn.items() if known == built.fingerprint)
+        objections += [f"it equals {name}, which was withdrawn" for name in equals]
         try:
-            live = store.manifest(release.live) if release.live else None
+            beside = Comparison(store, built, store.manifest(release.live))
         except (DamagedError, NotFoundError) as error:
-            yield f"it can't be compared with the live version: {error}"
-            return
-        for file in built.inputs_not_in(live):
-            if file.rows and not file.used:
-                yield f"none of the {file.rows:,} rows of the new input {file.path} was usable"
-        if live is None:
-            return
-        sizes = {"keys": (built.keys, live.keys), "used rows": (built.rows_used, live.rows_used)}
-        for what, (new, old) in sizes.items():
-            if new < self.min_share * old:
-                yield (
-                    f"it has {new:,} {what}, {new / old:.0%} of the live version's {old:,}; "
-                    f"the least allowed is {self.min_share:.0%}"
-                )
-        if built.newest_event and live.newest_event and built.newest_event < live.newest_event:
-            yield f"it ends at {built.newest_event}, before the live version's {live.newest_event}"
-        if built.value_type != live.value_type:
-            yield f"its values are {built.value_type}, and the live version's {live.value_type}"
+            return [*objections, f"it can't be compared with the live version: {error}"], []
+        objections += [
+            *_of_new_files(built, beside.live),
+            *beside.shrunken(self.min_share),
+            *beside.replaced(self.min_overlap if self.min_share else 0, kept.renewed),
+            *beside.reshaped(),
+        ]
+        return objections, beside.renewed()
 
 
-def _run_check(command: str, store: Store, built: Manifest) -> int:
+def _of_new_files(built: Manifest, live: Manifest | None) -> Iterator[str]:
+    new = [file for file in built.inputs_not_in(live) if file.rows]
+    unusable = [file for file in new if not file.used and FORGOTTEN not in file.skipped]
+    # A small file may well hold nothing but an anonymous visit, unless the night brought no other.
+    least = _FEW_ROWS if len(unusable) == len(new) else _MANY_ROWS
+    if unusable := [file for file in unusable if file.rows > least]:
+        file, others = unusable[0], len(unusable) - 1
+        yield (
+            f"none of the {file.rows:,} rows of the new input {file.path} was usable"
+            + f", nor any of {others:,} more files" * bool(others)
+        )
+    yield from _doubtful_times(built, live, new)
+
+
+def _doubtful_times(built: Manifest, live: Manifest | None, new: list[InputInfo]) -> Iterator[str]:
+    if (timeline := built.timeline) is None:
+        if built.newest_event and clock.age(built.newest_event) < -clock.FUTURE:
+            yield f"its newest event, {built.newest_event}, is in the future; --force accepts that"
+        return
+    files = [file for file in new if (file.latest or 0) > timeline.doubtful_after]
+    events = timeline.doubtful - (live.timeline.doubtful if live and live.timeline else 0)
+    if files and events > max(_STRAY_EVENTS, _STRAY_SHARE * max(file.rows for file in files)):
+        worst = max(files, key=lambda file: file.latest or 0)
+        yield (
+            f"{events:,} new events lie far beyond all others or in the future, after "
+            f"{clock.stamp(timeline.doubtful_after)}: {worst.path} has one at "
+            f"{clock.stamp(worst.latest)}. Mend the file, or accept it with --force"
+        )
+
+
+def _run_check(command: str, store: Store, version: str) -> int:
     # Names travel in the environment, so that they are never part of the command's text.
-    names = {"NIGHTKV_STORE": store.location, "NIGHTKV_VERSION": built.version}
+    names = {"NIGHTKV_STORE": store.location, "NIGHTKV_VERSION": version}
     finished = subprocess.run(
         command,
         shell=True,

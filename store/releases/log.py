@@ -7,8 +7,10 @@ winner's record and decides again.
 import getpass
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from .. import clock
@@ -17,6 +19,7 @@ from ..storage import Storage
 from .record import Release
 
 T = TypeVar("T")
+_SPARES, _SPARE_SIZE = 8, 32 << 10  # records for a few rollbacks and prunes on a full disk
 _FILE = re.compile(r"\d{10}\.json")
 
 
@@ -24,12 +27,21 @@ def file_name(number: int) -> str:
     return f"{number:010}.json"
 
 
+def numbers_in(folder: Storage) -> list[int]:
+    return [int(name[:10]) for name in sorted(filter(_FILE.fullmatch, folder.names()))]
+
+
 class ReleaseLog:
-    def __init__(self, folder: Storage) -> None:
-        self.folder = folder
+    def __init__(self, store: Storage) -> None:
+        self.folder = store / "releases"
+        self._reserve = store / ".reserve"
+
+    def set_room_aside(self) -> None:
+        with suppress(OSError):
+            self._reserve.reserve(_SPARES, _SPARE_SIZE)
 
     def numbers(self) -> list[int]:
-        return [int(name[:10]) for name in sorted(filter(_FILE.fullmatch, self.folder.names()))]
+        return numbers_in(self.folder)
 
     def highest(self) -> int:
         names = filter(_FILE.fullmatch, sorted(self.folder.names(), reverse=True))
@@ -72,7 +84,8 @@ class ReleaseLog:
         while True:
             release = self._salvage() if past_damage else self.latest()
             release.number += 1
-            release.operation, release.who, release.time = operation, _who(), clock.stamp()
+            seconds, release.nanoseconds = divmod(time.time_ns(), 10**9)
+            release.operation, release.who, release.time = operation, _who(), clock.stamp(seconds)
             release.describe("")
             outcome = decide(release)
             if not release.action or self._append(release):
@@ -80,11 +93,14 @@ class ReleaseLog:
 
     def _append(self, release: Release) -> bool:
         # A create can succeed and still report otherwise, so the record itself has the last word.
+        name, create = file_name(release.number), self.folder.create
+        if release.action != "begin":  # or failing builds would use up the reserve
+            create = partial(self.folder.create_from, self._reserve)
         try:
-            if self.folder.create(file_name(release.number), release.encode()):
+            if create(name, release.encode()):
                 return True
         except OSError:
-            if not self.folder.exists(file_name(release.number)):
+            if not self.folder.exists(name):
                 raise
         return self.read(release.number).operation == release.operation
 

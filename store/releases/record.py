@@ -1,5 +1,6 @@
 """One record of the release log: a store's whole state, and the step that led to it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +24,8 @@ class Kept:
     started: int  # the record in which its build entered itself
     release: int = 0  # the last record that made it live
     objections: list[str] = field(default_factory=list)
+    renewed: list[str] = field(default_factory=list)  # parts that kept under half of their keys
+    former_names: list[str] = field(default_factory=list)  # before `forget` derived it
 
     @classmethod
     def of(cls, manifest: Manifest, started: int) -> "Kept":
@@ -38,6 +41,16 @@ class Hold:
 
 
 @dataclass
+class Build:
+    """How the latest build ended: published, unchanged, kept, blocked or failed."""
+
+    status: str
+    version: str
+    time: str
+    reasons: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Release:
     number: int = 0
     operation: str = ""
@@ -45,6 +58,7 @@ class Release:
     subject: str = ""
     who: str = ""
     time: str = ""
+    nanoseconds: int = 0  # past `time`, to tell which of two histories is the later
     reason: str = ""
 
     live: str | None = None
@@ -55,11 +69,29 @@ class Release:
     deleting: dict[str, Claim] = field(default_factory=dict)
     hold: Hold | None = None
     newest_build: int = 0  # where the latest-started build that was accepted began
+    last_build: Build | None = None
 
     @property
     def published(self) -> list[str]:
         """The versions that may be served, best first."""
         return [self.live, *reversed(self.fallback)] if self.live else []
+
+    @property
+    def rollback_target(self) -> str | None:
+        return next(iter(self.before(self.live)), None)
+
+    def before(self, version: str | None) -> list[str]:
+        """The good versions that came before one and differ from it, the latest first."""
+        if version is None or version not in self.published:
+            return []
+        earlier = self.published[self.published.index(version) + 1 :]
+        fingerprint = self.versions[version].fingerprint
+        return [name for name in earlier if self.versions[name].fingerprint != fingerprint]
+
+    def name_of(self, version: str) -> str:
+        """The present name of a version that `forget` may have replaced."""
+        heirs = (name for name, kept in self.versions.items() if version in kept.former_names)
+        return next(heirs, version)
 
     def state_of(self, version: str) -> str:
         if version == self.live:
@@ -77,6 +109,9 @@ class Release:
         self.live = version
         self.versions[version].release = self.number
 
+    def note_build(self, status: str, version: str, reasons: Iterable[str] = ()) -> None:
+        self.last_build = Build(status, version, self.time, list(reasons))
+
     def withdraw_live(self) -> None:
         """Withdraw the live version, and let the next in line stand in its place."""
         assert self.live
@@ -89,8 +124,9 @@ class Release:
         newest_first = sorted(self.versions.items(), key=lambda item: -item[1].started)
         return {
             "live": self.live,
-            "rollback_target": self.fallback[-1] if self.fallback else None,
+            "rollback_target": self.rollback_target,
             "hold": self.hold and vars(self.hold),
+            "last_build": self.last_build and vars(self.last_build),
             "building": sorted(self.building),
             "versions": [
                 {
@@ -101,6 +137,7 @@ class Release:
                     "created": kept.created,
                     "newest_event": kept.newest_event,
                     "objections": kept.objections,
+                    "former_names": kept.former_names,
                 }
                 for name, kept in newest_first
             ],
@@ -123,9 +160,6 @@ class Release:
 
     @classmethod
     def _parse(cls, document: dict[str, Any]) -> "Release":
-        for name, kind in (("versions", Kept), ("building", Claim), ("deleting", Claim)):
-            document[name] = {key: typed(kind, value) for key, value in document[name].items()}
-        document["hold"] = document["hold"] and typed(Hold, document["hold"])
         release = typed(cls, document)
         if not release.versions.keys() >= set(release.published):
             raise ValueError("it publishes a version that it does not keep")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .. import clock, manifest
+from ..folders import foreign_files
 from ..limits import is_name
 from ..store import Store
 from .claim import Claim
@@ -23,25 +24,37 @@ class Retention:
         stay = {*published[: self.published], *others[: self.unpublished]}
         if (limit := self.older_than) is not None:
             stay = {name for name in stay if clock.age(release.versions[name].created) <= limit}
-        stay.update(published[:2])  # the live version and its rollback target
-        return [name for name in release.versions if name not in stay]
+        needed = {*published[:2], release.rollback_target}
+        return [name for name in release.versions if name not in stay and name not in needed]
 
 
 def prunable(store: Store, release: Release, retention: Retention) -> list[str]:
     """Expired versions, and what dead builds, dead prunes and ousted builds left behind."""
     claims = release.building | release.deleting
-    folders = filter(is_name, (store.storage / "versions").names())
-    unclaimed = (name for name in folders if name not in claims and name not in release.versions)
     return [
         *retention.expired(release),
         *(name for name, claim in claims.items() if claim.is_dead),
-        *(name for name in unclaimed if not store.folder(name).exists(manifest.FILE)),
+        # A finished one stays unless it was pruned: only a damaged record may have known of it.
+        *(
+            name
+            for name in unlisted(store, release)
+            if not store.folder(name).exists(manifest.FILE) or is_retired(store, release, name)
+        ),
     ]
+
+
+def unlisted(store: Store, release: Release) -> list[str]:
+    """Folders of versions that the record does not know, unless they hold anybody else's files."""
+    known = release.versions | release.building | release.deleting
+    names = filter(is_name, (store.storage / "versions").names())
+    return [name for name in names if name not in known and not foreign_files(store.folder(name))]
 
 
 def prune(store: Store, retention: Retention) -> list[str]:
     store.state()
-    return delete(store, lambda release: prunable(store, release, retention), "prune")
+    pruned = delete(store, lambda release: prunable(store, release, retention), "prune")
+    store.log.set_room_aside()
+    return pruned
 
 
 def delete(
@@ -52,14 +65,14 @@ def delete(
     def decide(release: Release) -> dict[str, Claim]:
         if names := choose(release):
             release.describe(action, ", ".join(names), reason)
-        return {name: _condemn(release, name) for name in names}
+        return {name: condemn(release, name) for name in names}
 
     condemned = store.log.change(decide)
-    _sweep(store, condemned)
+    sweep(store, condemned)
     return list(condemned)
 
 
-def _condemn(release: Release, name: str) -> Claim:
+def condemn(release: Release, name: str) -> Claim:
     """Take a version out of the state, and claim its folder for deletion."""
     earlier = release.deleting.get(name)
     finished = release.versions.pop(name, None) is not None or bool(earlier and earlier.finished)
@@ -69,13 +82,12 @@ def _condemn(release: Release, name: str) -> Claim:
     return release.deleting[name]
 
 
-def _sweep(store: Store, condemned: dict[str, Claim]) -> None:
-    for name, claim in condemned.items():
+def sweep(store: Store, condemned: dict[str, Claim]) -> None:
+    for name in condemned:
+        delete_files(store, name)
+    for name, claim in condemned.items():  # only now, as a full disk has no room even for these
         if claim.finished:
             (store.storage / "retired").create(name, b"")
-        folder = store.folder(name)
-        folder.delete(manifest.FILE)  # first, so that no half-deleted version looks whole
-        folder.clear()
 
     def decide(release: Release) -> None:
         swept = [name for name, claim in condemned.items() if release.deleting.get(name) == claim]
@@ -86,6 +98,12 @@ def _sweep(store: Store, condemned: dict[str, Claim]) -> None:
 
     if condemned:
         store.log.change(decide)
+
+
+def delete_files(store: Store, version: str) -> None:
+    folder = store.folder(version)
+    folder.delete(manifest.FILE)  # first, so that no half-deleted version looks whole
+    folder.clear()
 
 
 def is_retired(store: Store, release: Release, name: str) -> bool:

@@ -4,14 +4,12 @@ from contextlib import AbstractContextManager
 from mmap import MADV_WILLNEED, PAGESIZE, mmap
 from typing import BinaryIO, Self
 
-HUGE_PAGE = 2 << 20
-
 
 class Mapped:
     """A file's bytes in memory. `need` a range before reading it."""
 
-    def __init__(self, data: mmap | bytes) -> None:
-        self.data = data
+    def __init__(self, data: mmap | bytes, size: int) -> None:
+        self.data, self.size = data, size
 
     def need(self, start: int, end: int) -> None:
         """Nothing to do for a local file: the kernel pages it in."""
@@ -64,6 +62,17 @@ class Storage(ABC):
     @abstractmethod
     def keep(self, staged: BinaryIO, name: str) -> None:
         """Store a staged file durably, under a name that only this content can have."""
+
+    def adopt(self, other: "Storage", name: str) -> bool:
+        """Take on another folder's file without copying its bytes here, if that can be done."""
+        return False
+
+    def reserve(self, files: int, size: int) -> None:  # noqa: B027 (only a disk fills up)
+        """Set room aside in this folder, for `create_from`."""
+
+    def create_from(self, reserve: "Storage", name: str, data: bytes) -> bool:
+        """As `create`. On a full disk, it uses room that was set aside in `reserve`."""
+        return self.create(name, data)
 
     @abstractmethod
     def delete(self, name: str) -> None:

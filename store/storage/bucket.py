@@ -2,7 +2,6 @@
 
 import glob
 import io
-import mmap
 import os
 import re
 import tempfile
@@ -13,11 +12,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, cached_property
 from typing import BinaryIO
 
 from ..errors import NightkvError, RefusedError, StorageError
 from .base import Mapped, Storage
+from .mapping import map_file
 
 try:
     from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
@@ -40,7 +40,11 @@ class Bucket(Storage):
             yield from map(bytes, client.get(key).stream(min_chunk_size=1 << 18))
 
     def map(self, name: str) -> Mapped:
-        return _Remote(self.locate(name))
+        return _Remote(self.locate(name), self._sparse_file)
+
+    @cached_property
+    def _sparse_file(self) -> "_SparseFile":
+        return _SparseFile()
 
     def exists(self, name: str) -> bool:
         try:
@@ -96,27 +100,38 @@ class Bucket(Storage):
             _trusted.add(bucket)
 
 
+class _SparseFile:
+    """Room for all the objects that are mapped from one folder, under one descriptor."""
+
+    def __init__(self) -> None:
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        self.descriptor, self.lock = file.fileno(), threading.Lock()
+
+    def grow(self, size: int) -> int:
+        """Where the new room starts."""
+        with self.lock:
+            start = os.fstat(self.descriptor).st_size
+            os.ftruncate(self.descriptor, start + -(-size // _EXTENT) * _EXTENT)
+            return start
+
+
 class _Remote(Mapped):
     """An object in a sparse local file, filled in as it is needed."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, file: _SparseFile) -> None:
         with _request(url) as (client, key):
             size = client.head(key)["size"]
-        self._url, self._fetched, self._lock = url, set[int](), threading.Lock()
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._file.truncate(size)
-        super().__init__(
-            mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ) if size else b""
-        )
+        self._url, self._file, self._start, self._fetched = url, file, file.grow(size), set[int]()
+        super().__init__(map_file(file.descriptor, size, self._start) if size else b"", size)
 
     def need(self, start: int, end: int) -> None:
-        with self._lock:
+        with self._file.lock:
             for extent in set(range(start // _EXTENT, -(-end // _EXTENT))) - self._fetched:
                 at = extent * _EXTENT
                 with _request(self._url) as (client, key):
-                    data = client.get_range(key, start=at, end=min(at + _EXTENT, len(self.data)))
-                os.pwrite(self._file.fileno(), data, at)
+                    data = client.get_range(key, start=at, end=min(at + _EXTENT, self.size))
+                os.pwrite(self._file.descriptor, data, self._start + at)
                 self._fetched.add(extent)
 
 

@@ -1,3 +1,4 @@
+import errno
 import mmap
 import os
 import sys
@@ -5,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from .base import HUGE_PAGE, Mapped, Storage
+from ..errors import StorageError, is_out_of_room
+from .base import Mapped, Storage
+from .mapping import HUGE_PAGE, map_file
 
 _MADV_COLLAPSE = 25  # Linux's, which Python does not name
 
@@ -20,20 +23,20 @@ class Folder(Storage):
 
     def map(self, name: str) -> Mapped:
         with open(self.locate(name), "rb", buffering=0) as file:
-            if not os.fstat(file.fileno()).st_size:
-                return Mapped(b"")
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if not (size := os.fstat(file.fileno()).st_size):
+                return Mapped(b"", 0)
+            data = map_file(file.fileno(), size)
         # Otherwise a lookup that misses the page cache reads a hundred pages that nobody wants.
         data.madvise(mmap.MADV_RANDOM)
-        return Mapped(data)
+        return Mapped(data, size)
 
     def warm(self, name: str) -> None:
         """Ask Linux to cache the file in huge pages, which spare each lookup a page-table walk."""
-        data = self.map(name).data
-        if sys.platform == "linux" and isinstance(data, mmap.mmap):
+        mapped = self.map(name)
+        if sys.platform == "linux" and isinstance(data := mapped.data, mmap.mmap):
             with data, suppress(OSError):  # the kernel may not do this, or have no room
                 # A page at a time, so that other threads run in between.
-                for at in range(0, len(data) - HUGE_PAGE + 1, HUGE_PAGE):
+                for at in range(0, mapped.size - HUGE_PAGE + 1, HUGE_PAGE):
                     data.madvise(_MADV_COLLAPSE, at, HUGE_PAGE)
 
     def exists(self, name: str) -> bool:
@@ -50,6 +53,43 @@ class Folder(Storage):
             staged.write(data)
             return self._link(staged, name)
 
+    def adopt(self, other: Storage, name: str) -> bool:
+        make_folder(self.location)
+        with suppress(OSError):
+            os.link(other.locate(name), self.locate(name))
+            _sync(self.location)
+            return True
+        return False
+
+    def reserve(self, files: int, size: int) -> None:
+        make_folder(self.location)
+        for name in set(map(str, range(files))) - set(self.names()):
+            with open(self.locate(name), "wb") as file:
+                file.write(os.urandom(size))  # zeros would take no room on some file systems
+
+    def create_from(self, reserve: Storage, name: str, data: bytes) -> bool:
+        try:
+            return self.create(name, data)
+        except OSError as error:
+            if not is_out_of_room(error):
+                raise
+            # A spare's own blocks are written over: freed ones may go to root, or to a rival.
+            for spare in filter(str.isdigit, reserve.names()):
+                taken = reserve.locate(f"{os.urandom(8).hex()}.tmp")
+                with suppress(OSError):
+                    os.rename(reserve.locate(spare), taken)
+                    try:
+                        with open(taken, "r+b") as staged:
+                            staged.write(data)
+                            staged.truncate()
+                            os.chmod(taken, 0o444)
+                            return self._link(staged, name)
+                    finally:
+                        os.unlink(taken)
+                with suppress(OSError):
+                    return self.create(name, data)
+            raise
+
     @contextmanager
     def staging(self) -> Iterator[BinaryIO]:
         make_folder(self.location)
@@ -57,6 +97,10 @@ class Folder(Storage):
         try:
             with open(self.locate(name), "xb", opener=_create_read_only) as file:
                 yield file
+        except OSError as error:
+            if is_out_of_room(error):
+                error.filename = self.location
+            raise
         finally:
             self.delete(name)
 
@@ -79,6 +123,13 @@ class Folder(Storage):
             os.link(staged.name, self.locate(name))
         except FileExistsError:
             return False
+        except OSError as error:
+            if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                raise StorageError(
+                    f"a store needs hard links, and {self.location} allows none: "
+                    "use another file system, or a bucket's own URL"
+                ) from None
+            raise
         finally:
             # Also for the loser: it may go on to rely on the winner's file.
             _sync(self.location)

@@ -19,6 +19,10 @@ def train(samples: list[bytes]) -> bytes:
     return trained.as_bytes()
 
 
+def expanded_size(header: bytes) -> int:
+    return zstandard.get_frame_parameters(header, format=_FRAMES).content_size
+
+
 class Compressor:
     def __init__(self, dictionary: bytes) -> None:
         parameters = zstandard.ZstdCompressionParameters.from_level(

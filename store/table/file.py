@@ -25,9 +25,9 @@ class TableFile:
         with _listed(self.name):
             self._mapped = folder.map(info.file)
         self.data = self._mapped.data
-        _check_size(self.name, len(self.data), info)
-        self._mapped.need(max(0, info.size - FOOTER_SIZE), info.size)
-        self.footer = _footer(self.name, self.data[-FOOTER_SIZE:], info)
+        _check_size(self.name, self._mapped.size, info)
+        self._mapped.need(footer_at := max(0, info.size - FOOTER_SIZE), info.size)
+        self.footer = _footer(self.name, self.data[footer_at : info.size], info)
         self._checksums_at = self.footer.checksums_at
         # One flag a block. The kernel supplies these zeros page by page, as they are touched.
         self.checked = mmap.mmap(-1, blocks_in(self._checksums_at), flags=mmap.MAP_PRIVATE)
@@ -54,6 +54,11 @@ class TableFile:
             raise
         except Exception as error:
             raise self.damaged(f"a value does not decompress ({error})") from error
+
+    def expanded_size(self, header: bytes) -> int:
+        from .compression import expanded_size
+
+        return expanded_size(header)
 
     def damaged(self, fault: str) -> DamagedError:
         return DamagedError(self.name, fault)

@@ -7,8 +7,9 @@ from mmh3 import mmh3_x64_128_digest
 from xxhash import xxh3_64_intdigest
 
 from ..errors import DamagedError
-from ..sealed import FORMAT, check_format
+from ..sealed import check_format
 
+FORMAT = 1  # of tables, which stores of formats 1 and 2 share
 BLOCK_BITS = 13
 BLOCK_SIZE = 1 << BLOCK_BITS
 
@@ -83,7 +84,7 @@ class Footer(NamedTuple):
             raise DamagedError(file, "it does not end as a table does")
         fields = data[: _FIELDS.size]
         checksum, format_number, _ = _TAIL.unpack(data[_FIELDS.size :])
-        check_format(format_number, file)
+        check_format(format_number, FORMAT, file)
         if checksum != block_checksum(fields):
             raise DamagedError(file, "its footer's checksum does not match")
         footer = cls(*_FIELDS.unpack(fields))

@@ -5,8 +5,10 @@ from . cimport raw
 
 cdef int _BLOCK_BITS
 cdef Py_ssize_t _MAX_KEY_BYTES, _FETCH_AHEAD
-cdef u64 _LOW_HALF, _LONG_SCAN, _READ_AHEAD
+cdef u64 _FRAME_HEADER, _LOW_HALF, _LONG_SCAN, _READ_AHEAD
 cdef object _key_digest
+
+cdef class Cursor
 
 
 @cython.final
@@ -31,8 +33,17 @@ cdef class Table:
     @cython.locals(tag=u64, slot=u64, offset=u64)
     cdef (u64, u64) probe(self, u64 slot_at, u64 hashed)
 
-    @cython.locals(slot_at=u64, offset=u64, key_at=u64, value_at=u64, end=u64)
+    @cython.locals(start=u64, end=u64)
     cdef object find(self, bytes key, u64 hashed)
+
+    @cython.locals(start=u64, end=u64, header_end=u64)
+    cdef object size(self, bytes key, u64 hashed)
+
+    @cython.locals(slot_at=u64, offset=u64, key_at=u64, value_at=u64, end=u64)
+    cdef inline (u64, u64) locate(self, bytes key, u64 hashed)
+
+    @cython.locals(cursor=Cursor)
+    cdef object stride_of(self, bytes key)
 
     cdef inline void fetch_ahead(self, u64 at) noexcept
 
@@ -81,6 +92,12 @@ cdef class Scan:
 
 cdef class Shards:
     cdef list _tables
+
+    @cython.locals(table=Table, cursor=Cursor)
+    cpdef list landmarks(self, bytes prefix, most)
+
+    @cython.locals(hashed=u64, digest=bytes, key=bytes)
+    cpdef list sizes(self, keys)
 
     @cython.locals(digests=list, digest=bytes, hashed=u64, table=Table, place=Py_ssize_t, values=list)
     cdef list _find_group(self, list keys)

@@ -18,6 +18,7 @@ _MAX_KEY_BYTES = limits.MAX_KEY_BYTES
 _key_digest = layout.key_digest
 _LONG_SCAN, _READ_AHEAD = 32 << 10, 512 << 10  # past the first, a scan reads ahead by the second
 _LOW_HALF = 0xFFFF_FFFF  # as a literal, compiled code would take it for a Python object
+_FRAME_HEADER = 19  # a value's first byte, and the longest header of a zstd frame
 _FETCH_AHEAD = 64  # keys whose cache misses `get_many` overlaps
 
 
@@ -93,6 +94,21 @@ class Table:
             slot_at += self.slot_size
 
     def find(self, key: bytes, hashed: int) -> bytes | None:
+        start, end = self.locate(key, hashed)
+        return self.value(start, end) if start else None
+
+    def size(self, key: bytes, hashed: int) -> int:
+        start, end = self.locate(key, hashed)
+        if not self.compressed or start == end:
+            return end - start
+        header_end = min(end, start + _FRAME_HEADER)
+        self.touch(start, header_end)
+        if self.data[start]:
+            return self.file.expanded_size(self.data[start + 1 : header_end])
+        return end - start - 1
+
+    def locate(self, key: bytes, hashed: int) -> tuple[int, int]:
+        """Where the key's value starts and ends; zeros for a miss."""
         slot_at = self.home(hashed)
         raw.prefetch(self.data, slot_at, 64)  # a miss often probes on into the next cache line
         slot_at, offset = self.probe(slot_at, hashed)
@@ -100,9 +116,9 @@ class Table:
             self.fetch_ahead(offset)
             key_at, value_at, end = self.record(offset - 1)
             if raw.compare(self.data, key_at, value_at - key_at, key) == 0:
-                return self.value(value_at, end)
+                return value_at, end
             slot_at, offset = self.probe(slot_at + self.slot_size, hashed)
-        return None
+        return 0, 0
 
     def fetch_ahead(self, at: int) -> None:
         raw.prefetch(self.data, at, self.typical_record)
@@ -111,6 +127,13 @@ class Table:
         at = self.sparse_index_at + 8 * stride
         self.touch(at, at + 8)
         return raw.word(self.data, at)
+
+    def stride_of(self, key: bytes) -> int:
+        """The first stride whose first record does not sort before `key`."""
+        cursor = Cursor(self)
+        while cursor.narrow(key):
+            pass
+        return cursor.low
 
     def step_past(self, at: int, key: bytes) -> int:
         """Where the next record starts if the one at `at` sorts before `key`, else 0."""
@@ -260,6 +283,16 @@ class Shards:
             values += self._find_group(wanted[first : first + _FETCH_AHEAD])
         return values
 
+    def sizes(self, keys: Iterable[bytes | str]) -> list[int]:
+        """How long the keys' values are, without reading them. A miss has the size 0."""
+        sizes = []
+        for given in keys:
+            key = _checked_key(given)
+            digest = _key_digest(key)
+            hashed = raw.word(digest, 0)
+            sizes.append(self._shard(hashed).size(key, hashed))
+        return sizes
+
     def scan(
         self,
         prefix: bytes | str = b"",
@@ -268,13 +301,24 @@ class Shards:
     ) -> Iterator[tuple[bytes, bytes]]:
         """(key, value) in key order: keys with `prefix`, from `start`, and before `end`."""
         first = _as_bytes(prefix)
-        stem = first.rstrip(b"\xff")
-        stop = stem[: len(stem) - 1] + bytes([stem[len(stem) - 1] + 1]) if stem else None
+        stop = _past(first)
         if start is not None:
             first = max(first, _as_bytes(start))
         if end is not None:
             stop = _as_bytes(end) if stop is None else min(stop, _as_bytes(end))
         return Scan(self._open_tables(), first, stop)
+
+    def landmarks(self, prefix: bytes, most: int) -> list[bytes]:
+        """Keys with `prefix`, spread evenly over the first table, which the hash filled fairly."""
+        table, stop = self._open_tables()[0], _past(prefix)
+        low, high = table.stride_of(prefix), table.stride_of(stop) if stop else table.strides
+        keys = []
+        for stride in range(low, high, max(1, (high - low) // most)):
+            cursor = Cursor(table)
+            cursor.end = table.first_record(stride)
+            if cursor.settle(b"") and cursor.key.startswith(prefix):
+                keys.append(cursor.key)
+        return keys
 
     def close(self) -> None:
         """Let go of the maps. They are unmapped once the reads under way have ended."""
@@ -311,6 +355,12 @@ class Shards:
     def _shard(self, hashed: int) -> Table:
         tables = self._open_tables()
         return tables[(hashed >> 48) * len(tables) >> 16]
+
+
+def _past(prefix: bytes) -> bytes | None:
+    """The first key beyond all that have this prefix."""
+    stem = prefix.rstrip(b"\xff")
+    return stem[: len(stem) - 1] + bytes([stem[len(stem) - 1] + 1]) if stem else None
 
 
 def _as_bytes(key: bytes | str) -> bytes:

@@ -1,11 +1,15 @@
 """Whole builds, as real processes."""
 
+import gc
 import json
 import os
 import random
 import resource
 import signal
+import struct
 import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import lmdb
@@ -14,8 +18,21 @@ import psutil
 import pyarrow
 import pytest
 
-from nightkv.builder import BuildOptions, InputError, JobError, Load, Top, build, publish_frame
-from nightkv.store import Store
+from nightkv.builder import (
+    BuildOptions,
+    InputError,
+    Job,
+    JobError,
+    Load,
+    Recommend,
+    Top,
+    build,
+    machine,
+    publish_frame,
+    run_in_memory,
+)
+from nightkv.builder.job_file import load_job
+from nightkv.store import NightkvError, Store
 from support import NIGHTKV, PROJECT, contents, flip, nightkv, put, wait_for
 from support.logs import run, shop_events, write_csv
 
@@ -41,6 +58,19 @@ def job_file(tmp_path, body):
         f"import os, time\nfrom nightkv.builder import Job\nclass J(Job):\n{body}"
     )
     return tmp_path / "job.py"
+
+
+def peak_memory(*arguments):
+    """The most anonymous memory that a build's processes had at once, and what it printed."""
+    peak = 0
+    with psutil.Popen([NIGHTKV, "build", *arguments], stdout=subprocess.PIPE, text=True) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                uses = [member.memory_info() for member in (process, *process.children())]
+                peak = max(peak, sum(use.rss - use.shared for use in uses))
+            time.sleep(0.005)
+        assert process.returncode == 0
+        return peak, process.stdout.read()
 
 
 def leftovers(store):
@@ -139,7 +169,7 @@ def test_a_users_exception_is_told_once_with_their_code_file_and_record(tmp_path
     assert "builder/" not in told
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupted_build_leaves_the_store_and_resumes(tmp_path, store, days, ending):
     put(store, {"k": "old"}, "old")
     body = f"""
@@ -202,29 +232,11 @@ def test_more_data_than_memory_with_half_of_it_on_one_key(tmp_path, store):
     pl.select(key=key, item=pl.format("an-item-with-a-long-name-{}", number // 4)).write_csv(
         tmp_path / "in.csv"
     )
-    command = [
-        NIGHTKV,
-        "build",
-        "top",
-        store.location,
-        tmp_path / "in.csv",
-        "--key",
-        "key",
-        "--memory",
-        "480MB",
-    ]
-    peak = 0
-    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        while process.poll() is None:
-            try:
-                uses = [member.memory_info() for member in (process, *process.children())]
-                peak = max(peak, sum(use.rss - use.shared for use in uses))
-            except psutil.Error:
-                pass
-        assert "worst skew  the key 'hot'" in process.stdout.read()
-    assert 50e6 < peak < 480e6
+    command = ["top", store.location, tmp_path / "in.csv", "--key", "key", "--memory"]
+    peak, told = peak_memory(*command, "480MB")
+    assert 50e6 < peak < 480e6 and "worst skew  the key 'hot'" in told
     assert contents(store)["hot"][1] == {"item": "an-item-with-a-long-name-1", "count": 2}
-    assert "needs --memory" in nightkv(*command[1:-1], "100MB", status=1).stderr
+    assert "needs --memory" in nightkv("build", *command, "100MB", status=1).stderr
 
 
 def test_load_keeps_keys_and_values_exact(tmp_path):
@@ -328,3 +340,91 @@ def test_rebuilding_a_past_night(store, days):
         "0.csv has changed"
         in nightkv("build", "recommend", store.location, "--like", "v1", status=1).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("  def reducer(self, k, v): pass", "J.reducer is never called: name it reduce"),
+        ("  def reduce(self, k, v): pass\n  def combiner(self, k, v): pass", "name it combine"),
+        ("  def reducer_final(self): pass", "is never called"),
+        ("  def combine(self, k, v): pass", "needs a reduce"),
+    ],
+)
+def test_a_step_that_would_never_run_is_refused(tmp_path, body, message):
+    job = load_job(str(job_file(tmp_path, f"  def map(self, r): yield 'k', 1\n{body}")), {})
+    with pytest.raises(JobError, match=message):
+        run_in_memory(job, [{"a": 1}])
+
+
+def test_what_run_counts_is_reported_and_kept_frames_outlive_their_dataset():
+    class Counting(Job):
+        def run(self, flow):
+            frames = flow.read().keep().frames()
+            gc.collect()
+            self.count("rows", sum(map(len, frames)))
+            return flow.read()
+
+    assert run_in_memory(Counting(), [{"key": "a", "value": 1}]).counters == {"rows": 1}
+
+
+@pytest.mark.parametrize(
+    "job", [Recommend(tune=False), Top(key="user_id"), Load(key="user_id", value="user_id")]
+)
+def test_an_overlong_id_is_a_malformed_row(tmp_path, job):
+    rows = shop_events()
+    result = run(job, write_csv(tmp_path / "log.csv", [*rows, ("u" * 5_000, "i1", "view", 0)]))
+    assert result == run(job, write_csv(tmp_path / "clean.csv", rows))
+    (fault,) = result.flow.inputs.report()["malformed"]
+    assert f"log.csv, line {len(rows) + 2}: 'user_id' has 5,000 bytes" in fault
+
+
+def test_lists_of_floats_as_bytes(tmp_path):
+    frame = pl.DataFrame({"key": ["a", "b"], "value": [[1.0, -2.5], []], "other": [["x"], []]})
+    frame.write_parquet(tmp_path / "in.parquet"), frame.write_ndjson(tmp_path / "in.jsonl")
+    for file in tmp_path.iterdir():
+        assert run(Load("bytes", value="value"), file) == {
+            "a": struct.pack("<2f", 1, -2.5),
+            "b": b"",
+        }
+        with pytest.raises(NightkvError, match="bytes"):
+            run(Load("bytes", value="other"), file)
+    with pytest.raises(InputError, match="does not choose"):
+        run(Load(), tmp_path / "in.parquet", columns=("key", "value"))
+    idle = run(Load(), tmp_path / "in.parquet", separator=";", date_order="dmy").flow.inputs
+    assert idle.report()["without effect"] == ["--separator", "--date-order"]
+
+
+def test_a_store_within_the_inputs_hides_no_log(root, days):
+    put(root / "w1", {"k": "v"})
+    write_csv(root / "w1/day.csv", shop_events())
+    with pytest.raises(InputError, match=r"day\.csv would be passed over"):
+        run(Top(), root)
+
+
+def test_parquet_with_short_rows_before_long_ones_stays_within_memory(tmp_path, store):
+    number = pl.int_range(40_000)
+    value = number.cast(pl.String).str.pad_end(pl.when(number < 256).then(1).otherwise(20_000))
+    pl.select(key=number, value=value).write_parquet(tmp_path / "in.parquet")
+    command = ["load", store.location, tmp_path / "in.parquet", "--value", "value"]
+    assert peak_memory(*command, "--memory", "470MB")[0] < 470e6
+
+
+def test_tuning_many_items_stays_within_memory(tmp_path, store):
+    number = pl.int_range(300_000)
+    item = pl.when(number % 5 == 0).then(number.hash(1) % 300).otherwise(number)
+    pl.select(user=number.hash(2) % 20_000, item=item, ts=1_767_225_600 + number).write_csv(
+        tmp_path / "in.csv"
+    )
+    peak, told = peak_memory("recommend", store.location, tmp_path / "in.csv", "--memory", "600MB")
+    assert peak < 600e6 and "recall@20" in told
+
+
+def test_a_containers_limits_are_heeded(tmp_path, monkeypatch):
+    (tmp_path / "pod/box").mkdir(parents=True)
+    files = {"own": "0::/pod/box", "pod/cpu.max": "50000 100000", "pod/box/cpu.max": "max 100000"}
+    for name, text in (files | {"pod/box/memory.max": "600000000"}).items():
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "own")
+    assert (machine.available_cores(), machine.available_memory(2 << 30)) == (1, 600_000_000)

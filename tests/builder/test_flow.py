@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from datetime import datetime
 from functools import reduce
 
 import polars as pl
@@ -313,3 +314,28 @@ def test_peek_shows_each_stage_on_a_sample(tmp_path):
     mapped, stored = peek(Gather(), tmp_path / "log.csv", sample=2)
     assert mapped.rows == [{"key": ("a", None), "value": "1"}] * 2
     assert stored.rows == [{"key": "a", "value": ["1", "1"]}]
+
+
+NOON = datetime(2026, 1, 1, 12)
+
+
+@pytest.mark.parametrize("strategy", ["merge", "hash", "broadcast"])
+@pytest.mark.parametrize(
+    ("left", "right", "matches"),
+    [
+        (pl.Series(["", "a"]), pl.Series(["", "a", ""]), 1),
+        (pl.Series([NOON], dtype=pl.Datetime("ms")), pl.Series([NOON], dtype=pl.Datetime("us")), 1),
+        (pl.Series([NOON]), pl.Series([NOON.replace(hour=13)]).dt.replace_time_zone("CET"), 1),
+        (pl.Series([NOON.date()]), pl.Series([NOON.replace(hour=0), NOON]), 1),
+        (pl.Series([1.5, 2]).cast(pl.Decimal(9, 2)), pl.Series([1.5, 2]).cast(pl.Decimal(9, 3)), 2),
+        (pl.Series([1.5, 2]).cast(pl.Decimal(9, 2)), pl.Series([2]), 1),
+    ],
+)
+def test_equal_keys_match_in_any_precision_and_blank_ones_never(
+    tmp_path, strategy, left, right, matches
+):
+    flow = new_flow(tmp_path)
+    left, right = (flow.from_frame(side.to_frame("k")) for side in (left, right))
+    rows = len(left.collect())
+    assert len(left.join(right, "k", strategy=strategy).collect()) == matches
+    assert flow.report["joins"] == {"k": [matches, rows]}

@@ -17,7 +17,7 @@ from nightkv.server import Client, Reader
 from nightkv.store import RefusedError, Store
 from nightkv.store.releases.commands import hold, publish, rollback
 from nightkv.store.releases.retention import Retention, prune
-from support import contents, nightkv, put, wait_for
+from support import contents, nightkv, put, traces, wait_for
 from support.logs import run, shop_events, write_csv
 from support.serving import serving
 
@@ -247,3 +247,43 @@ def test_the_fetch_rate_and_the_embedded_reader(tmp_path, bucket, remote):
     ) as server:
         server.wait_until_serving("v1")
         assert time.monotonic() - started > 2.8
+
+
+def test_forgetting_reaches_the_bucket_and_the_servers_cache(tmp_path, bucket, remote):
+    rows = [*shop_events(), ("erase-me", "i1", "view", 0)]
+    log, work = write_csv(tmp_path / "log.csv", rows), ["--work-dir", tmp_path / "work"]
+    build = ["build", "top", remote.location, log, "--key", "user_id", *work]
+    nightkv(*build, "--version", "v1"), nightkv(*build, "--top", 1)
+    with serving(f"{bucket}/data", "--cache", tmp_path / "cache", "--poll", 0.1) as server:
+        wait_for(lambda: len(list(tmp_path.glob("cache/*/shop/versions/*/*.sst"))) == 2)
+        nightkv("forget", remote.location, "erase-me", *work)
+        server.wait_until_serving(remote.live())
+        wait_for(lambda: all(".f1" in v.name for v in tmp_path.glob("cache/*/shop/versions/*")))
+        nightkv("rollback", remote.location, "--no-hold"), nightkv(*build, "--top", 2)
+    client = _client(bucket.removeprefix("s3://"))
+    objects = [bytes(client.get(entry["path"]).bytes()) for entry in client.list().collect()]
+    assert len(objects) > 20 and not any(b"erase-me" in data for data in objects)
+    assert not traces("erase-me", tmp_path / "cache", tmp_path / "work")
+
+
+@pytest.mark.parametrize("how", ["made anew", "restored"])
+def test_a_cache_follows_a_store_that_starts_again(tmp_path, root, bucket, remote, how):
+    def start():
+        return serving(f"{bucket}/data", "--cache", tmp_path / "cache", "--poll", 0.1)
+
+    night(remote, "v1")
+    nightkv("copy", remote.location, root / "backup")
+    night(remote, "v2"), night(remote, "v3")
+    with start() as server:
+        server.wait_until_serving("v3")
+    client = _client(bucket.removeprefix("s3://"))
+    client.delete([entry["path"] for entry in client.list().collect()])
+    if how == "restored":
+        nightkv("copy", root / "backup", remote.location)
+        with start() as server:
+            server.wait_until_serving("v1")
+    else:
+        night(remote, "v1")
+    put(remote, {"k": "other"}, "v2"), put(remote, {"k": "anew"}, "v3")
+    with start() as server:
+        wait_for(lambda: server.ask("/v1/shop/keys/k").body == b"anew")

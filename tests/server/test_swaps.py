@@ -2,20 +2,23 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 import pytest
 
 from nightkv.server import Reader
-from nightkv.store import NotFoundError
-from nightkv.store.releases.commands import hold, publish, rollback
+from nightkv.store import NotFoundError, Store
+from nightkv.store.releases.commands import hold, publish, resume, rollback
 from nightkv.store.releases.draft import Draft
 from nightkv.store.releases.retention import Retention, prune
-from support import flip, overwrite, program, put, tables_of, wait_for
+from support import NIGHTKV, flip, overwrite, program, put, tables_of, wait_for
 from support.serving import serving
 
 KEY = "/v1/shop/keys/k"
@@ -23,6 +26,7 @@ doors = pytest.mark.parametrize("door", ["fast", "flask"])
 
 
 def night(store, name, **options):
+    name = name or os.urandom(4).hex()
     return put(store, {"k": name, "other": name}, name, shards=2, **options)
 
 
@@ -138,26 +142,114 @@ def test_a_damaged_or_deleted_record_changes_nothing(root, store):
         rollback(store, "v1", force=True)
         server.wait_until_serving("v1")
         record.with_name("0000000006.json").unlink()
-        assert "missing" in wait_for(lambda: server.status()["last_error"])
+        record.unlink()
+        wait_for(lambda: "missing" in (server.status()["last_error"] or ""))
         assert server.ask(KEY).body == b"v1"
 
 
-def test_a_block_damaged_while_live_is_a_500_and_a_cut_table_costs_a_worker(root, store):
-    put(store, {f"{n:05}": "v" * 100 for n in range(5_000)}, "v1")
+def many(name):
+    return {f"{n:05}": name * 50 for n in range(5_000)}
+
+
+HARM = {
+    "a flipped bit": lambda table, other: flip(table, 50),
+    "other tables": lambda table, other: overwrite(table, other.read_bytes()),
+    "cut": lambda table, other: os.truncate(table, 100),
+    "deleted": lambda table, other: table.unlink(),
+    "replaced": lambda table, other: shutil.copy(other, table.with_name("x")).rename(table),
+    "its manifest": lambda table, other: flip(table.with_name("manifest.json"), 90),
+}
+
+
+@pytest.mark.parametrize("harm", HARM)
+def test_a_server_whose_files_change_falls_back_and_says_so(root, store, harm):
+    def ask():
+        reply = server.ask("/v1/shop/keys/00000")
+        assert reply.status in (500, 503) or reply.body.decode() == reply.version * 50
+        return reply
+
+    for name in ("v1", "v2", "v3"):
+        put(store, many(name), name)
+        if name == "v2":
+            rollback(store, hold=False)
+    (table,), (other,) = tables_of(store, "v3"), tables_of(store, "v2")
+    sound = shutil.copytree(table.parent, root / ".sound")
+    with serving(root) as server, Reader(store.location) as reader:
+        release = ask().headers["Nightkv-Release"]
+        assert reader.get("00000") == b"v3" * 50
+        HARM[harm](table, other)
+        time.sleep(0.002)
+        wait_for(lambda: ask().version == "v1")
+        wait_for(lambda: reader.status()["live"] == "v1")
+        assert ask().headers["Nightkv-Release"] == release
+        assert "v1 is served instead" in server.status()["last_error"]
+        assert server.metric("behind") == server.metric("load_error") == 1
+        shutil.rmtree(table.parent), sound.rename(table.parent)
+        wait_for(lambda: ask().version == "v3" and not server.status()["last_error"])
+
+
+def test_with_no_other_version_the_sound_blocks_are_served(root, store):
+    put(store, many("v1"), "v1")
     (table,) = tables_of(store, "v1")
     with serving(root) as server:
-        assert server.ask("/v1/shop/keys/04999").status == 200
-        flip(table, 50)
+        assert server.ask("/v1/shop/keys/00000").status == 200
+        with table.open("r+b") as file:
+            os.pwrite(file.fileno(), b"?", 50)
+        time.sleep(0.002)
         damaged = server.ask("/v1/shop/keys/00000")
-        assert (damaged.status, damaged.version) == (500, "v1") and table.name in damaged.json[
-            "detail"
-        ]
-        os.truncate(table, 100)
-        with pytest.raises(ConnectionError):
-            server.ask("/v1/shop/keys/02000")
-        assert table.name in server.ask("/v1/shop/keys/02000").json["detail"]
+        assert damaged.status == 500 and table.name in damaged.json["detail"]
+        assert server.ask("/v1/shop/keys/04999").status == 200
+        assert table.name in wait_for(lambda: server.status()["last_error"])
+
+
+def test_a_damaged_rollback_target_shows_before_it_is_needed(root, store):
+    night(store, "v1"), night(store, "v2")
+    with serving(root) as server:
+        flip(table := tables_of(store, "v1")[0], 3)
+        assert table.name in wait_for(lambda: server.status()["rollback_error"])
+        assert server.metric("rollback_error") == 1
+
+
+@pytest.mark.parametrize("lost", ["a version", "a hold"])
+def test_a_store_that_is_restored_from_a_backup_is_followed(root, store, lost):
+    night(store, "v1")
+    backup = shutil.copytree(store.location, root / ".backup")
+    for _ in range(3):
+        night(store, None) if lost == "a version" else (hold(store), resume(store))
+    with serving(root) as server:
+        server.wait_until_serving(store.live())
+        server.process.send_signal(signal.SIGSTOP)
+        shutil.rmtree(store.location), backup.rename(store.location)
+        server.process.send_signal(signal.SIGCONT)
+        wait_for(lambda: server.status()["last_error"] or server.status()["live"] == "v1")
+        if lost == "a version":
+            server.wait_until_serving("v1")
         night(store, "v2")
         server.wait_until_serving("v2")
+        assert server.status()["last_error"] is None
+
+
+def test_a_damaged_newcomer_leaves_a_server_ready(root, store):
+    night(store, "v1"), night(other := Store(root / ".new/other"), "v1")
+    flip(tables_of(other, "v1")[0])
+    with serving(root) as server:
+        Path(other.location).rename(root / "other")
+        wait_for(lambda: server.status("other").get("last_error"))
+        with serving(root) as restarted:
+            assert server.ask("/readyz").status == restarted.ask("/readyz").status == 200
+
+
+def test_more_tables_and_connections_than_descriptors(root, store):
+    few = ["prlimit", "--nofile=100"]
+    for name in ("v1", "v2"):
+        put(store, many(name), name, shards=128)
+    got = subprocess.check_output([*few, NIGHTKV, "get", store.location, "00007"])
+    with serving(root, prefix=few) as server, server.connect() as first, ExitStack() as stack:
+        assert server.ask("/v1/shop/keys/00007", connection=first).body == got == b"v2" * 50
+        for _ in range(150):
+            stack.enter_context(server.socket())
+        subprocess.run([*few, NIGHTKV, "rollback", store.location], check=True)
+        wait_for(lambda: server.ask("/v1/shop/keys/00007", connection=first).body == b"v1" * 50)
 
 
 def test_a_record_that_is_written_anew_is_followed(root, store):

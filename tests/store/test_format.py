@@ -8,9 +8,12 @@ import mmh3
 import pytest
 import xxhash
 
+from nightkv.builder import forget
 from nightkv.store import Store
-from nightkv.store.releases.commands import rollback
+from nightkv.store.releases.commands import resume, rollback
 from support import PROJECT, put
+
+pytestmark = pytest.mark.quick
 
 FIXTURE = PROJECT / "tests/fixtures/format-1"
 TEXTS = {b"key/%d" % n: "é".encode() * (n % 90) for n in range(250)}
@@ -69,3 +72,20 @@ def test_a_reader_written_from_the_specification():
         return None
 
     assert {key: get(key) for key in [*TEXTS, b"absent"]} == TEXTS | {b"absent": None}
+
+
+def test_it_takes_a_new_version_a_rollback_and_a_forget(tmp_path):
+    store = Store(shutil.copytree(FIXTURE, tmp_path / "shop"))
+    resume(store)
+    renamed = {b"other/" + key: value for key, value in LISTS.items()}
+    assert "sample" in put(store, renamed, force=False, value_type="json").objections[0]
+    assert put(store, LISTS | {b"new": b"[]"}, force=False, value_type="json").status == "published"
+    assert rollback(store).live == "compressed"
+    forget(store, ["key/7"])
+    assert store.snapshot().get_many(["key/7", "key/8"]) == [None, LISTS[b"key/8"]]
+
+
+def test_sizes_are_known_without_reading_the_values():
+    for name, pairs in VERSIONS.items():
+        sizes = Store(FIXTURE).snapshot(name).sizes([*pairs, b"absent"])
+        assert sizes == [*map(len, pairs.values()), 0]

@@ -1,12 +1,16 @@
+import errno
 import multiprocessing
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from nightkv.store import DamagedError, NotFoundError, RefusedError, Store, clock
-from nightkv.store.manifest import InputInfo
+from nightkv.store import DamagedError, NightkvError, NotFoundError, RefusedError, Store, clock
+from nightkv.store.contents import InputInfo
+from nightkv.store.copying import copy_store
 from nightkv.store.releases import commands
+from nightkv.store.releases.claim import Claim
 from nightkv.store.releases.commands import hold, publish, resume, rollback
 from nightkv.store.releases.draft import Draft
 from nightkv.store.releases.gates import Gates
@@ -89,7 +93,7 @@ def test_nothing_that_a_lost_record_may_have_decided_is_undone(store):
 
 
 def test_a_large_target_is_verified_unless_servers_have_done_so(store, monkeypatch):
-    monkeypatch.setattr(commands, "_VERIFIED_ON_ROLLBACK", 0)
+    monkeypatch.setattr(commands, "_VERIFIED_FIRST", 0)
     night(store, "v1"), night(store, "v2"), night(store, "v3")
     flip(tables_of(store, "v1")[0])
     with pytest.raises(DamagedError):
@@ -152,7 +156,7 @@ def rows(count, skipped=0, checksum="new"):
         (dict(list(TEN.items())[:5]), {}, "5 keys, 50% of the live version's 10"),
         (None, {"inputs": [rows(100, 31)]}, "69 used rows, 69% of the live version's 100"),
         (None, {"newest_event": "2026-05-31T12:00:00Z"}, f"before the live version's {NOON}"),
-        (None, {"inputs": [rows(100, 0, "old"), rows(4, 4)]}, "none of the 4 rows"),
+        (None, {"inputs": [rows(100, 0, "old"), rows(40, 40)]}, "none of the 40 rows"),
         (None, {"value_type": "bytes"}, "values are bytes, and the live version's text"),
         (None, {"gates": Gates(max_lag=3600)}, "--max-lag is 60 minutes"),
         (None, {"gates": Gates(required_keys=["1", "popular"])}, "required key 'popular'"),
@@ -192,7 +196,7 @@ def test_a_withdrawn_build_stays_out_even_once_pruned(store):
 
 def test_running_a_night_twice_is_harmless(store):
     night(store, "v1")
-    for name in (None, "v1", "v2"):
+    for name in (None, "v1"):
         outcome = put(store, {"k": "v1"}, name)
         assert (outcome.status, outcome.version) == ("unchanged", "v1")
     with pytest.raises(RefusedError, match="other tables"):
@@ -275,3 +279,66 @@ def test_racing_commands_lose_nothing(store):
     for name in store.state().versions:
         assert contents(store, name) == {"k": name}
     assert sorted(os.listdir(Path(store.location, "versions"))) == sorted(store.state().versions)
+
+
+def test_a_new_name_for_the_same_tables_is_made_and_a_rollback_passes_over_it(store):
+    night(store, "v0"), night(store, "v1")
+    assert put(store, {"k": "v1"}, "v2", force=False, publish=False).status == "kept"
+    assert publish(store, "v2")
+    assert put(store, {"k": "v1"}, "v3", force=False).status == "published"
+    assert prune(store, Retention(1)) == ["v1"]
+    assert rollback(store).live == "v0"
+
+
+@pytest.mark.parametrize("earlier", [["v0"], []])
+def test_a_large_target_is_verified_once_it_is_live(store, monkeypatch, earlier):
+    monkeypatch.setattr(commands, "_VERIFIED_FIRST", 0)
+    for name in (*earlier, "v1", "v2"):
+        night(store, name)
+    flip(tables_of(store, "v1")[0])
+    if earlier:
+        done = rollback(store)
+        assert (done.live, done.withdrawn) == ("v0", ["v2", "v1"]) and "v1" in done.passed_over[0]
+    else:
+        with pytest.raises(NightkvError, match=r"not land on a sound version.* still serve v2"):
+            rollback(store)
+
+
+def test_a_copy_drops_what_its_source_has_pruned(root, store):
+    night(store, "v1"), night(store, "v2")
+    copy_store(store, copy := Store(root / "copy"))
+    night(store, "v3"), prune(store, Retention(2))
+    copy_store(store, copy)
+    assert sorted(os.listdir(root / "copy/versions")) == ["v2", "v3"]
+
+
+@pytest.mark.parametrize("own", ["a.csv", "versions/2025/a.txt", "releases/notes.txt", ""])
+def test_nobody_elses_folder_becomes_a_store(root, store, own):
+    (file := root / "shop" / own).parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("mine")
+    night(source := Store(root / "source"), "v1")
+    for action in (lambda: night(store, "v1"), lambda: copy_store(source, store)):
+        with pytest.raises(RefusedError, match="is no store"):
+            action()
+    assert [path for path in root.glob("shop/**/*") if path.is_file()] == [file] * bool(own)
+
+
+def test_prune_leaves_files_that_are_not_the_stores(root, store):
+    night(store, "v1")
+    (file := root / "shop/versions/2025/a.txt").parent.mkdir()
+    file.write_text("mine")
+    assert prune(store, Retention()) == [] and file.exists()
+
+
+def test_a_claim_dies_with_its_process_though_another_has_its_id():
+    claim = Claim.new(1)
+    assert not claim.is_dead and replace(claim, started="1").is_dead
+
+
+def test_a_file_system_without_hard_links_is_named(store, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    with pytest.raises(NightkvError, match="needs hard links"):
+        night(store, "v1")

@@ -103,3 +103,9 @@ def program(name):
     if not path:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
     return path
+
+
+def traces(text, *folders):
+    """The files that have this text."""
+    files = (path for folder in folders for path in Path(folder).rglob("*") if path.is_file())
+    return [file for file in files if text.encode() in file.read_bytes()]

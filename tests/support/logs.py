@@ -4,10 +4,12 @@ import csv
 import random
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
-from nightkv.builder import InputOptions, trial
+from nightkv.builder import InputOptions, builds, trial
 from nightkv.builder.builds import by_name
 from nightkv.builder.engines.engine import Engine
+from nightkv.builder.engines.local import LocalEngine
 from nightkv.builder.flow.flow import Flow
 from nightkv.builder.inputs.inputs import Inputs
 
@@ -46,6 +48,18 @@ def run(job, inputs, **options):
         result = trial._stored(job, flow)
         result.flow, result.files = flow, given.infos()
         return result
+
+
+class _InProcess(LocalEngine):
+    """The local engine's ledger, without its processes."""
+
+    __init__, __exit__, run = Engine.__init__, Engine.__exit__, Engine.run
+
+
+def night(job, store, inputs, options=None):
+    """A whole build, with its tasks in this process."""
+    with patch.object(builds, "start_engine", lambda _, scratch: _InProcess(scratch, 2 << 30)):
+        return builds.build(job, store, inputs, options)
 
 
 def items_of(entries):

@@ -13,13 +13,37 @@ from urllib.request import urlopen
 
 import pytest
 
-from support import PROJECT, wait_for
+from support import NIGHTKV, PROJECT, wait_for
 
 
 def output_of(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def check_the_demo(command, folder):
+    told = folder / "told"
+    with (
+        told.open("w") as output,
+        subprocess.Popen([command, "demo", "--port", "0"], stdout=output, cwd=folder) as demo,
+    ):
+        try:
+            found = wait_for(lambda: demo.poll() or re.search(r"curl (\S+)", told.read_text()), 180)
+            with urlopen(found[1]) as reply:
+                answer = json.load(reply)
+        finally:
+            demo.terminate()
+    assert (answer["version"], answer["source"], len(answer["items"])) == (
+        "night-2",
+        "personal",
+        10,
+    )
+
+
+@pytest.mark.quick
+def test_the_demo(tmp_path):
+    check_the_demo(NIGHTKV, tmp_path)
 
 
 @pytest.mark.parametrize(("way", "lookups"), [("wheel", "compiled"), ("git", "plain Python")])
@@ -58,26 +82,7 @@ def test_the_installed_package_runs_the_demo(tmp_path, way, lookups):
     shutil.rmtree(source)
     assert lookups in output_of(home / "bin/nightkv", "--version")
 
-    told = tmp_path / "told"
-    with (
-        told.open("w") as output,
-        subprocess.Popen(
-            [home / "bin/nightkv", "demo", "--port", "0"], stdout=output, cwd=tmp_path
-        ) as demo,
-    ):
-        try:
-            url = wait_for(lambda: demo.poll() or re.search(r"curl (\S+)", told.read_text()), 120)[
-                1
-            ]
-            with urlopen(url) as reply:
-                answer = json.load(reply)
-        finally:
-            demo.terminate()
-    assert (answer["version"], answer["source"], len(answer["items"])) == (
-        "night-2",
-        "personal",
-        10,
-    )
+    check_the_demo(home / "bin/nightkv", tmp_path)
     if way == "git":  # the same tests of the same source, not compiled
         tests = [PROJECT / "tests/store" / name for name in ("test_tables.py", "test_damage.py")]
         output_of(

@@ -41,7 +41,7 @@ class _InMemory(Folder):
     data = b""
 
     def map(self, name: str) -> Mapped:
-        return Mapped(self.data)
+        return Mapped(self.data, len(self.data))
 
 
 def one_input(data: bytes) -> None:

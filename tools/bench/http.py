@@ -146,7 +146,6 @@ def _rates(results: dict[str, list[wrk.Load]], *, misses: bool = False) -> dict[
 
 
 def _report(title: str, results: dict[str, list[wrk.Load]]) -> None:
-    assert not any(load.socket_errors for loads in results.values() for load in loads), results
     rates = _rates(results)
     rows = [
         (

@@ -49,15 +49,15 @@ def run(bench: Bench) -> None:
         witness = _Witness(port)
         witnessing = pool.submit(witness.watch)
 
-        def loads_until(done: threading.Event) -> list[wrk.Load]:
-            loads = [wrk.load(folder, _SCRIPT, port, 3)]
+        def loads_until(done: threading.Event, kills: bool) -> list[wrk.Load]:
+            loads = [wrk.load(folder, _SCRIPT, port, 3, may_drop=kills)]
             while not done.is_set():
-                loads.append(wrk.load(folder, _SCRIPT, port, 3))
+                loads.append(wrk.load(folder, _SCRIPT, port, 3, may_drop=kills))
             return loads
 
         def phase(count: int, *, faults: bool) -> tuple[list[wrk.Load], list[float]]:
             done, rollbacks = threading.Event(), []
-            loading = pool.submit(loads_until, done)
+            loading = pool.submit(loads_until, done, faults)
             try:
                 for swap in range(1, count + 1):
                     if faults and swap % 25 == 0:

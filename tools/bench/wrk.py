@@ -55,7 +55,12 @@ def batches(
     """
 
 
-def load(folder: Path, script: str, port: int, seconds: int, cores: str = "1") -> Load:
+def load(
+    folder: Path, script: str, port: int, seconds: int, cores: str = "1", *, may_drop: bool = False
+) -> Load:
     (path := folder / f"wrk-{port}.lua").write_text(script + _DONE)
     command = ["taskset", "-c", cores, "wrk", "-t1", "-c64", f"-d{seconds}s", "-s", path]
-    return Load(*json.loads(run([*command, f"http://127.0.0.1:{port}"]).splitlines()[-1]))
+    done = Load(*json.loads(run([*command, f"http://127.0.0.1:{port}"]).splitlines()[-1]))
+    if done.socket_errors and not may_drop:
+        raise RuntimeError(f"connections to port {port} failed or timed out: {done}")
+    return done

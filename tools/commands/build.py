@@ -14,6 +14,7 @@ import click
 from ...store import Manifest, Store
 from ..console import say, show, show_json, table
 from ..parameters import ASSIGNMENT, store_argument, together
+from ..usage import Command, as_dict, refuse, typed_options
 from . import build_options as shared
 
 if TYPE_CHECKING:
@@ -21,11 +22,18 @@ if TYPE_CHECKING:
     from ...store.releases.draft import Outcome
 
 NOT_PUBLISHED = 3
+_RUNNING = {"--workers", "--memory", "--work-dir", "--engine", "--spark-master"}
+_WITH_LIKE = {*_RUNNING, "--like", "--config", "--json", "--no-cache"}
+_NOT_WITH_PEEK = {*_RUNNING, "--version", "--compress", "--partitions", "--force", "--min-share"}
+_NOT_WITH_PEEK |= {"--min-overlap", "--max-lag", "--require-key", "--check", "--keep"}
+_NOT_WITH_PEEK |= {"--keep-unpublished", "--older-than"}
 _store_and_inputs = together(store_argument, click.argument("inputs", nargs=-1, metavar="INPUT..."))
 _every_build = together(shared.reading_options, shared.running_options, shared.release_options)
 
 
 class _Jobs(click.Group):
+    command_class = Command
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         is_file = cmd_name.endswith(".py") or ".py:" in cmd_name
         return super().get_command(ctx, "JOB.py" if is_file else cmd_name)
@@ -102,10 +110,12 @@ def from_file(context: click.Context, /, inputs: tuple[str, ...], param: Any, **
     Example: nightkv build examples/word_count.py data/words README.md
     """
 
+    parameters = as_dict("--param", param)
+
     def job() -> "Job":
         from ...builder.job_file import load_job
 
-        return load_job(str(context.info_name), dict(param))
+        return load_job(str(context.info_name), parameters)
 
     sources: dict[str, list[str]] = {}
     for source in inputs:
@@ -140,10 +150,16 @@ def _run(
     has_inputs = any(paths for name, paths in sources.items() if name != "catalogue")
     if has_inputs == bool(like):
         raise click.UsageError("--like takes no INPUT" if like else "Missing argument 'INPUT...'.")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up as on Ctrl-C
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # so that it clears up as on Ctrl-C
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
+    if not stage:
+        refuse(["--sample"], "without --peek")
     if like:
+        refuse(set(typed_options()) - _WITH_LIKE, "with --like, which takes the recorded settings")
         _rebuild(store, like, options, as_json)
     elif stage:
+        refuse(_NOT_WITH_PEEK, "with --peek, which builds nothing")
         _show_stage(builder.peek(make_job(**given), sources, options.reading, sample), stage)
     else:
         with showing_progress() as progress:
@@ -161,14 +177,15 @@ def _start_lightly() -> None:
 def _report(store: Store, outcome: "Outcome", seconds: float, as_json: bool) -> None:
     built, name = outcome.manifest, outcome.version
     remedy = f"To make it live, run `nightkv publish {store.location} {name}`."
+    objections = "".join(f"  - {objection}\n" for objection in outcome.objections)
     verdict = {
         "published": f"{name} is live. It took {seconds:.1f} s.",
         "unchanged": f"Nothing new was read: the tables equal those of {name}, "
         "so there is no new version.",
         "kept": f"{name} is kept, and not published. {remedy}",
-        "blocked": f"{name} was built, but not published:\n"
-        + "".join(f"  - {objection}\n" for objection in outcome.objections)
-        + remedy,
+        "blocked": f"{name} was built, but not published:\n{objections}{remedy}"
+        if outcome.is_new
+        else f"The tables equal those of {name}, and fail a gate:\n{objections.rstrip()}",
     }[outcome.status]
     if as_json:
         facts = {"status": outcome.status, "version": name, "objections": outcome.objections}
@@ -182,8 +199,15 @@ def _report(store: Store, outcome: "Outcome", seconds: float, as_json: bool) -> 
 
 def _rebuild(store: Store, like: str, options: "BuildOptions", as_json: bool) -> None:
     from ...builder import rebuild
+    from ...builder.jobs import BUILT_IN
     from ..progress import showing_progress
 
+    asked, recorded = (
+        str(click.get_current_context().info_name),
+        store.manifest(store.name_of(like)).job,
+    )
+    if asked != recorded and (asked in BUILT_IN or recorded in BUILT_IN):
+        raise click.UsageError(f"{like} was built by {recorded}, and not by {asked}")
     with showing_progress() as progress:
         matches, built = rebuild(store, like, options, progress)
     if as_json:
@@ -214,6 +238,7 @@ def _as_json(built: Manifest) -> dict[str, Any]:
         "keys": built.keys,
         "bytes": built.size,
         "rows": {"read": built.rows_read, "used": built.rows_used, "skipped": built.rows_skipped},
+        "parts": built.parts_as_json(),
         "newest_event": built.newest_event,
         "counters": built.counters,
         "report": built.report,

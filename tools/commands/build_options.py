@@ -20,6 +20,7 @@ from ..parameters import (
     retention_options,
     together,
 )
+from ..usage import as_dict, refuse
 
 if TYPE_CHECKING:
     from ...builder import BuildOptions
@@ -167,14 +168,21 @@ release_options = together(
         help="The most tasks after a shuffle.",
     ),
     option("--no-cache", is_flag=True, help="Read every file anew, and leave the ledger alone."),
-    option("--no-publish", is_flag=True, help="Keep the version without making it live."),
+    option("--no-publish", is_flag=True, help="Run the gates, but don't make the version live."),
     option("--force", is_flag=True, help="Publish whatever the gates say. A hold still holds."),
     option(
         "--min-share",
         type=SHARE,
         default="70%",
         show_default=True,
-        help="Gate: of the live version's keys and used rows.",
+        help="Gate: of the live version's keys, used rows and items. 0 also ends --min-overlap.",
+    ),
+    option(
+        "--min-overlap",
+        type=SHARE,
+        default="10%",
+        show_default=True,
+        help="Gate: how many of the live version's keys must remain. 0 turns it off.",
     ),
     option("--max-lag", type=DURATION, help="Gate: the newest event's greatest age, as in 36h."),
     option(
@@ -265,6 +273,10 @@ def take_build_options(given: dict[str, Any]) -> "BuildOptions":
     from ...store.releases.retention import Retention
 
     take = given.pop
+    if given["spark_master"] and given["engine"] == "local":
+        refuse(["--engine"], "with --spark-master")
+    if given["spark_master"] or given["engine"] == "spark":
+        refuse(["--workers"], "on Spark")
     reading = {field.name: take(field.name) for field in fields(InputOptions)}
     reading["max_malformed"] /= 100
     reading["columns"] = reading["columns"] and tuple(reading["columns"])
@@ -280,7 +292,13 @@ def take_build_options(given: dict[str, Any]) -> "BuildOptions":
         cache=not take("no_cache"),
         publish=not take("no_publish"),
         force=take("force"),
-        gates=Gates(take("min_share") / 100, take("max_lag"), take("require_key"), take("check")),
+        gates=Gates(
+            take("min_share") / 100,
+            take("max_lag"),
+            take("require_key"),
+            take("check"),
+            take("min_overlap") / 100,
+        ),
         retention=Retention(take("keep"), take("keep_unpublished"), take("older_than")),
     )
 
@@ -289,7 +307,7 @@ def take_catalogue(given: dict[str, Any]) -> dict[str, list[str]]:
     """Turn `recommend`'s options into its parameters, and return the catalogue as a named input."""
     given["tune"] = not given.pop("no_tune")
     given["block_items"] = [item for items in given["block_items"] for item in items] or None
-    for name in ("event_weights", "pinned"):
-        given[name] = dict(given[name]) or None
+    for name, spelled in (("event_weights", "--event-weight"), ("pinned", "--pin")):
+        given[name] = as_dict(spelled, given[name]) or None
     catalogue = given.pop("catalogue")
     return {"catalogue": [catalogue]} if catalogue else {}

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from ..console import say, show
+from ..usage import command, refuse
 
 _TO_TRY = """
 The store `shop` has two nights, and serves {live}. From another terminal, try:
@@ -21,7 +22,7 @@ The status page is at {url}/
 Ctrl-C stops the server and deletes the demo's files."""
 
 
-@click.command()
+@command()
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -40,6 +41,7 @@ def demo(port: int, write_logs: Path | None) -> None:
     from ..sample_shop import write_shop
 
     if write_logs:
+        refuse(["--port"], "with --write-logs")
         days, catalogue = write_shop(write_logs)
         show(f"Wrote {len(days)} days of logs to {days[0].parent}, and {catalogue}.")
         return

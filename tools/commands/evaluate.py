@@ -4,10 +4,11 @@ import click
 
 from ..console import show, show_json, table
 from ..parameters import SHARE
+from ..usage import command, refuse
 from . import build_options as shared
 
 
-@click.command()
+@command()
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option(
     "--test", metavar="FILE", multiple=True, help="Test on these events, not on the latest."
@@ -41,6 +42,8 @@ def evaluate(
 
     if not 0 < test_share < 100:
         raise click.BadParameter("it lies between 0% and 100%", param_hint="--test-share")
+    if test:
+        refuse(["--test-share"], "with --test")
     options = shared.take_build_options(given)
     sources = (
         {"": list(inputs)} | shared.take_catalogue(given) | ({"test": list(test)} if test else {})

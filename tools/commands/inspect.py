@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from itertools import islice
 
 import click
@@ -10,14 +11,16 @@ from ...store import NightkvError, NotFoundError, Store
 from ...store.limits import show_key
 from ...store.releases.commands import PAST_DAMAGE
 from ...store.releases.log import file_name
+from ...store.report import part_lines
 from ...store.sizes import show_size
 from ..console import say, show, show_json, table
 from ..parameters import POSITIVE, json_option, store_argument
+from ..usage import command
 
 version_option = click.option("--version", help="Read this version, not the live one.")
 
 
-@click.command()
+@command()
 @store_argument
 @click.argument("key")
 @version_option
@@ -34,7 +37,7 @@ def get(store: Store, key: str, version: str | None) -> None:
     sys.stdout.flush()
 
 
-@click.command()
+@command()
 @store_argument
 @click.option("--prefix", default="", help="Only keys that start with this.")
 @version_option
@@ -52,12 +55,18 @@ def dump(store: Store, prefix: str, version: str | None) -> None:
         output.writelines(pair_as_json(key, value, kind) + b"\n" for key, value in pairs)
 
 
-@click.command()
+@command()
 @store_argument
 @json_option
 def versions(store: Store, as_json: bool) -> None:
     """List the kept versions, newest first."""
     summary = store.state().summary()
+    manifests = {}
+    for version in summary["versions"]:
+        version["parts"] = {}
+        with suppress(NightkvError):  # `verify` is what tells of damage
+            manifest = manifests[version["name"]] = store.manifest(version["name"])
+            version["parts"] = manifest.parts_as_json()
     if as_json:
         show_json(summary)
         return
@@ -75,7 +84,13 @@ def versions(store: Store, as_json: bool) -> None:
     show(
         table([("VERSION", "STATE", "KEYS", "SIZE", "BUILT", "NEWEST EVENT"), *rows], right=(2, 3))
     )
+    if (live := manifests.get(summary["live"])) and live.parts:
+        show(
+            f"\nThe parts of {live.version}:\n" + table(("", text) for _, text in part_lines(live))
+        )
     for version in summary["versions"]:
+        if version["former_names"]:
+            say(f"{version['name']} is {version['former_names'][0]} without forgotten IDs.")
         if version["state"] == "unpublished" and version["objections"]:
             say(f"{version['name']} was not published: {'; '.join(version['objections'])}.")
     for name in summary["building"]:
@@ -84,7 +99,7 @@ def versions(store: Store, as_json: bool) -> None:
         say(f"On hold since {hold['time']}, by {hold['who']}: {hold['reason'] or 'no reason'}.")
 
 
-@click.command()
+@command()
 @store_argument
 @click.option("--limit", type=POSITIVE, help="Only this many records.")
 @json_option
@@ -107,7 +122,7 @@ def history(store: Store, limit: int | None, as_json: bool) -> None:
     )
 
 
-@click.command()
+@command()
 @store_argument
 @click.argument("before", required=False)
 @click.argument("after", required=False)
@@ -125,12 +140,14 @@ def diff(store: Store, before: str | None, after: str | None, samples: int, as_j
     AFTER is the live version by default, and BEFORE its rollback target.
     """
     from ...store.diff import diff as compare
+    from ...store.diff import part_changes
 
-    after = after or store.live()
-    before = before or next(iter(store.state().published[1:]), None)
+    state, after = store.state(), after or store.live()
+    before = before or next(filter(None, [state.rollback_target, *state.published[1:]]), None)
     if before is None:
         raise NotFoundError("the live version has no earlier good one: name two versions")
-    found = compare(store.snapshot(before), store.snapshot(after), samples)
+    snapshots = store.snapshot(before), store.snapshot(after)
+    found, (was, now) = compare(*snapshots, samples), (each.manifest for each in snapshots)
     if as_json:
         shown = {
             kind: [
@@ -141,13 +158,22 @@ def diff(store: Store, before: str | None, after: str | None, samples: int, as_j
         }
         movement = found.movement and vars(found.movement)
         show_json(
-            {"before": before, "after": after, **found.counts, "samples": shown, "lists": movement}
+            {
+                "before": before,
+                "after": after,
+                **found.counts,
+                "samples": shown,
+                "lists": movement,
+                "parts": {"before": was.parts_as_json(), "after": now.parts_as_json()},
+            }
         )
         return
     show(
         f"{before} to {after}: "
         + ", ".join(f"{count:,} {kind}" for kind, count in found.counts.items())
     )
+    for line in part_changes(was, now):
+        show(line)
     if moved := found.movement:
         show(
             f"The lists of {moved.users:,} users in both kept {moved.overlap:.0%} of their items, "
@@ -161,13 +187,13 @@ def diff(store: Store, before: str | None, after: str | None, samples: int, as_j
                     show(f"  {sign} {show_key(value)}")
 
 
-@click.command()
+@command()
 @store_argument
 @click.option("--version", help="Check only this version.")
 def verify(store: Store, version: str | None) -> None:
     """Check every byte of the kept versions and of the release log."""
     if version:
-        store.manifest(version)
+        version = store.manifest(store.name_of(version)).version
     faults, names = ([], [version]) if version else _verify_log(store)
     for name in names:
         try:

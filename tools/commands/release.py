@@ -1,17 +1,22 @@
 """The commands that change which versions are live and kept."""
 
+from typing import IO
+
 import click
 
 from ...store import Store
 from ...store.releases import commands, retention
+from ...store.report import some
 from ..console import say, show
 from ..parameters import STORE, retention_options, store_argument
+from ..usage import command, refuse
 
 _INPUTS_LISTED = 20
+work_dir_option = click.option("--work-dir", metavar="DIR", help="The one that builds are given.")
 reason_option = click.option("--reason", default="", help="Why, for the history.")
 
 
-@click.command()
+@command()
 @store_argument
 @click.option(
     "--to", metavar="VERSION", help="Go back to this one, and withdraw all that came after."
@@ -26,6 +31,8 @@ def rollback(store: Store, to: str | None, no_hold: bool, force: bool, reason: s
 
     Example: nightkv rollback data/shop --reason "prices are wrong"
     """
+    if to is None:
+        refuse(["--force"], "without --to")
     done = commands.rollback(store, to, hold=not no_hold, force=force, reason=reason)
     for fault in done.passed_over:
         say(f"Passed over: {fault}.")
@@ -43,7 +50,7 @@ def rollback(store: Store, to: str | None, no_hold: bool, force: bool, reason: s
         say(f"No build goes live until `nightkv resume {store.location}`.")
 
 
-@click.command()
+@command()
 @store_argument
 @click.argument("version")
 @reason_option
@@ -55,7 +62,7 @@ def publish(store: Store, version: str, reason: str) -> None:
         say(f"The store stays on hold until `nightkv resume {store.location}`.")
 
 
-@click.command()
+@command()
 @store_argument
 @reason_option
 def hold(store: Store, reason: str) -> None:
@@ -63,7 +70,7 @@ def hold(store: Store, reason: str) -> None:
     show(f"{store.name} {'is' if commands.hold(store, reason) else 'was already'} on hold.")
 
 
-@click.command()
+@command()
 @store_argument
 @reason_option
 def resume(store: Store, reason: str) -> None:
@@ -72,17 +79,27 @@ def resume(store: Store, reason: str) -> None:
     show(f"{store.name} {'is no longer' if lifted else 'was not'} on hold.")
 
 
-@click.command()
+@command()
 @store_argument
 @retention_options
 @click.option("--dry-run", is_flag=True, help="Only list what would go.")
+@work_dir_option
 def prune(
-    store: Store, keep: int, keep_unpublished: int, older_than: float | None, dry_run: bool
+    store: Store,
+    keep: int,
+    keep_unpublished: int,
+    older_than: float | None,
+    dry_run: bool,
+    work_dir: str | None,
 ) -> None:
     """Delete old versions, and what dead builds left.
 
     The live version, its rollback target and builds in progress always stay.
     """
+    from ...builder.workspace import make_room, workspace_of
+
+    if not dry_run and make_room(workspace_of(store, work_dir)):
+        show("Cleared the ledger, as the disk is nearly full.")
     policy = retention.Retention(keep, keep_unpublished, older_than)
     names = (
         retention.prunable(store, store.state(), policy)
@@ -93,13 +110,49 @@ def prune(
         "\n".join(f"{'Would prune' if dry_run else 'Pruned'} {name}." for name in names)
         or "Nothing to prune."
     )
-    if not dry_run:
-        from ...builder.workspace import clear_dead_scratch, workspace_of
-
-        clear_dead_scratch(workspace_of(store, None))
 
 
-@click.command()
+@command()
+@store_argument
+@click.argument("ids", nargs=-1, metavar="ID...")
+@click.option(
+    "--from",
+    "listed",
+    type=click.File(encoding="utf-8-sig", errors="surrogateescape"),
+    help="More IDs, one a line; - is standard input.",
+)
+@click.option("--undo", is_flag=True, help="Let later builds use these IDs again.")
+@work_dir_option
+def forget(
+    store: Store, ids: tuple[str, ...], listed: IO[str] | None, undo: bool, work_dir: str | None
+) -> None:
+    """Erase users from a recommend store, or keys from any other, and keep them out for good.
+
+    Example: nightkv forget data/shop 17850
+    """
+    from ... import builder
+
+    lines = [line.strip() for line in listed or ()]
+    if any("\0" in line for line in lines):
+        raise click.BadParameter("the file is not UTF-8 text", param_hint="--from")
+    if not (wanted := [each for each in (*ids, *lines) if each]):
+        raise click.UsageError("give at least one ID")
+    if undo:
+        refuse(["--work-dir"], "with --undo")
+        show(f"Later builds may use {some(builder.undo_forgetting(store, wanted), 'ID')} again.")
+        return
+    done = builder.forget(store, wanted, work_dir)
+    for old, new in done.replaced.items():
+        show(f"{new} replaces {old}.")
+    for name, fault in done.damaged.items():
+        show(f"Deleted {name}, which could not be searched: {fault}.")
+    show(
+        f"Forgot {some(done.ids, 'ID')}; {done.ids - len(done.found):,} not found in any version. "
+        "Later builds leave them all out."
+    )
+
+
+@command()
 @click.argument("source", type=STORE)
 @click.argument("target", type=STORE)
 def copy(source: Store, target: Store) -> None:

@@ -6,13 +6,15 @@ from typing import Any
 import click
 
 from ...server.options import ServerOptions
+from ...store.storage import is_url
 from ..console import say
 from ..parameters import POSITIVE, SIZE
+from ..usage import command, refuse
 
 _SECONDS = click.FloatRange(min=0, min_open=True)
 
 
-@click.command(context_settings={"show_default": True})
+@command(context_settings={"show_default": True})
 @click.argument("root")
 @click.option(
     "--host", default=ServerOptions.host, help="Any but loopback needs a token or --no-auth."
@@ -69,6 +71,10 @@ def serve(root: str, token_file: Path | None, **options: Any) -> None:
     """
     from ...server import serve as run
 
+    if not is_url(root):
+        refuse(["--cache", "--poll", "--fetch-rate"], "unless ROOT is in a bucket")
+    if not options["access_log"]:
+        refuse(["--access-log-keys"], "without --access-log")
     given = (
         token_file.read_text("utf-8-sig", "replace")
         if token_file
@@ -80,6 +86,8 @@ def serve(root: str, token_file: Path | None, **options: Any) -> None:
         raise click.UsageError(
             f"the token in {token_file or 'NIGHTKV_TOKEN'} is empty or not ASCII"
         )
+    if token:
+        refuse(["--no-auth"], "with a token, which is always required")
     run(
         root,
         ServerOptions(token=token or None, **options),

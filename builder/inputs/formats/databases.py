@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 import lmdb
 import msgspec
@@ -73,8 +72,7 @@ class Version(Reader):
 
     def _shard(self, number: int) -> Snapshot:
         store, version = Store(self.file.path), str(self.file.part)
-        manifest = store.manifest(version)
-        return Snapshot(store.folder(version), replace(manifest, tables=[manifest.tables[number]]))
+        return Snapshot.of_table(store.folder(version), store.manifest(version), number)
 
 
 def _frames(pairs: Iterable[tuple[bytes, bytes]], tally: Tally) -> Iterator[pl.DataFrame]:

@@ -1,68 +1,69 @@
-import os
-import shutil
+"""Parquet, through Arrow, which can decode a row group a few rows at a time."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any
 
 import polars as pl
 
-from ....store.storage import is_url
+from ....store import NightkvError
 from ...errors import InputError
-from ...memory import CHUNK
+from ...flow.spill import batched
+from ...memory import CHUNK, MIB
 from ...tally import Tally
 from .reader import Reader, numbered
 
-_CHUNKS_A_PART = 12  # several, as a part that starts within a row group decodes it from its start
-
-
-class Part(NamedTuple):
-    start: int
-    rows: int
+_PART = 96 * MIB  # of row groups, as their footer gives their sizes
+# A footer gives only a mean, and neither the longest rows nor what a dictionary expands to.
+_BATCH, _MOST_ROWS, _MOST_ROWS_OF_A_LARGE_GROUP = 2 * MIB, 4_096, 256
 
 
 class Parquet(Reader):
-    def survey(self) -> list[Part | None]:
-        if is_url(self.file.path):
-            return [None]  # one task fetches it, and reads it whole
-        with _faults_named():
-            table = self._scan(self.file.path)
-            rows, step = (
-                table.select(pl.len()).collect().item(),
-                _CHUNKS_A_PART * _chunk_rows(table),
-            )
-        return [Part(start, step) for start in range(0, rows or 1, step)]
+    def survey(self) -> list[range]:
+        """Runs of row groups."""
+        with self._opened() as file:
+            sizes = [group.total_byte_size for group in _groups(file)]
+        starts, size = [0], 0
+        for number, group in enumerate(sizes):
+            if size and size + group > _PART:
+                starts, size = [*starts, number], 0
+            size += group
+        return list(map(range, starts, [*starts[1:], len(sizes)]))
 
-    def frames(self, part: Part | None, tally: Tally, scratch: str) -> Iterator[pl.DataFrame]:
-        path = self.file.path
-        if part is None:
-            path = os.path.join(scratch, "input.parquet")
-            with self.file.open() as remote, open(path, "wb") as local:
-                shutil.copyfileobj(remote, local, CHUNK)
-        with _faults_named():
-            table, row = self._scan(path), part.start if part else 0
-            rows = part.rows // _CHUNKS_A_PART if part else _chunk_rows(table)
-            yield numbered(table.clear().collect(), 0)
-            for frame in (table.slice(*part) if part else table).collect_batches(chunk_size=rows):
+    def frames(self, part: range, tally: Tally, scratch: str) -> Iterator[pl.DataFrame]:
+        with self._opened() as file:
+            names, groups = file.schema_arrow.names, _groups(file)
+            if not self.selection.lacking(self.selection.resolve(names)):
+                names = self.wanted(names)  # or else all, so that the error can list them
+            yield numbered(pl.DataFrame(file.schema_arrow.empty_table().select(names)), 0)
+            row = sum(group.num_rows for group in groups[: part.start])
+            batches = (
+                pl.DataFrame(batch)
+                for n in part
+                for batch in file.iter_batches(_rows_at_once(groups[n]), [n], names, False)
+            )
+            for frame in batched(batches, CHUNK):
                 tally.rows += len(frame)
-                yield numbered(frame, row + 1)
+                yield numbered(frame.rechunk(), row + 1)
                 row += len(frame)
 
-    def _scan(self, path: str) -> pl.LazyFrame:
-        table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-        names = table.collect_schema().names()
-        if self.selection.lacking(self.selection.resolve(names)):
-            return table  # so that the error can list every column
-        return table.select(pl.selectors.by_name(self.wanted(names)))
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        import pyarrow.parquet
+
+        try:
+            with self.file.open() as stream:
+                yield pyarrow.parquet.ParquetFile(stream, buffer_size=MIB, pre_buffer=False)
+        except (pyarrow.ArrowException, pl.exceptions.PolarsError, OSError) as error:
+            if isinstance(error, NightkvError | PermissionError | FileNotFoundError):
+                raise
+            raise InputError(f"it is cut, corrupt or not Parquet: {error}") from None
 
 
-def _chunk_rows(table: pl.LazyFrame) -> int:
-    sample = table.head(256).collect()
-    return max(1, CHUNK * len(sample) // (int(sample.estimated_size()) + 32 * len(sample) + 1))
+def _groups(file: Any) -> list[Any]:
+    return list(map(file.metadata.row_group, range(file.num_row_groups)))
 
 
-@contextmanager
-def _faults_named() -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InputError(f"it is cut, corrupt or not Parquet: {error}") from None
+def _rows_at_once(group: Any) -> int:
+    most = _MOST_ROWS if group.total_byte_size < _PART else _MOST_ROWS_OF_A_LARGE_GROUP
+    return max(1, min(most, _BATCH * int(group.num_rows) // max(1, int(group.total_byte_size))))

@@ -35,13 +35,14 @@ class Catalogue:
         if INPUT in flow.inputs:
             listed = _listed(flow, item, copied, header).with_columns(on_sale=True)
             items = items.join(listed, "item", how="left", maintain_order="left")
-            if len(items) and not items["on_sale"].any():
+            if len(items) and len(listed) and not items["on_sale"].any():
                 raise InputError(
                     f"no item of the logs, such as {items['item'][0]!r}, is in the catalogue: "
                     "name its column with --catalogue-item"
                 )
-        elif copied:
-            raise InputError("--catalogue-columns needs --catalogue")
+        elif copied or item or header:
+            option = "columns" if copied else "item" if item else "header"
+            raise InputError(f"--catalogue-{option} needs --catalogue")
         else:
             items = items.with_columns(on_sale=True)
         on_sale = items.drop_in_place("on_sale").fill_null(False)
@@ -72,5 +73,5 @@ def _listed(flow: Flow, item: str | None, copied: list[str], header: list[str]) 
     item_column = Column("catalogue-item", "id", item, (*ITEM, "id"))
     listed = flow.read(INPUT, [item_column], rest=True).map(chosen).keep().collect("the catalogue")
     if not listed.width:
-        raise InputError("the catalogue is empty")
+        listed = pl.DataFrame(schema=dict.fromkeys(["item", *copied], pl.String))
     return listed.unique("item", keep="last", maintain_order=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from ....store.contents import Timeline
 from ...flow.broadcast import Broadcast
 from ...flow.dataset import Partitioned
 from ...flow.spill import Frames, detached, size_of
@@ -26,6 +27,7 @@ class Census:
     window: Window
     typical_amount: float
     resident: int
+    timeline: Timeline | None
 
 
 def take_census(events: Partitioned, since: str | None, as_of: int | None) -> Census:
@@ -55,12 +57,15 @@ def take_census(events: Partitioned, since: str | None, as_of: int | None) -> Ce
     items = found.collect("the list of items").unique().sort("item")
     passed = np.cumsum(sum(note["magnitudes"] for note in notes))
     median = np.int32(np.searchsorted(passed, passed[-1] / 2) << _DROPPED_BITS).view(np.float32)
+    hours = timeline.merged([note["hours"] for note in notes])
+    window = timeline.window_of(hours, since, as_of)
     return Census(
         flow.broadcast(items),
         len(items),
-        timeline.window_of(timeline.merged([n["hours"] for n in notes]), since, as_of),
+        window,
         float(median) or 1.0,
         3 * size_of(items) + _BYTES_AN_ITEM * len(items),
+        timeline.summary_of(hours, window),
     )
 
 

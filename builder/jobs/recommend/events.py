@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from ....store.limits import MAX_KEY_BYTES
 from ...flow.dataset import Partitioned
 from ...flow.flow import Flow
 from ...flow.spill import Frames
@@ -30,6 +31,7 @@ _NAMES = {
 }
 _WEIGHTS = {name: weight for weight, names in _NAMES.items() for name in names.split()}
 _UNKNOWN_REPORTED = 10
+_LONGEST_ID = MAX_KEY_BYTES - len("user/")
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,8 @@ class EventReader:
 
     def read(self, flow: Flow, name: str = "") -> Partitioned:
         columns = [
-            Column("user", "id", self.user, usual_names.USER),
-            Column("item", "id", self.item, usual_names.ITEM),
+            Column("user", "id", self.user, usual_names.USER, longest=_LONGEST_ID, is_subject=True),
+            Column("item", "id", self.item, usual_names.ITEM, longest=_LONGEST_ID),
             Column("time", "time", self.time, usual_names.TIME, required=False),
             Column("event", "text", self.event, usual_names.EVENT, required=False),
             Column("weight", "number", self.weight, usual_names.QUANTITY, required=False),

@@ -8,12 +8,13 @@ from typing import Any
 
 import polars as pl
 
-from ...engines.local import available_cores
 from ...flow.dataset import Dataset, Partitioned
 from ...flow.spill import Frames, stacked
 from ...flow.task import Context
+from ...machine import available_cores
 from .catalogue import Catalogue
 from .histories import Histories, HistoryMaker
+from .settings import Settings
 from .timeline import HOUR, times_at_shares
 
 TUNED = "tuned"
@@ -34,17 +35,21 @@ def tuning_stage(
     folds = _folds(sample, replace(maker, counted=False), count)
     numbered = (_numbered(fold, number) for number, fold in enumerate(folds))
     histories = reduce(Dataset.concat, numbered).named("hold out").keep()
+    fold_count = len(folds)
     slots = events.plan.flow.engine.slots  # the other workers soon wait, so it takes their cores
 
     def tuned(frames: Frames, context: Context) -> list[pl.DataFrame]:
-        from .trials import Fold, Trial
+        from .trials import MOST_NEIGHBOURS, Fold, Trial
         from .tuning import tune
 
         if len(blocks := stacked(frames)):
             parts = ([h for _, h in Histories.in_blocks([f])] for f in blocks.partition_by("fold"))
             on_sale = catalogue.on_sale()
+            sources = MOST_NEIGHBOURS // fold_count // pinned.get("neighbours", Settings.neighbours)
             with ThreadPoolExecutor(min(slots, available_cores(), _MOST_THREADS)) as pool:
-                trial = Trial([Fold(Histories.joined(part), on_sale, pool.map) for part in parts])
+                trial = Trial(
+                    [Fold(Histories.joined(p), on_sale, pool.map, sources) for p in parts]
+                )
                 context.tally.notes[TUNED] = tune(trial, census.window.span, pinned)
         return []
 

@@ -54,15 +54,16 @@ class Recommend(Job):
     pinned: dict[str, float | None] | None = None  # fields of `Settings`
 
     cache = True
+    _parts = ("user/", "item/", "popular")
 
     def run(self, flow: Flow) -> Dataset:
-        events = self._reader().read(flow)
+        events, flow.items = self._reader().read(flow), 0
         if not events.rows:
             return flow.from_frame(pl.DataFrame(schema={"key": pl.String, "value": pl.Null}))
         census = self._census(events)
         flow.without_effect += self._idle_settings(events, census)
         histories, catalogue, model = self._train(events, self._maker(census))
-        top = self.top
+        top, flow.items = self.top, int(model.popularity().eligible.sum())
 
         # Numba is imported within the tasks: the driver has no use for it.
         def for_users(frames: Frames, _: object) -> Frames:
@@ -80,9 +81,6 @@ class Recommend(Job):
         lists = histories.transform(for_users).concat(items).named("score")
         return lists.holding(census.resident + catalogue.table.resident, "the catalogue")
 
-    def _identity(self) -> object:
-        return self._reader()
-
     def _reader(self) -> EventReader:
         columns = self.user, self.item, self.time, self.event, self.weight
         return EventReader(*columns, self.event_weights or {})
@@ -92,6 +90,7 @@ class Recommend(Job):
         census = take_census(events, self.since, as_of)
         if census.window.newest is not None:
             events.plan.flow.newest_event = clock.stamp(census.window.newest)
+        events.plan.flow.timeline = census.timeline
         return census
 
     def _idle_settings(self, events: Partitioned, census: Census) -> list[str]:
@@ -99,8 +98,12 @@ class Recommend(Job):
         weights = [name for name in self.event_weights or () if plain(name) not in names]
         blocked = pl.Series(self._maker(census).blocked, dtype=pl.String)
         absent = blocked.filter(~blocked.is_in(census.items.frame()["item"].implode()))
-        return [f"--event-weight {n}" for n in weights] + [
-            f"--block-items {i}" for i in absent[:10]
+        timed = [f"--pin {name}" for name in self.pinned or () if name.endswith("half_life")]
+        timed += ["--as-of"] * bool(self.as_of)
+        return [
+            *(f"--event-weight {name}" for name in weights),
+            *(f"--block-items {item}" for item in absent[:10]),
+            *(timed if census.window.newest is None else ()),
         ]
 
     def _maker(self, census: Census) -> HistoryMaker:
@@ -133,6 +136,8 @@ class Recommend(Job):
             highest = 3 if name.endswith(("power", "sharpness")) else 1e12
             if not (name.endswith("half_life") if value is None else 0 <= value <= highest):
                 raise JobError(f"{name} can't be {value}: it lies between 0 and {highest:g}")
+        if self.neighbours and pinned.get("neighbours", self.neighbours) != self.neighbours:
+            raise JobError("--neighbours and --pin neighbours disagree: give one of them")
         if neighbours := self.neighbours or pinned.get("neighbours"):
             pinned["neighbours"] = int(neighbours)
         return pinned

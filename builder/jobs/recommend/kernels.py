@@ -4,7 +4,8 @@ Sums run in a fixed order without fastmath, so that results are the same on ever
 Indexes are unsigned throughout, which spares Numba its check for negative ones.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -25,8 +26,17 @@ _LEAST = np.float32(1e-16)  # a best sum below this is not scaled all the way up
 _AHEAD = 6  # rows to fetch ahead of their use: memory, not arithmetic, bounds these loops
 _DIGITS = 10_000.0  # scores keep five significant digits
 
+F = TypeVar("F", bound=Callable[..., Any])
 
-@njit(cache=True)
+
+def _compiled(function: F) -> F:
+    try:
+        return njit(cache=True, nogil=True)(function)  # type: ignore[return-value]
+    except RuntimeError:  # Numba has nowhere to write, so each build compiles anew
+        return njit(nogil=True)(function)  # type: ignore[return-value]
+
+
+@_compiled
 def add_up(
     items: Array, weights: Array, fading: Array, likes: Array, overall: Array, recent: Array
 ) -> None:
@@ -36,7 +46,7 @@ def add_up(
         recent[item] += weights[at] * fading[at]
 
 
-@njit(cache=True)
+@_compiled
 def link(
     first_user: int,
     bounds: Array,
@@ -74,7 +84,7 @@ def link(
                     ends[row] += 1
 
 
-@njit(cache=True, nogil=True)
+@_compiled
 def neighbours(
     own: Array,
     starts: Array,
@@ -111,7 +121,7 @@ def neighbours(
         )
 
 
-@njit(cache=True, nogil=True)
+@_compiled
 def recommend(
     offsets: Array,
     items: Array,
@@ -167,7 +177,7 @@ def recommend(
             sums[items[at]] = 0
 
 
-@njit(cache=True)
+@_compiled
 def row_totals(scores: Array) -> Array:
     """NumPy's `sum` adds in an order that depends on the processor."""
     totals = np.zeros(len(scores))
@@ -177,7 +187,7 @@ def row_totals(scores: Array) -> Array:
     return totals
 
 
-@njit(cache=True)
+@_compiled
 def round_scores(items: Array, scores: Array) -> None:
     """Shorten the scores, and put in order of item those that this makes equal."""
     for row in range(len(items)):
@@ -195,7 +205,7 @@ def round_scores(items: Array, scores: Array) -> None:
             items[row, at], scores[row, at] = item, score
 
 
-@njit(cache=True)
+@_compiled
 def _take_best(
     sums: Array,
     touched: Array,

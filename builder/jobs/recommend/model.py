@@ -97,13 +97,13 @@ class Scorer:
         items = len(popularity.overall)
         return cls(Lists.empty(items, 1), np.zeros(items), popularity, Settings())
 
-    def for_users(self, histories: Histories, top: int) -> Lists:
+    def for_users(self, histories: Histories, top: int, sources: Array | None = None) -> Lists:
         youngest = np.minimum.reduceat(histories.age, histories.offsets[:-1])
         fading = halved(
             histories.age - histories.each_row(youngest), self._settings.history_half_life
         )
         weights = histories.weight * fading * self._voice[histories.item]
-        return self._ranked(histories, weights, self._near, self._settings.blend, top)
+        return self._ranked(histories, weights, self._near, self._settings.blend, top, sources)
 
     def for_items(self, items: Array, top: int) -> Lists:
         """Similar items are a matter of likeness, so fashion is taken out again."""
@@ -117,7 +117,9 @@ class Scorer:
 
     def for_strangers(self, top: int) -> Lists:
         share, ranking = self._popularity.ranking
-        return Lists(ranking[None, :top].copy(), share[ranking[None, :top]])
+        lists, best = Lists.empty(1, top), ranking[:top]
+        lists.items[0, : len(best)], lists.scores[0, : len(best)] = best, share[best]
+        return lists
 
     def by_popularity(self, histories: Histories, top: int) -> Lists:
         return self._ranked(histories, np.zeros_like(histories.weight), self._near, 1, top)

@@ -1,5 +1,6 @@
 """When the events happened: their newest believable time, and the window that a build uses."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from ....store import clock
+from ....store.contents import Timeline
 from ...errors import JobError
 from ...flow.dataset import Dataset
 from ...flow.spill import Frames, stacked
@@ -21,6 +23,7 @@ class Window:
     until: int | None = None  # and later ones
     newest: int | None = None  # ages count back from here; None if events have no times
     span: int = 0  # the seconds that the events cover, strays aside
+    length: int | None = None  # of a window that slides
 
 
 def hourly(times: pl.Series) -> pl.DataFrame:
@@ -43,15 +46,30 @@ def window_of(hours: pl.DataFrame, since: str | None, as_of: int | None) -> Wind
             raise JobError("--since needs times, and no event has one: name the column with --time")
         return Window(until=as_of)
     newest = int(hours["last"][-1]) if as_of is not None else _newest_believable(hours)
-    start = None
+    start = length = None
     if since:
         try:
-            start = (as_of if as_of is not None else newest) - int(clock.duration(since))
+            start = (as_of if as_of is not None else newest) - (
+                length := int(clock.duration(since))
+            )
         except ValueError:
             start = parse_moment(since, "--since")
         hours = hours.filter(pl.col("last") >= start)
     oldest = _hour_of_share(hours, 0.01) * HOUR if len(hours) else newest
-    return Window(start, as_of, newest, max(HOUR, newest - oldest))
+    return Window(start, as_of, newest, max(HOUR, newest - oldest), length)
+
+
+def summary_of(hours: pl.DataFrame, window: Window) -> Timeline | None:
+    """For the gates. Unlike the window, this may depend on the clock."""
+    if window.newest is None:
+        return None
+    believed = min(window.newest, int(time.time()) + clock.FUTURE)
+    doubtful = int(hours.filter(pl.col("last") > believed)["events"].sum())
+    inside = hours.filter(pl.col("last") >= (window.since or 0))
+    if window.length is None or inside.is_empty():
+        return Timeline(doubtful, believed)
+    percentiles = [_hour_of_share(inside, n / 50) * HOUR for n in range(50)]
+    return Timeline(doubtful, believed, window.length, window.since or 0, percentiles)
 
 
 def parse_moment(text: str, option: str) -> int:
@@ -66,8 +84,8 @@ def parse_moment(text: str, option: str) -> int:
 
 def times_at_shares(events: Dataset, window: Window, shares: Sequence[float]) -> list[int]:
     """For each share, the time that has so many of the window's events before it."""
-    time = pl.col("time")
-    inside = time.is_between(window.since or -(1 << 62), window.until or 1 << 62)
+    moment = pl.col("time")
+    inside = moment.is_between(window.since or -(1 << 62), window.until or 1 << 62)
 
     def count(bucket: pl.Expr, keep: pl.Expr) -> pl.DataFrame:
         def counted(frames: Frames, _: object) -> Frames:
@@ -77,13 +95,13 @@ def times_at_shares(events: Dataset, window: Window, shares: Sequence[float]) ->
         counts = events.transform(counted).named("split").collect()
         return counts.cast(pl.Int64).group_by("at").sum().sort("at")
 
-    hours = count(time // HOUR, inside)
+    hours = count(moment // HOUR, inside)
     if hours.is_empty():
         return []
     ranks = [int(share * int(hours["len"].sum())) for share in shares]
     # Only the hours that hold those events are counted again, second by second.
     wanted = _at_ranks(hours, ranks)
-    seconds = count(time, inside & (time // HOUR).is_in(wanted))
+    seconds = count(moment, inside & (moment // HOUR).is_in(wanted))
     others = hours.filter(~pl.col("at").is_in(wanted)).with_columns(pl.col("at") * HOUR)
     return _at_ranks(pl.concat([seconds, others]).sort("at"), ranks)
 
@@ -97,15 +115,29 @@ def _at_ranks(counts: pl.DataFrame, ranks: list[int]) -> list[int]:
 
 
 def _newest_believable(hours: pl.DataFrame) -> int:
-    """The last time, unless a few events lie far beyond all others, as from a wrong clock."""
-    last, events = hours["last"].to_numpy(), hours["events"].to_numpy()
-    total = int(events.sum())
-    later = total - np.cumsum(events)
-    span = last - _hour_of_share(hours, 0.01) * HOUR
-    # A handful of events proves little about what is usual, so it takes a wider gap.
-    gap = np.maximum(7 * DAY, span // 10) if total >= 100 else np.maximum(365 * DAY, span)
-    strays_follow = (np.diff(last) > gap[:-1]) & (later[:-1] <= max(1, total // 100))
-    return int(last[strays_follow.argmax()] if total > 2 and strays_follow.any() else last[-1])
+    """The last time, unless some events lie far beyond all others, as from a wrong clock.
+
+    A shop that opens again after a holiday also leaves a gap, but a usual day's events follow it.
+    """
+    days = hours.group_by(pl.col("hour") // 24, maintain_order=True).agg(
+        pl.col("last").max(), pl.col("events").sum(), first=pl.col("hour").min() * HOUR
+    )
+    last, first, events = (days[name].to_numpy() for name in ("last", "first", "events"))
+    gaps, passed, total = first[1:] - last[:-1], np.cumsum(events), int(events.sum())
+    spans = last - _hour_of_share(hours, 0.01) * HOUR
+    for day in np.flatnonzero((gaps > 2 * DAY) & (2 * passed[:-1] > total)):
+        gap, later, later_days = gaps[day], total - passed[day], len(gaps) - day
+        if gap > max(365 * DAY, spans[day]):
+            return int(last[day])
+        # A handful of events proves little about what is usual.
+        if total >= 100 and later <= total / 20:
+            lately = slice(max(0, day - 14), day + 1)
+            usual_gap = np.median(np.append(gaps[lately][:-1], 0))
+            is_thin = later == 1 or later / later_days < np.median(events[lately]) / 20
+            is_lone = later_days <= 2 and gap > max(30 * DAY, spans[day] / 2)
+            if is_lone or (is_thin and gap > 3 * usual_gap):
+                return int(last[day])
+    return int(last[-1])
 
 
 def _hour_of_share(hours: pl.DataFrame, share: float) -> int:

@@ -1,0 +1,34 @@
+"""The cores and memory that this process may use, which in a container are not the host's."""
+
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def available_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([cores, *(math.ceil(quota / period) for quota, period in quotas)])
+
+
+def available_memory(wanted: int) -> int:
+    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    return min([wanted, *(limit for (limit,) in limits)])
+
+
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """Those that this process's cgroup and all above it set. Version 2 names no controller."""
+    with suppress(OSError):
+        for line in _MEMBERSHIP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                for group in (own := Path(path.lstrip("/")), *own.parents):
+                    with suppress(OSError, ValueError):  # `max` is no limit, and neither is -1
+                        texts = ((_CGROUPS / controller / group / f).read_text() for f in files)
+                        if min(numbers := list(map(int, " ".join(texts).split()))) > 0:
+                            yield numbers

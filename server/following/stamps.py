@@ -1,0 +1,13 @@
+import os
+
+Stamps = dict[str, tuple[int, ...]]
+
+
+def stamps_of(folder: str) -> Stamps:
+    """For each file, what changes whenever it does. Unlike the mtime, the ctime can't be set."""
+    try:
+        with os.scandir(folder) as entries:
+            files = {entry.name: entry.stat() for entry in entries if entry.name[0] != "."}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    return {name: (file.st_ino, file.st_size, file.st_ctime_ns) for name, file in files.items()}

@@ -1,0 +1,86 @@
+"""What a manifest says of a version's keys and values, and of the rows that they came from."""
+
+import re
+from dataclasses import dataclass, field
+
+FORGOTTEN = "forgotten"  # the reason for which a forgotten customer's rows are skipped
+ENTRIES = "[]"  # in a field's name, the entries of a list: `[].price`
+
+
+@dataclass(frozen=True)
+class Field:
+    """A member of a part's JSON objects, as a sample of them has it."""
+
+    type: str  # `number`, say, or `number|string`; empty if it is never filled
+    nulls: float  # the share of objects in which it is absent, null or empty
+    absent: float = 0
+
+    def __str__(self) -> str:
+        return f"{self.type or 'null'}" + f", {self.nulls:.0%} null" * (0.005 <= self.nulls < 1)
+
+
+@dataclass(frozen=True)
+class Part:
+    """The keys that share a prefix. The part with the empty prefix has all the other keys."""
+
+    keys: int
+    value: Field  # the values as a whole
+    fields: dict[str, Field] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class InputInfo:
+    """One input file. Of its `rows`, all but those `skipped` (by reason) were used."""
+
+    path: str
+    size: int
+    checksum: str
+    rows: int = 0
+    skipped: dict[str, int] = field(default_factory=dict)
+    name: str = ""
+    latest: int | None = None  # its latest time, in epoch seconds
+
+    @property
+    def used(self) -> int:
+        return self.rows - sum(self.skipped.values())
+
+
+@dataclass(frozen=True)
+class Source:
+    """One named input, over all its files. The main input's name is empty."""
+
+    files: int
+    size: int
+    rows: int
+    used: int
+    skipped: dict[str, int] = field(default_factory=dict)
+    columns: dict[str, list[str]] = field(default_factory=dict)  # the names taken for each role
+    guessed: list[str] = field(default_factory=list)  # the roles for which no option named one
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """When a version's events happened. Times are epoch seconds."""
+
+    doubtful: int = 0  # events far beyond all others, or in the future
+    doubtful_after: int = 0
+    window: int | None = None  # the length of a sliding `--since`
+    start: int = 0  # of that window
+    percentiles: list[int] = field(default_factory=list)  # of the times within it
+
+    def share_within(self, later: "Timeline | None") -> float:
+        """How many of these events a later version's window still holds, if it is as long."""
+        if not (later and self.percentiles and later.window == self.window):
+            return 1
+        if later.start <= self.start:
+            return 1
+        return sum(time >= later.start for time in self.percentiles) / len(self.percentiles)
+
+
+def part_of(key: bytes, parts: dict[str, Part]) -> str:
+    return next((prefix for prefix in parts if prefix and key.startswith(prefix.encode())), "")
+
+
+def plain(name: str) -> str:
+    """A name without the case, spacing and punctuation in which people's files differ."""
+    return re.sub(r"[\W_]", "", name).casefold() or name
