@@ -15,8 +15,8 @@ from ..api.replies import Later
 if TYPE_CHECKING:
     from .fast import FastProtocol
 
-_SLICE = 128 << 10
-_MOST_HELD = 64 << 20  # of replies that are being sent
+_SLICE = 80 << 10  # just past what a transport buffers before it pauses
+_MOST_HELD = 48 << 20  # of replies that are being sent
 _MOST_BUFFERED = 192 << 20  # in transports, from which nothing can be taken back
 
 
