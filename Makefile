@@ -30,7 +30,7 @@ test-newest: .venv/has-dev
 # From a copy of the sources, so that the build leaves the checkout's compiled modules alone.
 define quick_tests
 	mkdir $(1)/source && git ls-files | tar cT - | tar xC $(1)/source
-	$(BIN)/uv pip install --quiet --python $(1)/bin/python $(2) '$(1)/source[s3]' hypothesis psutil pytest pytest-timeout
+	$(BIN)/uv pip install --quiet --python $(1)/bin/python $(2) '$(1)/source[s3]' hypothesis psutil pytest pytest-timeout xlsxwriter
 	cd $(1)/source && ../bin/python -m pytest -q -m quick $(QUICK_FILES)
 endef
 

@@ -59,7 +59,7 @@ def rebuild(
     from . import recipe
 
     store = store if isinstance(store, Store) else Store(store)
-    past = store.manifest(store.name_of(like))
+    past = store.whole_manifest(store.name_of(like))
     if past.forgotten_from:
         raise RefusedError(f"{like} can't be built again: `nightkv forget` has changed it since")
     recipe.check_inputs(past)

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from ..store import NightkvError, Store
+from ..store import Manifest, NightkvError, Store
 from ..store.forgotten import Forgotten
 from ..store.releases.forgetting import Forgetting, begin_forgetting, forget_in_versions
 from .builds import PathLike
@@ -20,9 +20,10 @@ def forget(
     """Erase users from a `recommend` store, or keys from any other, and keep them out for good."""
     store = store if isinstance(store, Store) else Store(store)
     names = _as_stored(store, ids)
+    work_dirs = {None, work_dir, *(manifest.work_dir for manifest in _manifests(store))}
     begin_forgetting(store, names)
-    for workspace in {workspace_of(store, work_dir), workspace_of(store, None)}:
-        clear_rows_before(workspace, Forgotten.of(store))
+    for each in work_dirs:
+        clear_rows_before(workspace_of(store, each), Forgotten.of(store))
     return forget_in_versions(store, names)
 
 
@@ -36,14 +37,16 @@ def _as_stored(store: Store, ids: Iterable[str | bytes]) -> set[bytes]:
     if isinstance(ids, str | bytes):
         raise TypeError("give a list of IDs")
     names = set(filter(None, map(os.fsencode, ids)))
-    if _holds_ids(store):  # such a job reads 17850.0 as 17850
+    latest = next(_manifests(store), None)
+    if latest and latest.has_lists:  # the key will do for the ID, unless it is itself one
+        with suppress(NightkvError), store.snapshot(latest.version) as lists:
+            names = {n if lists.get(b"user/" + n) else n.removeprefix(b"user/") for n in names}
+    if latest and (latest.has_lists or latest.job == "top"):  # these read 17850.0 as 17850
         return {whole[1] if (whole := _SAVED_AS_FLOAT.fullmatch(n)) else n for n in names}
     return names
 
 
-def _holds_ids(store: Store) -> bool:
-    for version in store.state().versions:
+def _manifests(store: Store) -> Iterator[Manifest]:
+    for version in reversed(store.state().versions):
         with suppress(NightkvError):
-            manifest = store.manifest(version)
-            return manifest.has_lists or manifest.job == "top"
-    return False
+            yield store.manifest(version)

@@ -9,16 +9,17 @@ import polars as pl
 from ..store import Store
 from ..store.manifest import ValueType
 from ..store.releases.draft import Outcome
+from .batches import Frames
 from .builds import PathLike, build
 from .errors import InputError
 from .flow.dataset import Dataset, Plan
 from .flow.flow import Flow
-from .flow.spill import Frames
 from .flow.task import Context
-from .inputs.columns import Column
-from .inputs.values import as_key
+from .inputs.columns import Names
+from .inputs.formats.reader import nulls
 from .jobs.load import Load
 from .options import BuildOptions
+from .values import as_key
 
 
 def publish_frame(
@@ -37,14 +38,37 @@ def publish_frame(
     if session := getattr(frame, "sparkSession", None):
         options = replace(options, engine="spark", spark=session)
     else:
-        frame = frame.collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)
+        index = [name for name in getattr(getattr(frame, "index", None), "names", ()) if name]
+        frame = _as_polars(frame.reset_index() if key in index else frame)
     names = []
-    for column in (Column("key", name=key), Column("value", name=value))[: 2 if value else 1]:
-        if (found := column.find(frame.columns)) is None:
-            raise InputError(f"the frame has no column {column.name!r} among {frame.columns}")
-        names.append(found)
+    for wanted in filter(None, (key, value)):
+        if len(found := Names(frame.columns).find(wanted)) != 1:
+            raise InputError(f"the frame has no column {wanted!r} among {frame.columns}")
+        names.append(found[0].names[0])
     job = partial(DataFrame, frame.select(*names) if value else frame, value_type, *names)
     return build(job, store, {}, options)
+
+
+def _as_polars(frame: Any) -> pl.DataFrame:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect()
+    import pyarrow
+
+    from .inputs.arrow import as_frame
+
+    if not hasattr(frame, "index"):
+        return (
+            as_frame(pyarrow.table(frame))
+            if hasattr(frame, "__arrow_c_stream__")
+            else pl.DataFrame(frame)
+        )
+    columns = {}
+    for name, column in frame.items():
+        try:
+            columns[str(name)] = pyarrow.array(column, from_pandas=True)
+        except (pyarrow.ArrowException, TypeError) as error:
+            raise InputError(f"the column {name!r} can't be stored: {error}") from None
+    return as_frame(pyarrow.table(columns))
 
 
 class DataFrame(Load):
@@ -71,7 +95,14 @@ class DataFrame(Load):
             context.tally.rows += len(rows)
             others = rows.drop(self.key)
             values = (
-                rows[self.value] if self.value else others.to_struct() if others.width else None
+                rows[self.value]
+                if self.value
+                else others.to_struct()
+                if others.width
+                else nulls(len(rows))
             )
-            columns = {"key": as_key(rows[self.key]), "value" if self.value else "rest": values}
-            yield self._pairs(pl.DataFrame(columns))
+            pairs = pl.DataFrame({"key": as_key(rows[self.key]), "value": values})
+            for name in ("key", "value") if self.value else ("key",):
+                self.skip(f"no {name}", pairs[name].null_count())
+                pairs = pairs.drop_nulls(name)
+            yield self._pairs(pairs)

@@ -14,11 +14,12 @@ class InputOptions:
     quotes: Literal["csv", "none"] | None = None  # whether a quote starts a quoted field
     columns: tuple[str, ...] | None = None  # the names, for files without a header
     encoding: str | None = None  # UTF-8 if None
-    unnest: str | None = None  # a JSON list, each of whose entries is a row
+    unnest: str | None = None  # a list, each of whose entries is a row
     item_pattern: str | None = None  # its group takes `item` from an access log's path
     time_format: str | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     decimal_mark: Literal[".", ","] | None = None
+    placeholders: tuple[str, ...] = ("NULL", "null", "\\N", "undefined", "(not set)")  # for no ID
     max_malformed: float = 0.01  # as a share of each file's rows
 
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from ..store.contents import ENTRIES, Field, Part
 from ..store.manifest import ValueType
-from .flow.spill import Frames, detached
+from .batches import Frames, detached
 from .memory import CHUNK
 
 _MOST_PARTS = 16

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tempfile
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -10,8 +9,6 @@ import msgspec
 
 from ..store import Manifest
 from .errors import InputError, JobError
-from .inputs.files import find_files
-from .inputs.survey import checksum_of
 from .job import Job
 from .job_file import MODULE, load_job
 from .jobs import BUILT_IN, built_in
@@ -69,7 +66,7 @@ def options_of(past: Manifest, options: BuildOptions) -> BuildOptions:
 def sources_of(past: Manifest) -> dict[str, list[str]]:
     sources: dict[str, list[str]] = {}
     for file in past.inputs:
-        sources.setdefault(file.name, []).append(file.path)
+        sources.setdefault(file.name, []).append(file.table or file.path)
     return sources
 
 
@@ -77,7 +74,3 @@ def check_inputs(past: Manifest) -> None:
     for recorded in past.inputs:
         if recorded.path in ("-", DATA_FRAME):
             raise InputError(f"{past.version} came from a pipe or a data frame, which is gone")
-        with tempfile.NamedTemporaryFile() as download:
-            files = find_files(recorded.path, lambda: download.name)
-            if [checksum_of(file) for file in files] != [recorded.checksum]:
-                raise InputError(f"{recorded.path} has changed since {past.version} was built")

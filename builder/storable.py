@@ -8,13 +8,12 @@ import polars as pl
 
 from ..store.limits import show_key
 from ..store.manifest import ValueType
-from .errors import JobError
+from .batches import Frames, binary_frames
+from .errors import InputError, JobError
 from .flow.dataset import Dataset
 from .flow.pairs import Pair, Pairs
-from .flow.spill import Frames, binary_frames
 from .flow.task import Context
-from .inputs.columns import JSON
-from .inputs.values import as_json, as_text
+from .values import as_json, as_text, is_json, json_column
 
 VALUE_TYPES = "value types"  # the note in which a task lists those that it gave
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
@@ -50,9 +49,9 @@ def _keys(frame: pl.DataFrame) -> pl.Series:
 def _values(
     frame: pl.DataFrame, keys: pl.Series, wanted: ValueType | None
 ) -> tuple[ValueType, pl.Series]:
-    if frame.columns == [JSON]:
-        return "json", frame[JSON]
     values = frame["value"] if frame.columns == ["value"] else frame.to_struct()
+    if is_json(values) and wanted in (None, "json"):
+        return "json", values.ext.storage().fill_null("null")
     is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
     if not is_text and values.dtype != pl.Binary:
         if wanted == "bytes":
@@ -91,8 +90,8 @@ def _present(values: pl.Series, keys: pl.Series) -> pl.Series:
 def _text(values: pl.Series, keys: pl.Series) -> pl.Series:
     values = _present(values, keys)
     try:
-        return as_json(values) if values.dtype.is_nested() else values.cast(pl.String)
-    except pl.exceptions.PolarsError:
+        return values.cast(pl.String) if values.dtype.is_float() else as_text(values)
+    except InputError:
         raise JobError(
             "some values are not UTF-8 text: store them with the value type bytes"
         ) from None
@@ -122,7 +121,8 @@ def _pair_frames(pairs: Iterable[Pair], value_type: ValueType) -> Frames:
                     f"the pair with the key {key!r:.200} can't be stored: {error}"
                 ) from None
 
-    return binary_frames(encoded(), ("key", JSON if value_type == "json" else "value"))
+    for frame in binary_frames(encoded(), ("key", "value")):
+        yield frame.with_columns(json_column(frame["value"])) if value_type == "json" else frame
 
 
 def _bytes(text: Any) -> bytes:

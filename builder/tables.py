@@ -9,11 +9,12 @@ from ..store.limits import show_key
 from ..store.manifest import TableInfo, ValueType
 from ..store.storage import Storage
 from ..store.table.writer import check_limits, hash_keys, write_table
+from .batches import Frames, detached
 from .errors import InputError
 from .flow.dataset import Dataset
 from .flow.shuffle import BUCKET, equal_spans, power_of_two
 from .flow.sorting import in_order
-from .flow.spill import BUCKETS, Frames, Span, detached
+from .flow.spill import BUCKETS, Span
 from .flow.task import Context, Task
 from .memory import MIB, SORT_RUN
 from .parts import PartCounter, Shape, parts_of

@@ -9,13 +9,13 @@ import msgspec
 import polars as pl
 
 from ..store.sizes import parse_size
+from .batches import stacked
 from .builds import Sources, by_name
 from .engines.engine import Engine
 from .flow.exchange import Exchange
 from .flow.flow import Flow
 from .flow.pair_frames import KEY, decoded
 from .flow.sorting import in_order
-from .flow.spill import stacked
 from .inputs.inputs import Inputs
 from .job import Job
 from .options import BuildOptions, InputOptions

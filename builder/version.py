@@ -1,5 +1,6 @@
 """Runs a job into a draft's folder, and describes the result."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,14 +15,15 @@ from ..store.contents import InputInfo
 from ..store.forgotten import Forgotten
 from ..store.manifest import sources_of
 from ..store.releases.draft import Draft
+from ..store.scrubbing import without_ids
 from . import recipe
+from .batches import Frames
 from .engines.engine import Engine
 from .engines.local import LocalEngine
 from .errors import JobError
 from .flow.flow import Flow
 from .flow.pair_frames import KEY, decode_key
 from .flow.shuffle import power_of_two
-from .flow.spill import Frames
 from .flow.task import Context
 from .inputs.inputs import Inputs
 from .job import Job
@@ -59,15 +61,13 @@ def write_version(
         ledger.drop_unused()
     given = [InputInfo(recipe.DATA_FRAME, 0, "", flow.rows_given)] if flow.rows_given else []
     report: dict[str, Any] = inputs.report() | {"skew": _worst_skew(flow)} | flow.report
-    if forgotten and not inputs.leave_out_forgotten:
-        report["skew"] = None  # the hottest key may be one of them
     files, skipped_later = inputs.infos() + given, dict(flow.skipped_later)
     sources_read = {
-        name: replace(source, **inputs.columns_of(name))
+        name: replace(source, **inputs.facts_of(name))
         for name, source in sources_of(files, skipped_later).items()
     }
     report["without effect"] += flow.without_effect
-    return Manifest(
+    built = Manifest(
         version=draft.version,
         created=clock.stamp(),
         value_type=value_type or job.value_type or "json",
@@ -83,7 +83,9 @@ def write_version(
         timeline=flow.timeline,
         counters=dict(sorted(flow.counters.items())),
         report=recipe.as_plain_json(report),
+        work_dir=options.work_dir and os.path.abspath(options.work_dir),
     )
+    return without_ids(built, forgotten.flags) if forgotten else built
 
 
 def _without_keys(forgotten: Forgotten, frames: Frames, context: Context) -> Frames:

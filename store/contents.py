@@ -39,6 +39,7 @@ class InputInfo:
     skipped: dict[str, int] = field(default_factory=dict)
     name: str = ""
     latest: int | None = None  # its latest time, in epoch seconds
+    table: str | None = None  # the Delta table that it belongs to, as PATH@VERSION
 
     @property
     def used(self) -> int:
@@ -56,6 +57,7 @@ class Source:
     skipped: dict[str, int] = field(default_factory=dict)
     columns: dict[str, list[str]] = field(default_factory=dict)  # the names taken for each role
     guessed: list[str] = field(default_factory=list)  # the roles for which no option named one
+    tables: list[str] = field(default_factory=list)  # Delta tables, as PATH@VERSION
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 
-from . import manifest as manifests
 from .errors import RefusedError
 from .folders import check_may_become_store
 from .forgotten import Forgotten
@@ -29,7 +28,7 @@ def copy_version(source: Store, target: Store, manifest: Manifest, pace: Pace = 
     for table in manifest.tables:
         if not folder.exists(table.file):
             copy_table(origin, folder, table, pace)
-    folder.create(manifests.FILE, manifest.encode())
+    manifest.save(folder)
 
 
 def copy_store(source: Store, target: Store) -> int:
@@ -40,7 +39,7 @@ def copy_store(source: Store, target: Store) -> int:
         raise RefusedError(f"{target.location} already has a history of its own")
     Forgotten.of(source).save(target)
     for version in state.versions:
-        copy_version(source, target, source.manifest(version))
+        copy_version(source, target, source.whole_manifest(version))
     for name in (source.storage / "retired").names():
         (target.storage / "retired").create(name, b"")
     # The highest goes first, so that no server ever takes a past record for the present.

@@ -1,5 +1,6 @@
 """The manifest: what a version holds and how it was made."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
@@ -11,9 +12,11 @@ from .contents import InputInfo, Part, Source, Timeline
 from .errors import DamagedError
 from .limits import is_name
 from .sealed import seal, typed, unseal
+from .storage import Storage
 
 ValueType = Literal["json", "text", "bytes"]
-FILE = "manifest.json"
+FILE, INPUTS_FILE = "manifest.json", "inputs.json"
+_MOST_INPUTS = 500  # a longer list lies beside the manifest, where no lookup reads it
 SHARDING = "mmh3_x64_128"
 
 
@@ -38,6 +41,8 @@ class Manifest:
     items: int | None = None  # that can be recommended
     sources: dict[str, Source] = field(default_factory=dict)  # by default, the sums of `inputs`
     inputs: list[InputInfo] = field(default_factory=list)
+    inputs_checksum: str | None = None  # if the list has a file of its own
+    work_dir: str | None = None  # where the ledger lay, if that was given
     skipped_later: dict[str, int] = field(default_factory=dict)  # once files were mixed
     newest_event: str | None = None
     timeline: Timeline | None = None
@@ -60,8 +65,8 @@ class Manifest:
 
     @property
     def files(self) -> list[str]:
-        """All that the version's folder holds."""
-        return [*(table.file for table in self.tables), FILE]
+        """All that the version's folder may hold."""
+        return [*(table.file for table in self.tables), INPUTS_FILE, FILE]
 
     @property
     def has_lists(self) -> bool:
@@ -92,6 +97,25 @@ class Manifest:
     def inputs_not_in(self, other: "Manifest | None") -> list[InputInfo]:
         known = {file.checksum for file in other.inputs} if other else set()
         return [file for file in self.inputs if file.checksum not in known]
+
+    def save(self, folder: Storage) -> bool:
+        """False if the folder has a manifest already."""
+        if len(self.inputs) <= _MOST_INPUTS:
+            return folder.create(FILE, self.encode())
+        listed = json.dumps(list(map(vars, self.inputs)), separators=(",", ":")).encode()
+        if not folder.exists(FILE):
+            folder.delete(INPUTS_FILE)  # an earlier try's
+        folder.create(INPUTS_FILE, listed)
+        return replace(self, inputs=[], inputs_checksum=xxh3_128_hexdigest(listed)).save(folder)
+
+    def with_inputs(self, folder: Storage) -> "Manifest":
+        if self.inputs_checksum is None:
+            return self
+        listed = folder.read(INPUTS_FILE) if folder.exists(INPUTS_FILE) else b""
+        if xxh3_128_hexdigest(listed) != self.inputs_checksum:
+            raise DamagedError(folder.locate(INPUTS_FILE), "its checksum does not match")
+        inputs = [InputInfo(**file) for file in json.loads(listed)]
+        return replace(self, inputs=inputs, inputs_checksum=None)
 
     def encode(self) -> bytes:
         return seal(vars(self))

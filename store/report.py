@@ -55,6 +55,17 @@ def _reading(manifest: Manifest, report: dict[str, Any]) -> Iterator[Line]:
             "columns",
             ", ".join(f"{role} = {' / '.join(names)}" for role, names in columns.items()),
         )
+    for table in (table for source in manifest.sources.values() for table in source.tables):
+        yield "Delta table", table
+    for hint in report.pop("hints", ()):
+        yield "note", hint
+    if listed := report.pop("catalogue", None):
+        such_as = f", such as {', '.join(map(repr, listed['such as']))}" * bool(listed["such as"])
+        yield (
+            "catalogue",
+            f"{some(listed['items'], 'item')}, and {some(listed['repeated'], 'repeated row')}; "
+            f"it lacks {listed['lacking']:,} of the {listed['logged']:,} logged items{such_as}",
+        )
     if manifest.newest_event:
         age = clock.show_duration(clock.age(manifest.newest_event))
         yield "newest event", f"{manifest.newest_event}, {age} ago"

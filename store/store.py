@@ -72,6 +72,10 @@ class Store:
                 f"there is no version {version} ({file} is missing): `nightkv versions` lists them"
             ) from None
 
+    def whole_manifest(self, version: str) -> Manifest:
+        """With its `inputs`, however many there are."""
+        return self.manifest(version).with_inputs(self.folder(version))
+
     def verify(self, version: str, *, warm: bool = False) -> Manifest:
         """Check every byte of a version. With `warm`, also ready the page cache to serve it."""
         manifest, folder = self.manifest(version), self.folder(version)

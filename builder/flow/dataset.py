@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import polars as pl
 
+from ..batches import Frames, batched, stacked
 from ..errors import JobError
 from ..inputs.formats.reader import records_of
 from ..inputs.survey import Split
@@ -15,7 +16,7 @@ from . import joins
 from .exchange import Exchange
 from .shuffle import BUCKET, Partition, spans_for
 from .sorting import Combine, in_groups, in_order
-from .spill import BUCKETS, Frames, Span, batched, stacked
+from .spill import BUCKETS, Span
 from .task import Context, Task
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Plan:
     def size(self) -> int:
         """Roughly how many bytes the stage takes in."""
         if self.reads_input:
-            return sum({task.source.place: task.source.reader.size for task in self.tasks}.values())
+            return sum(task.source.size for task in self.tasks)
         return sum(exchange.size for exchange in self.reads)
 
     @property

@@ -1,8 +1,9 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
+from ..batches import stacked
 from .shuffle import Partition
-from .spill import Piece, Span, stacked
+from .spill import Piece, Span
 from .task import Output
 
 

@@ -3,18 +3,20 @@
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from contextlib import nullcontext
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import polars as pl
 
 from ...store.contents import Timeline
+from ..batches import Frames, size_of, sliced
 from ..engines.engine import Engine
 from ..errors import JobError
 from ..inputs import reading
-from ..inputs.columns import Column, Selection
+from ..inputs.columns import Column
 from ..inputs.inputs import Inputs
+from ..inputs.survey import Bundle
 from ..job import Job
 from ..ledger import Ledger
 from ..memory import CHUNK
@@ -25,7 +27,7 @@ from .dataset import Dataset, Plan
 from .exchange import Exchange
 from .pairs import Pairs, Records
 from .shuffle import Partition, fanout_for
-from .spill import Frames, Span, size_of, sliced
+from .spill import Span
 from .task import Context, Output, Task, Work
 
 State = TypeVar("State")
@@ -73,16 +75,19 @@ class Flow:
         self.skipped_later.update(self._tally.skipped)
         return rows
 
-    def read(
-        self, name: str = "", columns: Sequence[Column] = (), *, rest: bool = False
-    ) -> Dataset:
-        """An input's rows as frames: all columns, or those asked for and perhaps the `rest`."""
-        frames = partial(reading.frames, self.inputs.forgotten)
-        return Dataset(self._reading(name, Selection(tuple(columns), rest)), frames)
+    def read(self, name: str = "", columns: Sequence[Column] = ()) -> Dataset:
+        """An input's rows as frames: all columns, or those asked for."""
+        columns, forgotten = tuple(columns), self.inputs.forgotten
+        return Dataset(
+            self._reading(name, columns),
+            lambda task: reading.frames(task.source, task.tally, columns, forgotten),
+        )
 
     def records(self, name: str = "") -> Records:
         """An input's rows as dicts."""
-        return Records(self._reading(name, Selection()), reading.records)
+        return Records(
+            self._reading(name, None), lambda task: reading.records(task.source, task.tally)
+        )
 
     def from_frame(self, frame: pl.DataFrame, rows_a_task: int | None = None) -> Dataset:
         parts = frame.iter_slices(rows_a_task) if rows_a_task else sliced(frame, CHUNK)
@@ -150,19 +155,40 @@ class Flow:
         self.on_stage(plan.name, exchange)
         return exchange
 
-    def _reading(self, name: str, selection: Selection) -> Plan:
-        splits = self.inputs.splits(name, selection, self.each)
+    def _reading(self, name: str, columns: Sequence[Column] | None) -> Plan:
+        def each(name: str, function: Callable[[Any], Any], sources: list[Any]) -> list[Any]:
+            return self.each(name, lambda task: function(task.source), sources)
+
+        splits = self.inputs.splits(name, columns, each)
         return Plan(self, f"read {name}".strip(), [Task(split) for split in splits])
 
     def _run(self, plan: Plan, work: Work) -> list[Output]:
+        sources = [task.source for task in plan.tasks]
+        with self.inputs.naming_options(sources[0].input) if plan.reads_input else nullcontext():
+            outputs, reused = self._outputs(plan, work)
+            tallies = [output.tally for output in outputs]
+            if plan.reads_input:
+                self.skipped_later.update(self.inputs.account(sources, tallies, reused))
+        for tally in tallies:
+            self.counters.update(tally.counters)
+            for on, counts in tally.joins.items():
+                known = self.report.setdefault("joins", {}).get(on, (0, 0))
+                self.report["joins"][on] = [a + b for a, b in zip(known, counts, strict=True)]
+            if not plan.reads_input:
+                self.rows_given += tally.rows
+                self.skipped_later.update(tally.skipped)
+        return outputs
+
+    def _outputs(self, plan: Plan, work: Work) -> tuple[list[Output], list[int]]:
+        """Each task's, and which of them the ledger had."""
         ledger, keys, packed = self._ledger, None, work.pack()
-        outputs: dict[int, Output] = {}
-        if ledger and plan.reads_input and self.inputs.may_be_kept(plan.tasks[0].source):
+        first: Any = plan.tasks[0].source if plan.tasks else None
+        if ledger and (
+            isinstance(first, Bundle) or (plan.reads_input and self.inputs.may_be_kept(first))
+        ):
             keys = ledger.keys(work, [task.source.identity for task in plan.tasks])
-        if ledger and keys:
-            outputs = ledger.recall(keys, self.engine.new_file)
-            self.inputs.tasks_reused += len(outputs)
-        todo = [number for number in range(len(plan.tasks)) if number not in outputs]
+        outputs = ledger.recall(keys, self.engine.new_file) if ledger and keys else {}
+        reused, todo = list(outputs), [n for n in range(len(plan.tasks)) if n not in outputs]
         self._progress.begin(plan.name, len(todo))
         for done, output in self.engine.run(packed, [plan.tasks[n] for n in todo], plan.resident):
             outputs[todo[done]] = output
@@ -170,16 +196,4 @@ class Flow:
                 ledger.remember(keys[todo[done]], output)
             self._progress.advance()
         self._progress.end()
-
-        ordered = [outputs[number] for number in range(len(plan.tasks))]
-        for output in ordered:
-            self.counters.update(output.tally.counters)
-            for on, counts in output.tally.joins.items():
-                known = self.report.setdefault("joins", {}).get(on, (0, 0))
-                self.report["joins"][on] = [a + b for a, b in zip(known, counts, strict=True)]
-            if not plan.reads_input:
-                self.rows_given += output.tally.rows
-                self.skipped_later.update(output.tally.skipped)
-        if plan.reads_input:
-            self.inputs.account([task.source for task in plan.tasks], [o.tally for o in ordered])
-        return ordered
+        return [outputs[number] for number in range(len(plan.tasks))], reused

@@ -7,11 +7,12 @@ from typing import Any, Literal, get_args
 
 import polars as pl
 
+from ..batches import Frames, batched, size_of, sliced
 from ..errors import JobError
-from ..inputs.values import as_text, null_if_empty
 from ..memory import CHUNK, SORT_RUN
+from ..values import as_text, null_if_empty
 from .sorting import in_order
-from .spill import Frames, PieceWriter, batched, size_of, sliced
+from .spill import PieceWriter
 
 How = Literal["inner", "left", "full", "semi", "anti"]
 Strategy = Literal["merge", "hash", "broadcast"]

@@ -9,9 +9,9 @@ from typing import Any
 
 import polars as pl
 
+from ..batches import PAIR_OVERHEAD, Frames, sliced
 from ..errors import JobError, brief
 from .sort_keys import order_columns
-from .spill import PAIR_OVERHEAD, Frames, sliced
 
 Pair = tuple[Any, Any]
 KEY = "__key"

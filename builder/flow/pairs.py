@@ -6,13 +6,13 @@ from dataclasses import replace
 from pickle import dumps, loads
 from typing import Any
 
+from ..batches import PAIR_OVERHEAD, Frames
 from ..errors import brief
 from ..memory import CHUNK
 from .dataset import Dataset, Plan
 from .pair_frames import KEY, Pair, as_frames, decode_key, decoded, encode_key, groups_of
 from .sort_keys import order_among
 from .sorting import in_order
-from .spill import PAIR_OVERHEAD, Frames
 from .task import Context
 
 __all__ = ["Pair", "Pairs", "Records"]
@@ -35,7 +35,8 @@ class Records:
                     for key, value in function(record) or ():  # noqa: UP028 (it checks for pairs)
                         yield key, value
                 except Exception as error:
-                    where = f" at line {line:,}" if line else ""
+                    locate = context.tally.locate
+                    where = f" at {locate(line)}" if line is not None and locate else ""
                     error.add_note(f"The record{where}: {brief(record)}")
                     raise
 

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ..inputs.values import as_text
+from ..batches import Frames, size_of, stacked
 from ..memory import PARTITION
-from .spill import BUCKETS, Frames, Piece, Span, size_of, stacked
+from ..values import as_text
+from .spill import BUCKETS, Piece, Span
 
 BUCKET = "__bucket"
 _SMALLEST_PIECE = 128 << 10  # smaller ones cost more in calls than they save in reading

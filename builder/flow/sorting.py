@@ -8,9 +8,10 @@ from typing import Any
 import polars as pl
 
 from ...store.sizes import show_size
+from ..batches import Frames, batched, detached, size_of, sliced, stacked
 from ..errors import BudgetError
 from ..memory import SORT_RUN
-from .spill import Frames, Piece, PieceWriter, batched, detached, size_of, sliced, stacked
+from .spill import Piece, PieceWriter
 
 Combine = Callable[[pl.DataFrame], pl.DataFrame]
 _BLOCK = 256 << 10  # a merge holds one of these from each run

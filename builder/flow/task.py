@@ -14,12 +14,13 @@ import polars as pl
 
 from ...store import NightkvError
 from ...store.errors import is_out_of_room
+from ..batches import batched, stacked
 from ..errors import JobError
 from ..memory import SHUFFLE_BUFFER
 from ..tally import Tally
 from . import shuffle
 from .shuffle import BUCKET, Partition
-from .spill import Piece, PieceWriter, Span, batched, stacked
+from .spill import Piece, PieceWriter, Span
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,26 @@
-"""Which of a file's columns a job means."""
+"""The columns that a job asks for, and the names in a file that could stand for them."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from itertools import takewhile
-from typing import Literal
-
-import polars as pl
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, NamedTuple
 
 from ...store.contents import plain
 from ..errors import InputError
 
-__all__ = ["JSON", "LINE", "Column", "Selection", "plain", "with_nested"]
-
 LINE = "__line"  # where a row stands in its file
-JSON = "__json"  # text that is known to be JSON
-
-Kind = Literal["text", "id", "time", "number", "key", "any"]
+Kind = Literal["text", "id", "time", "number", "key", "any", "json", "rest"]
+_RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column that a job asks for. It arrives under the name `role`.
+    """A column that a job asks for. It arrives under the name `role`, with null for no value.
 
     `text` is a string; `id` is too, with `42.0` read as `42`; `time` is epoch seconds; `number`
-    is a float; `key` is exact text or bytes; `any` is what the file has. Empty cells are null.
+    is a float; `key` is exact text or bytes; `any` is what the file has; `json` is too, but leaves
+    a JSON file's values as they are written; `rest` is all the columns that no other takes.
     """
 
     role: str
@@ -31,75 +28,83 @@ class Column:
     name: str | None = None  # in the file; by default the role, or one of the usual names
     usual: tuple[str, ...] = ()  # groups of names, likeliest first; spaces part a group's names
     required: bool = True
+    _: KW_ONLY
+    weak: tuple[str, ...] = ()  # further groups, whose names often mean something else
+    known: frozenset[str] = frozenset()  # values by which to tell the column
+    if_absent: str = ""  # what follows from that, for the report. It must then be so in all files
     longest: int | None = None  # in bytes; a row with more is malformed
-    is_subject: bool = False  # it says whose row this is, for `nightkv forget`
+    skip_empty: bool = False  # skip the rows in which it has no value
+    placeholders: bool = False  # an ID such as NULL is no value
+    is_subject: bool = False  # it says whose row this is, as `nightkv forget` must know
 
     @property
-    def candidates(self) -> list[list[str]]:
-        return [[self.name]] if self.name else [g.split() for g in self.usual] or [[self.role]]
+    def groups(self) -> list[list[str]]:
+        """A group's place here is the rank of its names."""
+        groups = [group.split() for group in (*self.usual, *self.weak)]
+        return [[self.name]] if self.name else groups or [[self.role]]
 
-    def find(self, names: Collection[str]) -> str | None:
-        if self.name in names:
-            return self.name
-        for group in self.candidates:
-            wanted = set(map(plain, group))
-            found = [name for name in names if plain(name) in wanted]
-            # In nested JSON, `aid` also finds `events.aid`.
-            found = found or [name for name in names if plain(name.rpartition(".")[2]) in wanted]
-            if len(found) > 1:
-                raise InputError(
-                    f"{' and '.join(map(repr, found))} could each be the {self.role} column: "
-                    f"choose with --{self.role}"
-                )
-            if found:
-                return found[0]
-        return None
+    @property
+    def is_needed(self) -> bool:
+        return self.kind != "rest" and (self.required or bool(self.name))
 
-    def likelier_than(self, found: str | None) -> list[str]:
-        """The names that would have been preferred to the one that was found."""
-        own = {plain(found), plain(found.rpartition(".")[2])} if found else set()
-        better = takewhile(lambda group: own.isdisjoint(map(plain, group)), self.candidates)
-        return [name for group in better for name in group]
+    def is_weak(self, rank: float) -> bool:
+        return not self.name and rank >= max(1, len(self.usual))
 
     def missing(self, names: Iterable[str], advice: str = "") -> InputError:
         what = f"no column {self.name!r}" if self.name else f"no {self.role} column by a usual name"
         listed = ", ".join(repr(name[:40]) for name in list(names)[:30])
-        return InputError(f"there is {what} among {listed}: name it with --{self.role}{advice}")
+        return InputError(
+            f"there is {what} among {listed}: name it with --{self.role.split()[0]}{advice}"
+        )
 
 
-@dataclass(frozen=True)
-class Selection:
-    """The columns to read. With none, all are read under their own names."""
+class Pick(NamedTuple):
+    """Where a file has a role's values."""
 
-    columns: tuple[Column, ...] = ()
-    rest: bool = False
+    names: tuple[str, ...]  # the first with a value counts: a list's entry, then its whole row
+    clock: str | None = None  # the time of day, if the names give only the date
 
-    @property
-    def takes_all(self) -> bool:
-        return self.rest or not self.columns
-
-    @property
-    def has_subject(self) -> bool:
-        return any(column.is_subject for column in self.columns)
-
-    def resolve(self, names: Collection[str]) -> dict[str, str]:
-        """The file's name for each role that it has."""
-        found = {column.role: column.find(names) for column in self.columns if column.name}
-        # A column that was named for one role is not guessed for another.
-        free = [name for name in names if name not in found.values()]
-        found |= {column.role: column.find(free) for column in self.columns if not column.name}
-        return {role: name for role, name in found.items() if name is not None}
-
-    def lacking(self, roles: Collection[str]) -> Column | None:
-        needed = (column for column in self.columns if column.required or column.name)
-        return next((column for column in needed if column.role not in roles), None)
+    def __str__(self) -> str:
+        return " or ".join(self.names) + (f" + {self.clock}" if self.clock else "")
 
 
-def with_nested(frame: pl.DataFrame) -> dict[str, pl.Series]:
-    """A frame's columns, and the fields of its structs under dotted names."""
-    columns = frame.to_dict()
-    for name, column in frame.to_dict().items():
-        if column.dtype == pl.Struct:
-            inner = with_nested(column.struct.unnest())
-            columns |= {f"{name}.{field}": values for field, values in inner.items()}
-    return columns
+class Names:
+    """A file's names, looked up without regard to case, spaces, punctuation and nesting."""
+
+    def __init__(self, names: Iterable[str], unnested: str | None = None) -> None:
+        self._unnested = f"{unnested}."
+        self._whole, self._last = (
+            defaultdict[str, list[str]](list),
+            defaultdict[str, list[str]](list),
+        )
+        for name in names:
+            self._whole[simple(name)].append(name)
+            if "." in name:
+                self._last[simple(name.rpartition(".")[2])].append(name)
+
+    def candidates(self, column: Column) -> Iterator[tuple[int, Pick]]:
+        """With the rank of each."""
+        if column.kind == "time" and column.name and not self.find(column.name):
+            dates, clocks = (self.find(name) for name in column.name.partition(",")[::2])
+            yield from ((0, Pick(date.names, clock.names[0])) for date in dates for clock in clocks)
+        for rank, group in enumerate(column.groups):
+            picks = dict.fromkeys(pick for name in group for pick in self.find(name))
+            # A nested name counts only if the row itself has none of the group.
+            whole = [p for p in picks if simple(p.names[-1]) in map(simple, group)]
+            yield from ((rank, pick) for pick in whole or picks)
+
+    def find(self, name: str) -> list[Pick]:
+        whole, nested = self._whole.get(simple(name), []), self._last.get(simple(name), [])
+        found = [name] if name in whole else whole
+        entries = [each for each in nested if each.startswith(self._unnested)]
+        outside = found or [each for each in nested if each not in entries]
+        if len(entries) == len(outside) == 1:
+            return [Pick((*entries, *outside))]
+        return [Pick((each,)) for each in found or entries or outside]
+
+    def suffice_for(self, columns: Iterable[Column]) -> bool:
+        return all(any(self.candidates(column)) for column in columns if column.is_needed)
+
+
+def simple(name: str) -> str:
+    return plain(_RECBOLE_TYPE.sub("", name))

@@ -2,13 +2,15 @@
 
 import glob
 import os
+import re
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import lru_cache
 from itertools import takewhile
-from typing import Any, BinaryIO
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ...store import Store
@@ -16,97 +18,125 @@ from ...store.folders import foreign_entries
 from ...store.storage import is_url
 from ...store.store import is_store
 from ..errors import InputError
+from .delta import DELTA_LOG, delta_files
+from .file import InputFile, is_data, stamp_of
+
+NewFile = Callable[[], str]
+# A folder with one of these has files that are deleted or unfinished, as only its log tells.
+_TABLE_FORMATS = {
+    DELTA_LOG: "part of a Delta table: give the table's own folder",
+    ".hoodie": "a Hudi table, which can't be read: export it as plain Parquet",
+    "_spark_metadata": "a Spark stream's output, which can't be read: export it as plain Parquet",
+    "_temporary": "still being written: build afterwards",
+}
+_ICEBERG = re.compile(r"(?:^|/)metadata/[^/]*\.metadata\.json(?:\.gz)?$")
+_COMPRESSED = re.compile(r"\.(gz|zst|zstd|bz2|xz)$")
+_PART_OF = re.compile(r"(?i)(.*?\.(?:zip|xlsx?))@(.+)")
 
 
-@dataclass(frozen=True)
-class InputFile:
-    origin: str  # as the manifest and messages name it
-    path: str  # where to read it: a pipe or a download lies in scratch
-    size: int
-    stamp: object  # changes if the file does
-    format: str | None = None  # for the kinds that are folders
-    part: str | None = None  # a store's version, or an LMDB's named database
-
-    @property
-    def partition_values(self) -> dict[str, str]:
-        """The columns that folders such as `date=2026-01-01` stand for."""
-        above = takewhile(lambda folder: "=" in folder[1:], reversed(self.origin.split("/")[:-1]))
-        pairs = (folder.partition("=") for folder in reversed(list(above)))
-        return {unquote(name): unquote(value) for name, _, value in pairs}
-
-    def open(self) -> BinaryIO:
-        if is_url(self.path):
-            from ...store.storage.bucket import open_object
-
-            return open_object(self.path, self.size, str(self.stamp))
-        return open(self.path, "rb")
-
-    def check_unchanged(self) -> None:
-        if self.format == "store" or is_url(self.path):
-            return  # a version never changes, and an object is read under its ETag
-        if not os.path.exists(self.path) or _stamp(os.stat(self.path)) != self.stamp:
-            raise InputError(f"{self.origin} changed during the build: build once it is complete")
-
-
-def find_files(source: str, new_file: Callable[[], str]) -> list[InputFile]:
+def find_files(source: str, new_file: NewFile) -> list[InputFile]:
     """The files of a path, folder, glob, URL or `-`, in order of name."""
+    if not os.path.exists(source) and (within := _PART_OF.fullmatch(source)):
+        return [replace(file, part=within[2]) for file in find_files(within[1], new_file)]
     if source == "-":
         return [_spooled("-", sys.stdin.buffer, new_file())]
     if source.startswith(("http://", "https://")):
         return [_downloaded(source, new_file())]
-    files = _in_bucket(source) if is_url(source) else list(_on_disk(source, new_file))
+    files = list((_in_bucket if is_url(source) else _on_disk)(source, new_file))
     if not files:
         raise InputError(f"there is no input file at {source}")
     return files
 
 
-def _on_disk(source: str, new_file: Callable[[], str]) -> Iterator[InputFile]:
-    folder, _, part = source.rpartition("@")
-    if not os.path.exists(source) and (database := _database(os.path.abspath(folder), part)):
-        yield database
-        return
-    # A name that exists is never a pattern, whatever characters it has.
-    if os.path.exists(source):
-        yield from _walk(os.path.abspath(source), new_file)
-        return
-    fixed = len(list(takewhile(lambda name: not glob.has_magic(name), source.split("/"))))
-    for path in sorted(glob.glob(source, recursive=True)):
-        if all(_is_data(path, name) for name in path.split("/")[fixed:]):
-            yield from _walk(os.path.abspath(path), new_file)
+def uncompressed_name(origin: str) -> str:
+    return _COMPRESSED.sub("", origin)
 
 
-def _walk(path: str, new_file: Callable[[], str]) -> Iterator[InputFile]:
-    status = os.stat(path)
-    if database := _database(path, None):
-        yield database
-    elif stat.S_ISDIR(status.st_mode):
-        for name in sorted(os.listdir(path)):
-            # A store is input only if it is named, as it may be the one that is being built.
-            if not _is_data(inside := os.path.join(path, name), name):
-                continue
-            if not is_store(inside):
-                yield from _walk(inside, new_file)
-            elif strays := foreign_entries(Store(inside)):
+def check_no_twins(files: list[InputFile]) -> None:
+    """A file that was unpacked beside its archive would count twice."""
+    known: dict[object, InputFile] = {}
+    for file in files:
+        name = (file.part or file.origin).rpartition("/")[2]
+        for key in (uncompressed_name(file.origin), (name, file.checksum)):
+            twin = known.setdefault(key, file)
+            is_packed = isinstance(key, str) or (twin.format == "zip") != (file.format == "zip")
+            if twin.origin != file.origin and is_packed:
                 raise InputError(
-                    f"{inside} is a store, so {strays[0]} would be passed over: move that out, "
-                    "or delete the store's `releases`, `versions` and `retired`"
+                    f"{twin.origin} and {file.origin} look like one file, packed and unpacked, "
+                    "whose rows would count twice: remove or rename one"
                 )
-    elif stat.S_ISREG(status.st_mode):
-        _check_complete(os.path.join(os.path.dirname(path), "_temporary"), os.path.isdir)
-        yield InputFile(path, path, status.st_size, _stamp(status))
+
+
+def _on_disk(source: str, new_file: NewFile) -> Iterator[InputFile]:
+    folder, _, part = source.rpartition("@")
+    if os.path.exists(source):  # so it is no pattern, whatever characters it has
+        paths = [source]
+    elif os.path.isdir(folder) and (whole := _as_a_whole(os.path.abspath(folder), part, new_file)):
+        yield from whole
+        return
     else:
+        fixed = len(list(takewhile(lambda name: not glob.has_magic(name), source.split("/"))))
+        matches = sorted(glob.glob(source, recursive=True))
+        paths = [path for path in matches if is_data(*path.split("/")[fixed:])]
+    check_above = lru_cache(None)(_check_above)
+    for path in map(os.path.abspath, paths):
+        if not os.path.isdir(os.path.join(path, DELTA_LOG)):
+            check_above(os.path.dirname(path), os.path.isdir(path))
+        yield from _walk(path, new_file, is_named=True)
+
+
+def _walk(path: str, new_file: NewFile, *, is_named: bool = False) -> Iterator[InputFile]:
+    status = os.stat(path)
+    if stat.S_ISREG(status.st_mode):
+        yield InputFile(path, path, status.st_size, stamp_of(status))
+    elif not stat.S_ISDIR(status.st_mode):
         with open(path, "rb") as pipe:
             yield _spooled(path, pipe, new_file())
+    elif not is_named and is_store(path):  # it may be the one that is being built
+        if strays := foreign_entries(Store(path)):
+            raise InputError(
+                f"{path} is a store, so {strays[0]} would be passed over: move that out, "
+                "or delete the store's `releases`, `versions` and `retired`"
+            )
+    elif (whole := _as_a_whole(path, None, new_file)) is not None:
+        yield from whole
+    else:
+        _check_plain(path, names := sorted(os.listdir(path)))
+        for name in filter(is_data, names):
+            yield from _walk(f"{path}/{name}", new_file)
 
 
-def _database(folder: str, part: str | None) -> InputFile | None:
+def _as_a_whole(folder: str, part: str | None, new_file: NewFile) -> list[InputFile] | None:
+    """For the kinds of input that are folders."""
     if os.path.isfile(data := os.path.join(folder, "data.mdb")):
-        status = os.stat(data)
-        origin = f"{folder}@{part}" if part else folder
-        return InputFile(origin, data, status.st_size, _stamp(status), "lmdb", part)
-    if is_store(folder):
-        return _version(folder, part)
-    return None
+        status, origin = os.stat(data), f"{folder}@{part}" if part else folder
+        return [InputFile(origin, data, status.st_size, stamp_of(status), "lmdb", part)]
+    if os.path.isdir(os.path.join(folder, DELTA_LOG)):
+        return delta_files(folder, part, new_file, lambda path: next(_walk(path, new_file)))
+    return [_version(folder, part)] if is_store(folder) else None
+
+
+def _check_above(folder: str, is_for_folder: bool) -> None:
+    """A pattern or a single file must not be a way round a table's log."""
+    while True:
+        present = [name for name in _TABLE_FORMATS if os.path.isdir(os.path.join(folder, name))]
+        _check_plain(
+            folder, [name for name in present if not (is_for_folder and name == "_temporary")]
+        )
+        folder, name = os.path.split(folder)
+        if "=" not in name and name != "data":
+            return
+
+
+def _check_plain(folder: str, names: Collection[str]) -> None:
+    for marker in _TABLE_FORMATS.keys() & names:
+        raise InputError(f"{folder} has {marker}, so it is {_TABLE_FORMATS[marker]}")
+    if not is_url(folder) and any(glob.iglob(f"{glob.escape(folder)}/metadata/*.metadata.json*")):
+        raise _iceberg(folder)
+
+
+def _iceberg(folder: str) -> InputError:
+    return InputError(f"{folder} is an Iceberg table, which can't be read: export it as Parquet")
 
 
 def _version(location: str, version: str | None) -> InputFile:
@@ -118,31 +148,31 @@ def _version(location: str, version: str | None) -> InputFile:
     )
 
 
-def _in_bucket(source: str) -> list[InputFile]:
+def _in_bucket(source: str, new_file: NewFile) -> Iterator[InputFile]:
     if not source.startswith("s3://"):
         raise InputError(f"{source}: an input's URL starts with s3://, https:// or http://")
-    from ...store.storage.bucket import find_objects
+    from ...store.storage.bucket import Bucket, find_objects
 
     location, _, version = source.rstrip("/").partition("@")
-    if not glob.has_magic(source) and is_store(location):
-        return [_version(location, version or None)]
-    return [
-        InputFile(url, url, size, etag)
-        for url, below, size, etag in find_objects(source)
-        if all(_is_data(url, name) for name in below.split("/"))
-    ]
-
-
-def _is_data(path: str, name: str) -> bool:
-    """False for the marker and checksum files that Spark and Hadoop leave."""
-    if name == "_temporary":
-        _check_complete(path, bool)
-    return "=" in name or not (name.startswith(("_", ".")) or name.endswith((".crc", "$folder$")))
-
-
-def _check_complete(marker: str, present: Callable[[str], bool]) -> None:
-    if present(marker):
-        raise InputError(f"{marker} shows that its folder is still being written: build afterwards")
+    is_whole = not glob.has_magic(source)
+    if is_whole and is_store(location):
+        yield _version(location, version or None)
+        return
+    is_delta = is_whole and bool((Bucket(location) / DELTA_LOG).names())
+    found = find_objects(location if is_delta else source)
+    objects = {url: InputFile(url, url, size, (size, etag)) for url, _, size, etag in found}
+    if is_delta:
+        yield from delta_files(location, version or None, new_file, objects.__getitem__)
+        return
+    above = re.sub(r"(/[^/]*=[^/]*)*(/[^/]*[*?\[].*)?$", "", source.rstrip("/"), count=1)
+    if above != source.rstrip("/"):
+        _check_plain(above, set(Bucket(above).names()) - {"_temporary"})
+    for url, below, _, _ in found:
+        if _ICEBERG.search(below):
+            raise _iceberg(url.rpartition("/metadata/")[0])
+        _check_plain(url.removesuffix(below).rstrip("/"), below.split("/"))
+        if is_data(*below.split("/")):
+            yield objects[url]
 
 
 def _downloaded(url: str, path: str) -> InputFile:
@@ -169,8 +199,4 @@ def _spooled(origin: str, stream: Any, path: str) -> InputFile:
     with open(path, "wb") as file:
         shutil.copyfileobj(stream, file)
     status = os.stat(path)
-    return InputFile(origin, path, status.st_size, _stamp(status))
-
-
-def _stamp(status: os.stat_result) -> object:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    return InputFile(origin, path, status.st_size, stamp_of(status))

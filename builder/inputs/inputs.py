@@ -1,22 +1,56 @@
 """A build's inputs as the driver sees them, and the account of their rows."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from typing import Any, Protocol
 
 from ...store.contents import InputInfo
 from ...store.forgotten import Forgotten
 from ..errors import InputError
 from ..options import InputOptions
-from ..tally import MALFORMED, Tally
-from .columns import Selection, plain
-from .files import InputFile, find_files
-from .idle_options import check_columns_apply, without_effect
-from .reading import COLUMNS_SEEN, COLUMNS_TAKEN, LATEST
-from .survey import Split, survey
+from ..tally import Tally
+from .accounts import MALFORMED, Account
+from .choice import choose
+from .columns import Column
+from .file import InputFile, naming
+from .files import check_no_twins, find_files
+from .formats.logs import AccessLog
+from .formats.reader import Reader
+from .survey import Portion, Split, Surveyed, bundles_of, survey
+from .times import PLAUSIBLE
 
 _EXAMPLES = 10
+_FILES_A_TASK, _BYTES_A_TASK = 1_000, 16 << 20
+_TELLING_ROWS = 10  # fewer may well all lack a value
+_OPTIONS = ("separator", "quotes", "columns", "encoding", "unnest", "item_pattern")
+_OPTIONS_OF_KINDS = {
+    "time_format": {"time"},
+    "date_order": {"time"},
+    "decimal_mark": {"number", "id"},
+}
+
+
+class Each(Protocol):
+    def __call__(
+        self, name: str, function: Callable[[Any], Any], sources: list[Any], /
+    ) -> list[Any]:
+        """Run `function` on each source in a task of its own."""
+
+
+@dataclass
+class _Input:
+    files: list[InputFile]
+    options: InputOptions
+    prefix: str = ""  # of the options that are its own
+    is_unpacked: bool = False
+    columns: Sequence[Column] = ()
+    portions: list[Portion] = field(default_factory=list)
+    accounts: dict[int, Account] | None = None  # by the `id` of the file
 
 
 class Inputs:
@@ -29,134 +63,242 @@ class Inputs:
         forgotten: Forgotten | None = None,
     ) -> None:
         """`sources` has paths, globs and URLs by input name. The main input's name is empty."""
-        self.options = options
-        self.forgotten = forgotten or Forgotten()
-        self.leave_out_forgotten = False  # or else the keys must, when they are stored
-        self.tasks_reused = 0
-        self._new_file = new_file
-        self._sample = sample
-        self._files: dict[str, list[InputFile]] = {}
-        self._options: dict[str, InputOptions] = {}
-        self._tallies: dict[tuple[str, str], tuple[Split, list[Tally]]] = {}
-        self._tasks = 0
+        self.options, self.forgotten = options, forgotten or Forgotten()
+        self.hints: list[str] = []
+        self._new_file, self._sample = new_file, sample
+        self._inputs: dict[str, _Input] = {}
+        self._parts = self._parts_reused = 0
         for name, listed in sources.items():
             self.add(name, listed, options)
 
     def add(self, name: str, sources: Sequence[str], options: InputOptions) -> None:
-        found = (file for source in sources for file in find_files(source, self._new_file))
+        found = (f for source in dict.fromkeys(sources) for f in find_files(source, self._new_file))
         # A file that two patterns match is still one file.
-        self._files[name] = list({file.origin: file for file in found}.values())
-        self._options[name] = options
+        self._inputs[name] = _Input(list({(f.path, f.part): f for f in found}.values()), options)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._files
+        return name in self._inputs
 
     def read_with(self, name: str, options: InputOptions) -> None:
-        """Give one input options of its own."""
-        self._options[name] = options
+        """Give one input options of its own, which messages call `--NAME-encoding` and so on."""
+        self._inputs[name].options, self._inputs[name].prefix = options, f"{name}-"
 
-    def splits(
-        self, name: str, selection: Selection, each: Callable[..., list[list[Split]]]
-    ) -> list[Split]:
-        if not self._files.get(name):
-            wanted = f"an input {name!r}: give it as {name}=PATH" if name else "an unnamed input"
-            raise InputError(f"the job reads {wanted}")
-        files, options = self._files[name], self._options[name]
-        self.leave_out_forgotten |= selection.has_subject
-        surveyed = each("survey", lambda task: survey(name, task.source, options, selection), files)
-        check_columns_apply(options, [splits[0].reader for splits in surveyed])
-        if self._sample is None:
-            return [split for splits in surveyed for split in splits]
-        rows = -(-self._sample // len(files))
-        return [replace(splits[0], sample=rows) for splits in surveyed[: self._sample]]
+    def has(self, name: str, role: str) -> bool:
+        """Whether a column was found for the role, when the input was last read."""
+        return any(role in portion.picks for portion in self._inputs[name].portions)
+
+    @property
+    def leave_out_forgotten(self) -> bool:
+        """Or else the keys must, when they are stored."""
+        return any(c.is_subject for given in self._inputs.values() for c in given.columns)
 
     def may_be_kept(self, split: Split) -> bool:
         """Whether the ledger may hold these rows, which could be a forgotten customer's."""
-        return not self.forgotten or split.reader.selection.has_subject
+        columns = self._inputs[split.input].columns
+        return not self.forgotten or any(column.is_subject for column in columns)
 
-    def account(self, splits: list[Split], tallies: list[Tally]) -> None:
-        """Take a stage's tallies. An input that is read twice is counted once."""
-        self._tasks += len(splits)
-        by_file: dict[tuple[str, str], tuple[Split, list[Tally]]] = {}
+    def splits(self, name: str, columns: Sequence[Column] | None, each: Each) -> list[Split]:
+        """`columns` is empty for whole rows as frames, and None for records."""
+        if not (given := self._inputs.get(name)) or not given.files:
+            wanted = f"an input {name!r}: give it as {name}=PATH" if name else "an unnamed input"
+            raise InputError(f"the job reads {wanted}")
+        with self.naming_options(name):
+            by_bundle = self._surveyed(given, columns, each)
+            choice = choose(columns or (), [found for bundle in by_bundle for found in bundle])
+        self.hints += [hint for hint in choice.hints if hint not in self.hints]
+        picks, splits = iter(choice.picks), []
+        for bundle in by_bundle:
+            portions = [
+                Portion(found.reader, part, picked)
+                for found, picked in zip(bundle, picks, strict=False)
+                for part in found.reader.parts[: None if self._sample is None else 1]
+            ]
+            splits += (
+                [Split(name, portions)] if len(bundle) > 1 else [Split(name, [p]) for p in portions]
+            )
+        given.columns, given.portions = (
+            columns or (),
+            [p for split in splits for p in split.portions],
+        )
+        if given.options.columns and not any("columns" in p.reader.takes for p in given.portions):
+            # Taken for a choice of columns, it would let through those that were meant to stay out.
+            raise InputError(
+                f"--columns names the columns of a CSV file without a header, and "
+                f"{given.files[0].origin} has its own names. It does not choose among them"
+            )
+        if self._sample is None:
+            return splits
+        return [
+            replace(split, sample=-(-self._sample // len(splits)))
+            for split in splits[: self._sample]
+        ]
+
+    @contextmanager
+    def naming_options(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if not (prefix := self._inputs[name].prefix):
+                raise
+            message = re.sub(r"--(?=encoding|separator|quotes)", f"--{prefix}", str(error))
+            raise InputError(message.replace("--columns", f"--{prefix}header")) from None
+
+    def account(
+        self, splits: list[Split], tallies: list[Tally], reused: list[int]
+    ) -> dict[str, int]:
+        """Take a stage's tallies. Return the rows that the job skipped in no known file.
+
+        An input that is read twice is counted once.
+        """
+        given, unplaced = self._inputs[splits[0].input], Counter[str]()
+        given.accounts = accounts = defaultdict[int, Account](Account)
         for split, tally in zip(splits, tallies, strict=True):
-            by_file.setdefault((split.input, split.place), (split, []))[1].append(tally)
-        self._tallies |= by_file
-        self._check_columns(splits[0], tallies)
-        for split, of_file in by_file.values():
-            _check_one_choice(split, of_file)
-            info, limit = _info(split, of_file), split.reader.options.max_malformed
-            if (bad := info.skipped.get(MALFORMED, 0)) > limit * info.rows:
-                raise InputError(
-                    f"{bad:,} of the {info.rows:,} rows of {info.path} are malformed, and "
-                    f"--max-malformed is {100 * limit:g}%:\n  "
-                    + "\n  ".join(_examples(split, of_file)[:5])
+            for file, account in zip(files := split.files, tally.accounts, strict=False):
+                accounts[id(file)].add(account) if id(file) in accounts else accounts.setdefault(
+                    id(file), account
                 )
+            if len(files) == 1:
+                accounts[id(files[0])].add(Account(-tally.skipped.total(), dict(tally.skipped)))
+            else:
+                unplaced.update(tally.skipped)
+        self._parts += sum(len(split.files) for split in splits)
+        self._parts_reused += sum(len(splits[number].files) for number in reused)
+        for file, account in self._accounted(given):
+            _check_malformed(file, account, given.options.max_malformed)
+        for column in (column for column in given.columns if column.if_absent):
+            _check_held_everywhere(column, given)
+        return unplaced
 
     def infos(self) -> list[InputInfo]:
-        for split, _ in self._tallies.values():
-            split.reader.file.check_unchanged()
-        if unread := self._files.keys() - {name for name, _ in self._tallies}:
-            raise InputError(f"the job never reads the input {min(unread) or 'without a name'}")
-        return [_info(split, tallies) for split, tallies in self._tallies.values()]
+        infos = []
+        for name, given in self._inputs.items():
+            if given.accounts is None:
+                raise InputError(f"the job never reads the input {name or 'without a name'}")
+            for file, account in self._accounted(given):
+                file.check_unchanged()
+                rows = account.used + sum(account.skipped.values())
+                facts = file.size, file.checksum, rows, account.skipped, name, account.latest
+                infos.append(InputInfo(file.origin, *facts, file.table))
+        return infos
 
-    def columns_of(self, name: str) -> dict[str, Any]:
-        """The names that were taken for each role, and the roles that no option named."""
-        columns, guessed = defaultdict[str, dict[str, None]](dict), dict[str, None]()
-        for split, tallies in self._tallies.values():
-            if split.input == name:
-                guessed |= {c.role: None for c in split.reader.selection.columns if not c.name}
-                for role, taken in (p for t in tallies for p in t.notes.get(COLUMNS_TAKEN, ())):
-                    columns[role][taken] = None
-        return {"columns": {r: list(names) for r, names in columns.items()}, "guessed": [*guessed]}
-
-    def report(self) -> dict[str, Any]:
-        taken = defaultdict(list)
-        for split, tallies in self._tallies.values():
-            for tally in tallies:
-                for role, name in tally.notes.get(COLUMNS_TAKEN, ()):
-                    if not name.startswith("__"):
-                        prefix = "" if role.startswith(split.input) else f"{split.input} "
-                        taken[prefix + role].append(name)
-        examples = [line for entry in self._tallies.values() for line in _examples(*entry)]
-        idle = without_effect(self.options, [split.reader for split, _ in self._tallies.values()])
+    def facts_of(self, name: str) -> dict[str, Any]:
+        """The names taken for each role, the roles that no option named, and tables' versions."""
+        given, columns = self._inputs.get(name), defaultdict[str, dict[str, None]](dict)
+        if given is None:
+            return {}
+        for portion in given.portions:
+            for role, pick in portion.picks.items():
+                columns[role][str(pick)] = None
         return {
-            "without effect": idle,
-            "columns": {role: list(dict.fromkeys(names)) for role, names in taken.items()},
-            "malformed": examples[:_EXAMPLES],
-            "read_tasks": self._tasks,
-            "read_tasks_reused": self.tasks_reused,
+            "columns": {role: list(names) for role, names in columns.items()},
+            "guessed": [column.role for column in given.columns if not column.name],
+            "tables": list(dict.fromkeys(file.table for file in given.files if file.table)),
         }
 
-    def _check_columns(self, split: Split, tallies: list[Tally]) -> None:
-        """A JSON field may be missing from a line or a file, but not from all of them."""
-        taken = {role for tally in tallies for role, _ in tally.notes.get(COLUMNS_TAKEN, ())}
-        seen = dict.fromkeys(
-            name for tally in tallies for name in tally.notes.get(COLUMNS_SEEN, ())
+    def report(self) -> dict[str, Any]:
+        columns = {
+            role if role.startswith(name) else f"{name} {role}": names
+            for name in self._inputs
+            for role, names in self.facts_of(name)["columns"].items()
+        }
+        faults = (
+            line
+            for given in self._inputs.values()
+            for file, account in self._accounted(given)
+            for line in _examples(file, account)
         )
-        if seen and (column := split.reader.selection.lacking(taken)):
-            raise InputError(f"{split.place}: {column.missing(seen, split.reader.advice)}")
-
-
-def _check_one_choice(split: Split, tallies: list[Tally]) -> None:
-    """A JSON file's fields are found chunk by chunk. Each chunk must find the same."""
-    chosen: dict[str, str] = {}
-    for role, name in (pair for tally in tallies for pair in tally.notes.get(COLUMNS_TAKEN, ())):
-        if plain(first := chosen.setdefault(role, name)) != plain(name):
-            raise InputError(
-                f"{split.place}: {first!r} and {name!r} could each be the {role} column: "
-                f"choose with --{role}"
+        readers = [p.reader for given in self._inputs.values() for p in given.portions]
+        if any(isinstance(reader, AccessLog) and reader.takes_pages for reader in readers):
+            self.hints.append(
+                "each page counts as an item: say which are items with --item-pattern"
             )
+        return {
+            "without effect": self._without_effect(readers),
+            "columns": columns,
+            "hints": list(dict.fromkeys(self.hints)),
+            "malformed": list(islice(faults, _EXAMPLES)),
+            "read_tasks": self._parts,
+            "read_tasks_reused": self._parts_reused,
+        }
+
+    def _surveyed(
+        self, given: _Input, columns: Sequence[Column] | None, each: Each
+    ) -> list[list[Surveyed]]:
+        if not given.is_unpacked:
+            unpacked = each("checksum", _unpacked, list(_in_batches(given.files)))
+            given.files, given.is_unpacked = [file for files in unpacked for file in files], True
+            check_no_twins(given.files)
+        bundles = list(bundles_of(given.files))
+        by_bundle = each("survey", partial(survey, options=given.options, columns=columns), bundles)
+        files = iter(given.files)
+        for found in (found for bundle in by_bundle for found in bundle):
+            found.reader.files = list(islice(files, found.files))
+        return by_bundle
+
+    def _accounted(self, given: _Input) -> Iterator[tuple[InputFile, Account]]:
+        accounts = given.accounts or {}
+        return ((file, accounts[id(file)]) for file in given.files if id(file) in accounts)
+
+    def _without_effect(self, readers: list[Reader]) -> list[str]:
+        kinds = {column.kind for given in self._inputs.values() for column in given.columns}
+        used = {name for reader in readers for name in reader.takes}
+        used |= {name for name, wanted in _OPTIONS_OF_KINDS.items() if wanted & kinds}
+        if any(reader.paths for reader in readers) and not any(
+            self.options.unnest in reader.paths for reader in readers
+        ):
+            used.discard("unnest")
+        idle = (
+            n for n in (*_OPTIONS, *_OPTIONS_OF_KINDS) if getattr(self.options, n) and n not in used
+        )
+        return [f"--{name.replace('_', '-')}" for name in idle]
 
 
-def _info(split: Split, tallies: list[Tally]) -> InputInfo:
-    file, rows = split.reader.file, sum(tally.rows for tally in tallies)
-    skipped = sum((tally.skipped for tally in tallies), Counter[str]())
-    latest = max((t.notes[LATEST] for t in tallies if LATEST in t.notes), default=None)
-    return InputInfo(
-        file.origin, file.size, split.checksum, rows, dict(skipped), split.input, latest
-    )
+def _in_batches(files: list[InputFile]) -> Iterator[list[InputFile]]:
+    start = size = 0
+    for end, file in enumerate(files, 1):
+        size += file.size
+        if size >= _BYTES_A_TASK or end - start == _FILES_A_TASK or end == len(files):
+            yield files[start:end]
+            start, size = end, 0
 
 
-def _examples(split: Split, tallies: Iterable[Tally]) -> list[str]:
-    faults = (example for tally in tallies for example in tally.malformed)
-    return [f"{split.place}, line {line}: {fault}" for line, fault in faults]
+def _unpacked(files: list[InputFile]) -> list[InputFile]:
+    unpacked = []
+    for file in files:
+        with naming(file):
+            unpacked += file.unpacked()
+    return unpacked
+
+
+def _check_malformed(file: InputFile, account: Account, limit: float) -> None:
+    bad = account.skipped.get(MALFORMED, 0)
+    if bad and bad > limit * (rows := account.used + sum(account.skipped.values())):
+        raise InputError(
+            f"{bad:,} of the {rows:,} rows of {file.origin} are malformed, and "
+            f"--max-malformed is {100 * limit:g}%:"
+            + "".join(f"\n  {e}" for e in _examples(file, account))
+        )
+
+
+def _check_held_everywhere(column: Column, given: _Input) -> None:
+    """A file without the column that the others have would be read in another sense."""
+    role, accounts = column.role, given.accounts or {}
+    if not any(role in account.filled for account in accounts.values()):
+        return
+    is_guessed_time = column.kind == "time" and not (column.name or given.options.time_format)
+    for reader, _, picks in given.portions:
+        for file in reader.files:
+            account = accounts.get(id(file), Account())
+            is_dated = not is_guessed_time or (account.latest or 0) >= PLAUSIBLE[0]
+            if not (role in account.filled and is_dated) and account.used >= (
+                _TELLING_ROWS if role in picks else 1
+            ):
+                raise InputError(
+                    f"{file.origin} has no usable {role} in any of its {account.used:,} rows, and "
+                    f"other files do. Mend it, or put it in a folder named {role}=VALUE, or say "
+                    f"--{role} none"
+                )
+
+
+def _examples(file: InputFile, account: Account) -> list[str]:
+    return [f"{file.origin}, line {line}: {fault}" for line, fault in account.malformed]

@@ -1,136 +1,174 @@
 """A map task's input: its split's rows, with the columns that the job asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from ...store.contents import FORGOTTEN
 from ...store.forgotten import Forgotten
+from ..batches import Frames
 from ..tally import Tally
-from .columns import JSON, LINE, Column, with_nested
-from .formats.reader import Reader, Record
-from .survey import Split, naming
-from .times import as_time
-from .values import as_id, as_key, as_number, as_text, null_if_empty
+from .accounts import Accounts
+from .columns import LINE, Column, Kind
+from .converting import Converter, is_given
+from .file import InputFile, naming
+from .formats.reader import REST, Record, nulls
+from .survey import Portion, Split
 
-if TYPE_CHECKING:
-    from ..flow.task import Context
-
-COLUMNS_TAKEN, COLUMNS_SEEN, LATEST = (
-    "columns taken",
-    "columns seen",
-    "latest",
-)  # notes for the driver
 _ADVICE = {"time": " (see --time-format)", "number": " (see --decimal-mark)"}
-_NO_VALUE = ["", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "#N/A"]
 
 
-def frames(forgotten: Forgotten, context: "Context") -> Iterator[pl.DataFrame]:
-    split: Split = context.source
-    reader, left = split.reader, split.sample
-    with naming(reader.file):
-        for frame in reader.frames(split.part, context.tally, context.scratch):
-            frame = frame.head(len(frame) if left is None else left)
-            yield _selected(frame, reader, context.tally, forgotten)
-            if left is not None and not (left := left - len(frame)):
-                return
+def frames(split: Split, tally: Tally, columns: Sequence[Column], forgotten: Forgotten) -> Frames:
+    left = split.sample
+    for portion, accounts in _portions(split, tally):
+        with naming(portion.reader.files[0]):
+            found = (
+                _selected(portion, accounts, tally, columns, forgotten)
+                if columns
+                else _whole(portion, accounts)
+            )
+            for frame in found:
+                yield (frame := frame.head(len(frame) if left is None else left))
+                if left is not None and not (left := left - len(frame)):
+                    return
 
 
-def records(context: "Context") -> Iterator[Record]:
-    return chain.from_iterable(_record_batches(context))  # no Python runs between two records
+def records(split: Split, tally: Tally) -> Iterator[Record]:
+    def batches() -> Iterator[Iterable[Record]]:
+        for portion, accounts in _portions(split, tally):
+            with naming(portion.reader.files[0]):
+                yield from portion.reader.records(portion.part, accounts)
+
+    return islice(chain.from_iterable(batches()), split.sample)  # no Python between two records
 
 
-def _record_batches(context: "Context") -> Iterator[list[Record]]:
-    split: Split = context.source
-    constants = split.reader.file.partition_values
-    with naming(split.reader.file):
-        found = islice(
-            split.reader.records(split.part, context.tally, context.scratch), split.sample
-        )
-        while batch := list(islice(found, 64)):
-            yield [(line, constants | record) for line, record in batch] if constants else batch
+def _portions(split: Split, tally: Tally) -> Iterator[tuple[Portion, Accounts]]:
+    for portion in split.portions:
+        accounts, files = Accounts(len(portion.reader.files)), portion.reader.files
+        tally.accounts += accounts.files
+        tally.locate = partial(_place, files, accounts)
+        yield portion, accounts
+        for file in files:
+            file.check_unchanged()
+    tally.locate = None
+
+
+def _place(files: list[InputFile], accounts: Accounts, line: int) -> str:
+    file, line = accounts.place_of(line)
+    return f"line {line:,}" + f" of {files[file].origin}" * (len(files) > 1)
+
+
+def _whole(portion: Portion, accounts: Accounts) -> Frames:
+    for frame in portion.reader.frames(portion.part, accounts):
+        accounts.use(lines := frame.drop_in_place(LINE))
+        yield frame.with_columns(**portion.reader.constants(lines, accounts))
 
 
 def _selected(
-    frame: pl.DataFrame, reader: Reader, tally: Tally, forgotten: Forgotten
-) -> pl.DataFrame:
-    selection, lines = reader.selection, frame.drop_in_place(LINE)
-    constants = {
-        name: pl.repeat(value, len(lines), eager=True)
-        for name, value in reader.file.partition_values.items()
-        if name not in frame.columns
-    }
-    if not selection.columns:
-        return frame.with_columns(**constants)
-    sources = constants | with_nested(frame)
-    found = selection.resolve(constants) | selection.resolve(
-        [n for n in sources if n not in constants]
-    )
-    if JSON in frame.columns:
-        found["value"] = JSON
-    if (lacking := selection.lacking(found)) and reader.declares_columns:
-        raise lacking.missing(getattr(reader, "names", frame.columns), reader.advice)
-    tally.notes.setdefault(COLUMNS_TAKEN, {}).update(dict.fromkeys(found.items()))
-    tally.notes.setdefault(COLUMNS_SEEN, frame.columns)
+    portion: Portion,
+    accounts: Accounts,
+    tally: Tally,
+    columns: Sequence[Column],
+    forgotten: Forgotten,
+) -> Frames:
+    reader, part, picks = portion
+    names: dict[str, Kind] = {}
+    for column in columns:
+        pick = picks.get(column.role)
+        sources = [REST] if column.kind == "rest" else [*pick.names, pick.clock] if pick else []
+        names |= {
+            name: column.kind for name in sources if name and names.get(name) not in ("any", "json")
+        }
+    converter = Converter(reader, accounts)
+    for source in reader.select(part, accounts, names):
+        source = source.with_columns(**reader.constants(source[LINE], accounts))
+        rows = _Rows(source, accounts)
+        for column in columns:
+            if pick := picks.get(column.role):
+                rows.add(
+                    column,
+                    source[pick.names[0]],
+                    converter.values(source, column, pick),
+                    bool(forgotten),
+                )
+            else:
+                rows.columns[column.role] = (
+                    source[REST] if column.kind == "rest" else _nothing(column, len(source))
+                )
+        for column in columns:
+            rows.sift(column, reader.options.placeholders, forgotten, tally)
+        yield rows.used(columns)
 
-    nothing = pl.repeat(None, len(lines), dtype=pl.String, eager=True)
-    columns, sound = {}, pl.repeat(True, len(lines), eager=True)
-    for column in selection.columns:
-        source = sources[found[column.role]] if column.role in found else nothing
-        columns[column.role] = values = _converted(source, column, reader)
-        if column.kind in _ADVICE and values.null_count() > source.null_count():
-            given = ~as_text(source).str.strip_chars().is_in(_NO_VALUE).fill_null(True)
-            if len(bad := (values.is_null() & given & sound).arg_true()):
+
+def _nothing(column: Column, rows: int) -> pl.Series:
+    return nulls(rows).cast({"time": pl.Int64, "number": pl.Float64}.get(column.kind, pl.String))
+
+
+class _Rows:
+    """One frame on its way to the job. A row that is left out is accounted for once."""
+
+    def __init__(self, source: pl.DataFrame, accounts: Accounts) -> None:
+        self.columns: dict[str, pl.Series] = {}
+        self._lines, self._accounts = source[LINE], accounts
+        self._is_kept = pl.repeat(True, len(source), eager=True)
+
+    def add(self, column: Column, source: pl.Series, values: pl.Series, is_discreet: bool) -> None:
+        self.columns[column.role] = values
+        if column.kind in _ADVICE and values.has_nulls():
+            for bad in self._taken_out(values.is_null() & is_given(source)):
                 # In a row that is out of order, the cell may be a forgotten ID.
-                cell = "the value" if forgotten else f"{source[bad[0]]!r:.60}"
-                fault = f"{cell} in {source.name!r} is not a {column.kind}"
-                tally.reject(lines[bad[0]], fault + _ADVICE[column.kind], len(bad))
-                sound = sound.scatter(bad, False)
+                cell = "the value" if is_discreet else f"{source[bad[0]]!r:.60}"
+                fault = f"{cell} in {source.name!r} is not a {column.kind}{_ADVICE[column.kind]}"
+                self._accounts.reject(self._lines[bad], fault)
         if column.longest:
-            sizes = values.cast(pl.Binary).bin.size()
-            if len(bad := ((sizes > column.longest) & sound).arg_true()):
+            sizes = values.bin.size() if values.dtype == pl.Binary else values.str.len_bytes()
+            for bad in self._taken_out(sizes > column.longest):
                 fault = f"{source.name!r} has {sizes[bad[0]]:,} bytes, past {column.longest:,}"
-                tally.reject(lines[bad[0]], fault, len(bad))
-                sound = sound.scatter(bad, False)
+                self._accounts.reject(self._lines[bad], fault)
+
+    def sift(
+        self, column: Column, placeholders: Sequence[str], forgotten: Forgotten, tally: Tally
+    ) -> None:
+        values = self.columns[column.role]
+        if column.placeholders and (
+            count := int((stands_in := _is_among(values, placeholders)).sum())
+        ):
+            tally.counters[f"placeholders such as NULL for the {column.role}"] += count
+            values = self.columns[column.role] = values.set(stands_in, None)
         if column.is_subject and forgotten:
             names = values.drop_nulls().unique()
-            gone = (
-                names.filter(forgotten.flags(names.cast(pl.Binary).to_list()))
-                if len(names)
-                else names
-            )
-            theirs = (values.is_in(gone.implode()) & sound).arg_true()
-            tally.skip(FORGOTTEN, len(theirs))
-            sound = sound.scatter(theirs, False)
-        if column.kind == "time" and (latest := values.max()) is not None:
-            tally.notes[LATEST] = max(latest, tally.notes.get(LATEST, latest))
-    if JSON in frame.columns:
-        columns = {"key": columns["key"], JSON: frame[JSON]}
-    elif selection.rest:
-        rest = {
-            name: source
-            for name, source in (frame.to_dict() | constants).items()
-            if name not in found.values()
-        }
-        columns["rest"] = pl.DataFrame(rest).to_struct() if rest else nothing
-    selected = pl.DataFrame(columns)
-    return selected if sound.all() else selected.filter(sound)
+            flags = pl.Series(forgotten.flags(names.cast(pl.Binary).to_list()), dtype=pl.Boolean)
+            for theirs in self._taken_out(values.is_in(names.filter(flags).implode())):
+                self._accounts.skip(FORGOTTEN, self._lines[theirs])
+        if column.skip_empty and values.has_nulls():
+            for empty in self._taken_out(values.is_null()):
+                self._accounts.skip(f"no {column.role}", self._lines[empty])
+
+    def used(self, columns: Sequence[Column]) -> pl.DataFrame:
+        frame = pl.DataFrame(self.columns | {LINE: self._lines})
+        frame = frame if self._is_kept.all() else frame.filter(self._is_kept)
+        self._accounts.use(lines := frame.drop_in_place(LINE))
+        for column in columns:
+            values = frame[column.role]
+            if column.if_absent:
+                self._accounts.fill(
+                    column.role, lines.filter(values.is_not_null()) if values.has_nulls() else lines
+                )
+            if column.kind == "time":
+                self._accounts.date(lines, values)
+        return frame
+
+    def _taken_out(self, flags: pl.Series) -> Iterator[pl.Series]:
+        """The flagged rows that were still in, if there are any."""
+        if flags.any() and len(rows := (flags & self._is_kept).arg_true()):
+            self._is_kept = self._is_kept.scatter(rows, False)
+            yield rows
 
 
-def _converted(source: pl.Series, column: Column, reader: Reader) -> pl.Series:
-    match column.kind:
-        case "time":
-            return as_time(source, reader.options)
-        case "number":
-            return as_number(source, reader.options.decimal_mark, reader.commas_likely)
-        case "any":
-            return source
-        case "key":
-            return as_key(source)
-        case "id":
-            mark = reader.options.decimal_mark
-            return null_if_empty(as_id(source, mark == "," if mark else reader.commas_likely))
-        case "text":
-            return null_if_empty(as_text(source))
+def _is_among(values: pl.Series, words: Sequence[str]) -> pl.Series:
+    flags = pl.repeat(False, len(values), eager=True)
+    for word in words:  # for a few words, this is many times quicker than `is_in`
+        flags |= values.eq_missing(word)
+    return flags

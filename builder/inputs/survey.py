@@ -1,119 +1,149 @@
-"""A first look at each file: its checksum, its format and layout, and the parts to read it in."""
+"""A first look at an input's files: their formats and layouts, and how to share them out."""
 
-import codecs
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from xxhash import xxh3_128
-
-from ..errors import InputError
+from ..memory import CHUNK
 from ..options import InputOptions
-from .columns import Selection
-from .files import InputFile
-from .formats.databases import Lmdb, Version
-from .formats.delimited import Delimited
-from .formats.json_lines import JsonLines
-from .formats.lines import ACCESS_LOG, AccessLog, Lines
-from .formats.parquet import Parquet
+from .columns import Column, Pick
+from .evidence import Candidate, candidates_of
+from .file import InputFile, naming
+from .formats import ending_of, reader_for
+from .formats.json_records import Json
 from .formats.reader import Reader
-from .formats.textual import TextReader
-from .text import Packing, compression_of, without_bom
+from .formats.textual import TextReader, is_small, small_text
 
-_BINARY: dict[str | None, type[Reader]] = {"parquet": Parquet, "lmdb": Lmdb, "store": Version}
-_TEXTUAL: dict[str, type[TextReader]] = {
-    "csv": Delimited,
-    "tsv": Delimited,
-    "jsonl": JsonLines,
-    "lines": Lines,
-    "access-log": AccessLog,
-}
-_ENDINGS = {"csv": "csv", "tsv": "csv", "psv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
-_ENDINGS |= {"json": "jsonl", "parquet": "parquet"}
+_MANY_FILES, _SMALL_FILE, _FILES_A_BUNDLE = 100, 256 << 10, 400
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The files that one task surveys: a large one, or many small ones."""
+
+    files: list[InputFile]
+
+    @property
+    def identity(self) -> object:
+        return [
+            (file.checksum, ending_of(file), file.constants, file.format) for file in self.files
+        ]
+
+
+class Surveyed(NamedTuple):
+    reader: Reader
+    candidates: dict[str, list[Candidate]]  # by role
+    files: int  # how many of the bundle's are the reader's
+
+
+class Portion(NamedTuple):
+    reader: Reader
+    part: Any
+    picks: dict[str, Pick]
 
 
 @dataclass(frozen=True)
 class Split:
-    """What one map task reads."""
+    """What one map task reads: a part of a large file, or a bundle."""
 
     input: str
-    reader: Reader
-    part: Any
-    checksum: str
+    portions: list[Portion]
     sample: int | None = None  # read only this many rows
 
     @property
+    def files(self) -> list[InputFile]:
+        return [file for portion in self.portions for file in portion.reader.files]
+
+    @property
+    def size(self) -> int:
+        return sum(reader.size // len(reader.parts) for reader, _, _ in self.portions)
+
+    @property
     def place(self) -> str:
-        return self.reader.file.origin
+        first, *others = self.files
+        return first.origin + f" or one of the {len(others):,} files after it" * bool(others)
 
     @property
     def identity(self) -> object:
-        """All that decides which rows this gives. The file's name and age do not."""
-        file = self.reader.file
-        layout = {name: value for name, value in vars(self.reader).items() if name != "file"}
-        return type(self.reader), layout, self.checksum, self.part, file.part, file.partition_values
+        """All that decides which rows this gives. The files' names and ages do not."""
+        layouts = [
+            (
+                replace(reader, files=[], containers=set(), parts=[], proofs={}),
+                len(reader.files),
+                *rest,
+            )
+            for reader, *rest in self.portions
+        ]
+        return Bundle(self.files).identity, layouts
 
 
-def survey(name: str, file: InputFile, options: InputOptions, selection: Selection) -> list[Split]:
-    with naming(file):
-        checksum = checksum_of(file)
-        reader = _reader(file, options, selection)
-        return [Split(name, reader, part, checksum) for part in reader.survey()]
+def bundles_of(files: list[InputFile]) -> Iterator[Bundle]:
+    """Where a bundle ends depends on content, so that a new file leaves the others as they were."""
+    bundle: list[InputFile] = []
+    size = 0
+    for file in files:
+        is_alone = len(files) <= _MANY_FILES or file.size > _SMALL_FILE
+        if bundle and (is_alone or size + file.size > CHUNK):
+            yield Bundle(bundle)
+            bundle, size = [], 0
+        bundle.append(file)
+        size += file.size
+        if (
+            is_alone
+            or int(file.checksum[:8], 16) % _FILES_A_BUNDLE == 0
+            or len(bundle) > 4 * _FILES_A_BUNDLE
+        ):
+            yield Bundle(bundle)
+            bundle, size = [], 0
+    if bundle:
+        yield Bundle(bundle)
 
 
-def checksum_of(file: InputFile) -> str:
-    if file.format == "store":
-        return str(file.stamp)
-    checksum = xxh3_128()
-    with file.open() as stream:
-        while data := stream.read(1 << 18):
-            checksum.update(data)
-    return checksum.hexdigest()
+def survey(
+    bundle: Bundle, options: InputOptions, columns: Sequence[Column] | None
+) -> list[Surveyed]:
+    """`columns` is empty for whole rows as frames, and None for records.
+
+    The result names no file, so that it still holds for the same content under other names.
+    """
+    surveyed = []
+    for reader in _readers(bundle.files, options, columns or ()):
+        with naming(reader.files[0]):
+            if columns == () and isinstance(reader, Json):
+                reader.learn_schema()
+            candidates = candidates_of(reader, columns or ())
+        surveyed.append(Surveyed(replace(reader, files=[]), candidates, len(reader.files)))
+    return surveyed
 
 
-@contextmanager
-def naming(file: InputFile) -> Iterator[None]:
-    """Make any failure to read the file name it. If the file changed, that is the cause."""
-    try:
-        yield
-    except (InputError, PermissionError, FileNotFoundError) as error:
-        file.check_unchanged()
-        fault = getattr(error, "strerror", None) or str(error)
-        raise InputError(fault if file.origin in fault else f"{file.origin}: {fault}") from None
-    file.check_unchanged()
+def _readers(
+    files: list[InputFile], options: InputOptions, columns: Sequence[Column]
+) -> list[Reader]:
+    """Small text files of one layout share a reader, as starting a parser costs more than one."""
+    readers: list[Reader] = []
+    reader, room = None, 0
+    for file in files:
+        with naming(file):
+            text = small_text(file, options.encoding) if room and len(files) > 1 else None
+            if (
+                isinstance(reader, TextReader)
+                and text is not None
+                and len(text) <= room
+                and _is_like(reader, file, text)
+            ):
+                reader.files.append(file)
+                room -= len(text)
+                continue
+            readers.append(reader := reader_for(file, options, columns))
+            room = 0
+            reader.survey(columns)
+            if isinstance(reader, TextReader) and len(files) > 1:
+                text = small_text(file, options.encoding)
+                room = CHUNK * (bool(text) and _is_like(reader, file, text))
+    return readers
 
 
-def _reader(file: InputFile, options: InputOptions, selection: Selection) -> Reader:
-    if file.format:
-        return _BINARY[file.format](file, options, selection)
-    with file.open() as stream:
-        start = stream.read(8)
-    ending = re.sub(r"\.(gz|zst|zstd)$", "", file.origin.lower()).rpartition(".")[2]
-    kind = "parquet" if start[:5] == b"PAR1\x15" else options.format or _ENDINGS.get(ending)
-    if kind in _BINARY:
-        if kind != "parquet":
-            raise InputError(f"--format {kind} takes a folder, and this is a file")
-        return Parquet(file, options, selection)
-
-    encoding = options.encoding
-    if encoding and codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-        encoding = None
-    packing = Packing(compression_of(file, start), encoding)
-    head = without_bom(Lines(file, options, selection, packing).head())
-    packing = packing._replace(bare_cr=b"\r" in head and b"\n" not in head.rstrip())
-    return _TEXTUAL[kind or _format_of(head, options, selection)](file, options, selection, packing)
-
-
-def _format_of(head: bytes, options: InputOptions, selection: Selection) -> str:
-    if options.separator or options.columns:
-        return "csv"
-    lines = head.decode(errors="replace").strip().splitlines()[:5]
-    if any(re.match(r'\s*\{\s*"', line) for line in lines[:2]):
-        return "jsonl"
-    if [column.name for column in selection.columns] == ["line"]:
-        return "lines"
-    if any(re.match(ACCESS_LOG, line[:4096]) for line in lines):
-        return "access-log"
-    return "csv" if selection.columns else "lines"
+def _is_like(reader: TextReader, file: InputFile, text: bytes) -> bool:
+    first = reader.files[0]
+    is_same_kind = (file.format, ending_of(file)) == (first.format, ending_of(first))
+    return is_same_kind and is_small(text) and reader.admits(text)

@@ -1,14 +1,21 @@
 """Times in any usual spelling, as epoch seconds. A time without a zone is UTC."""
 
-import re
-
 import polars as pl
 
 from ..errors import InputError
 from ..options import InputOptions
-from .values import as_number, as_text
+from ..values import as_text
+from .numbers import Settle
 
-_CLOCKS = (" %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", "")
+_CLOCKS = (
+    " %H:%M:%S%.f",
+    " %H:%M",
+    " %I:%M:%S %p",
+    " %I:%M %p",
+    " %H:%M:%S%.f%#z",
+    " %H:%M:%S%.f %#z",
+    "",
+)
 _NAMED_DATES = ("%d %B %Y", "%B %d %Y", "%d-%b-%Y", "%d-%b-%y", "%a %d %b %Y")
 # Formats of one fixed width come first, as Polars parses those many times faster.
 _UNAMBIGUOUS = (
@@ -27,17 +34,18 @@ _UNAMBIGUOUS = (
     *(date + clock for date in ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d") for clock in _CLOCKS),
 )
 _DAY_AND_MONTH = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
+PLAUSIBLE = (315_532_800, 4_102_444_800)  # 1980 to 2100
 _SERIAL_OF_1970 = 25_569  # a spreadsheet counts days from 1900
 _LIKELY_SERIALS = (32_874, 54_789)  # 1990 to 2050
 _LAST_SECOND = 253_402_300_799  # of the year 9999
 
 
-def as_time(column: pl.Series, options: InputOptions) -> pl.Series:
+def as_time(column: pl.Series, options: InputOptions, settle: Settle) -> pl.Series:
     """Null where the column is null, or holds something that is no time."""
     if isinstance(column.dtype, pl.Datetime | pl.Date):
         seconds = column.dt.epoch("s")
     elif options.time_format in ("epoch", "serial"):
-        numbers = as_number(column, options.decimal_mark, commas_likely=False)
+        numbers = _numbers(as_text(column))
         if options.time_format == "serial":
             numbers = ((numbers - _SERIAL_OF_1970) * 86_400).round()
         seconds = _from_epoch(numbers)
@@ -50,8 +58,21 @@ def as_time(column: pl.Series, options: InputOptions) -> pl.Series:
         usual = _in_one_format(text)
         seconds = _from_number(text.cast(pl.Float64, strict=False)) if usual is None else usual
         if seconds.null_count() > text.null_count():
-            seconds = _from_text(text, seconds, options)
+            seconds = _from_text(text, seconds, options, settle)
     return _within_reason(seconds)
+
+
+def check_no_serials(sample: pl.Series, options: InputOptions) -> None:
+    given = _numbers(as_text(sample.drop_nulls()))
+    if not options.time_format and given.is_between(*_LIKELY_SERIALS).mean() == 1:
+        raise InputError(
+            f"the time {given.drop_nulls()[0]:g} could be a spreadsheet's count of days, or "
+            "seconds: say which with --time-format serial or --time-format epoch"
+        )
+
+
+def _numbers(text: pl.Series) -> pl.Series:
+    return text.str.strip_chars().str.replace(",", ".").cast(pl.Float64, strict=False)
 
 
 def _in_one_format(text: pl.Series) -> pl.Series | None:
@@ -64,12 +85,6 @@ def _in_one_format(text: pl.Series) -> pl.Series | None:
 
 
 def _from_number(numbers: pl.Series) -> pl.Series:
-    given = numbers.drop_nulls()
-    if len(given) and given.is_between(*_LIKELY_SERIALS).all():
-        raise InputError(
-            f"the time {given[0]:g} could be a spreadsheet's count of days, or seconds: "
-            "say which with --time-format serial or --time-format epoch"
-        )
     seconds = _from_epoch(numbers)
     # 20260102 and 20260102030405 would be nonsense as epoch times.
     for scale, layout in ((1, "%Y%m%d"), (1e6, "%Y%m%d%H%M%S")):
@@ -89,20 +104,23 @@ def _from_epoch(numbers: pl.Series) -> pl.Series:
     return seconds
 
 
-def _from_text(text: pl.Series, seconds: pl.Series, options: InputOptions) -> pl.Series:
+def _from_text(
+    text: pl.Series, seconds: pl.Series, options: InputOptions, settle: Settle
+) -> pl.Series:
     seconds = _filled(seconds, text, _UNAMBIGUOUS)
     if seconds.null_count() == text.null_count():
         return seconds
     text = text.str.strip_chars()
-    with_comma = text.str.replace(r"(\d),(\d+)", "$1.$2")
-    seconds = seconds.fill_null(_from_number(with_comma.cast(pl.Float64, strict=False)))
-    text = with_comma.str.replace_all(",", "", literal=True).str.replace(r" (?:GMT|UTC)$", "")
+    seconds = seconds.fill_null(_from_number(_numbers(text)))
+    text = text.str.replace(r"(:\d\d),(\d+)", "$1.$2").str.replace_all(", ?", " ")
+    text = text.str.replace(r" (?:GMT|UTC)$|( [-+]\d{4}) [A-Z]+$", "$1")  # the second as Go writes
     text = text.str.replace(r"(T\d\d)$", "$1:00")
     dates = list(_NAMED_DATES)
     if text.str.contains(_DAY_AND_MONTH).any():
-        day_and_month = "%d/%m" if (options.date_order or _date_order(text)) == "dmy" else "%m/%d"
-        text = text.str.replace(_DAY_AND_MONTH, "$1/$2/$3")
-        dates = [f"{day_and_month}/%y", f"{day_and_month}/%Y", *dates]
+        orders = pl.Series([options.date_order]) if options.date_order else _orders(text, settle)
+        swapped, kept = (text.str.replace(_DAY_AND_MONTH, to) for to in ("$2/$1/$3", "$1/$2/$3"))
+        text = pl.select(pl.when(orders == "mdy").then(swapped).otherwise(kept)).to_series()
+        dates = ["%d/%m/%y", "%d/%m/%Y", *dates]
     return _filled(seconds, text, (*_UNAMBIGUOUS, *(d + clock for d in dates for clock in _CLOCKS)))
 
 
@@ -132,16 +150,28 @@ def _within_reason(seconds: pl.Series) -> pl.Series:
     return seconds.set(beyond.fill_null(False), None) if beyond.any() else seconds
 
 
-def _date_order(text: pl.Series) -> str:
-    dates = text.filter(text.str.contains(_DAY_AND_MONTH))
-    first, second = (dates.str.extract(_DAY_AND_MONTH, group).cast(pl.Int8) for group in (1, 2))
-    day_first, month_first = (first > 12).any(), (second > 12).any()
-    if day_first != month_first:
-        return "dmy" if day_first else "mdy"
-    if not day_first and ((first == second).all() or re.match(r"\d+\.", dates[0])):
-        return "dmy"  # nobody writes the month first with dots
-    example = dates.filter(first != second)[0]
-    raise InputError(
-        f"the date {example!r} could have the day or the month first: "
-        "say which with --date-order dmy or --date-order mdy"
+def _orders(text: pl.Series, settle: Settle) -> pl.Series:
+    own, orders = _proof(text), settle(_proof)
+    first, second = _leading_numbers(text)
+    # Nobody writes the month first with dots.
+    is_open = orders.is_null() & (first != second) & ~text.str.contains(r"^\d+\.")
+    for example in text.filter(is_open | (own != orders)).head(1):
+        raise InputError(
+            f"the date {example!r} could have the day or the month first, for all that its file "
+            "shows: say which with --date-order dmy or --date-order mdy"
+        )
+    return orders
+
+
+def _proof(text: pl.Series) -> pl.Series:
+    first, second = _leading_numbers(text.str.strip_chars())
+    day_first, month_first = (first > 12) & (second <= 12), (second > 12) & (first <= 12)
+    orders = pl.when(day_first).then(pl.lit("dmy")).when(month_first).then(pl.lit("mdy"))
+    return pl.select(orders).to_series()
+
+
+def _leading_numbers(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    first, second = (
+        text.str.extract(_DAY_AND_MONTH, n).cast(pl.Int8, strict=False) for n in (1, 2)
     )
+    return first, second

@@ -11,8 +11,9 @@ from ...store.manifest import ValueType
 from ..errors import InputError
 from ..flow.dataset import Dataset
 from ..flow.flow import Flow
-from ..inputs.columns import JSON, Column
+from ..inputs.columns import Column, Kind
 from ..job import Job
+from ..values import as_json, as_text, is_json, json_column
 
 
 class Load(Job):
@@ -31,45 +32,33 @@ class Load(Job):
         return super().parameters() | {"value_type": self.value_type}
 
     def run(self, flow: Flow) -> Dataset:
-        columns = [Column("key", "key", self.key, longest=MAX_KEY_BYTES, is_subject=True)]
-        if self.value:
-            columns.append(Column("value", "any", self.value))
-        return flow.read(columns=columns, rest=not self.value).map(self._pairs)
+        key = Column(
+            "key", "key", self.key, longest=MAX_KEY_BYTES, skip_empty=True, is_subject=True
+        )
+        kind: Kind = "rest" if not self.value else "json" if self.value_type else "any"
+        value = Column("value", kind, self.value, skip_empty=bool(self.value))
+        return flow.read(columns=[key, value]).map(self._pairs)
 
     def _pairs(self, rows: pl.DataFrame) -> pl.DataFrame:
-        name = rows.columns[1]
-        if name == "rest" and rows[name].dtype != pl.Struct:
+        if not self.value and rows["value"].dtype == pl.String:
             raise InputError(f"the input has no column besides {self.key!r}, so nothing to store")
-        keyed = rows.drop_nulls("key")
-        valued = keyed.drop_nulls(name)
-        self.skip("no key", len(rows) - len(keyed))
-        self.skip("no value", len(keyed) - len(valued))
-        return self._from_json(valued) if name == JSON else valued.rename({name: "value"})
-
-    def _from_json(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """JSON input spells text as a string, and bytes as a string in base64, as `dump` does."""
-        texts = rows[JSON].cast(pl.Binary)
-        given = ~texts.bin.starts_with(b"null")
-        all_strings = (texts.bin.starts_with(b'"') | ~given).all() and given.any()
-        value_type = self.value_type or ("text" if all_strings else "json")
-        if value_type == "json":
+        if not is_json(rows["value"]):
             return rows
-        self.skip("no value", int((~given).sum()))
-        keys, values = rows["key"].filter(given).cast(pl.Binary), list[Any]()
-        decode = msgspec.json.Decoder(str if value_type == "text" else bytes).decode
-        for key, text in zip(keys, texts.filter(given), strict=True):
-            try:
-                if value_type == "bytes" and text[:1] == b"[":
-                    numbers = msgspec.json.decode(text, type=list[float])
-                    values.append(np.array(numbers, "<f4").tobytes())
-                elif value_type == "bytes" or text[:1] == b'"':
-                    values.append(decode(text))
-                else:
-                    values.append(text.decode())
-            except msgspec.DecodeError as error:
-                raise InputError(
-                    f"the value of {show_key(key)} is not {value_type}: {error}"
-                ) from None
-        return pl.DataFrame(
-            [keys, pl.Series("value", values, pl.String if value_type == "text" else pl.Binary)]
-        )
+        texts = rows["value"].ext.storage()
+        if self.value_type in (None, "json"):
+            return rows.with_columns(json_column(as_json(rows["value"])))
+        self.skip("no value", int((is_null := texts == "null").sum()))
+        rows, texts = rows.filter(~is_null), texts.filter(~is_null)
+        if self.value_type == "text":
+            return rows.with_columns(as_text(rows["value"]))
+        values = map(_as_bytes, rows["key"].cast(pl.Binary), texts)
+        return rows.with_columns(value=pl.Series(list(values), dtype=pl.Binary))
+
+
+def _as_bytes(key: bytes, text: str) -> bytes:
+    """JSON spells bytes as a string in base64, as `dump` does, or as a list of floats."""
+    try:
+        value = msgspec.json.decode(text, type=bytes | list[float])
+    except msgspec.DecodeError as error:
+        raise InputError(f"the value of {show_key(key)} is not bytes: {error}") from None
+    return value if isinstance(value, bytes) else np.array(value, "<f4").tobytes()

@@ -7,15 +7,16 @@ import numpy as np
 import polars as pl
 
 from ...store.limits import MAX_KEY_BYTES
+from ..batches import Frames
 from ..flow.dataset import Dataset
 from ..flow.flow import Flow
 from ..flow.sorting import in_groups, regrouped, sorted_by
-from ..flow.spill import Frames
 from ..flow.task import Context
-from ..inputs.columns import JSON, Column
+from ..inputs.columns import Column
 from ..job import Job
+from ..values import json_column
 from .coding import Codebook, grouped
-from .usual_names import ITEM
+from .usual_names import ITEM, WEAK_ITEM
 
 
 class Top(Job):
@@ -26,10 +27,11 @@ class Top(Job):
     _parts = ()
 
     def run(self, flow: Flow) -> Dataset:
-        columns = [Column("item", "id", self.item, ITEM)]
+        an_id = partial(Column, kind="id", skip_empty=True, placeholders=True)
+        columns = [an_id("item", name=self.item, usual=ITEM, weak=WEAK_ITEM)]
         if self.key:
-            columns.append(Column("key", "id", self.key, longest=MAX_KEY_BYTES, is_subject=True))
-        counts = flow.read(columns=columns).transform(_counted)
+            columns.append(an_id("key", name=self.key, longest=MAX_KEY_BYTES, is_subject=True))
+        counts = flow.read(columns=columns).map(_counted)
         if not self.key:
             # One key would mean one task. Each item is counted where it hashes to instead.
             counts = counts.partition("item").transform(self._best).named("count")
@@ -45,16 +47,12 @@ class Top(Job):
         return map(best, regrouped(chain([first, second], groups), ["key"], best))
 
 
-def _counted(frames: Frames, context: Context) -> Frames:
-    for rows in frames:
-        for column in rows.columns:
-            context.tally.skip(f"no {column}", rows[column].null_count())
-            rows = rows.drop_nulls(column)
-        key = pl.col("key") if "key" in rows else pl.lit("top").alias("key")
-        rows = rows.select(key, "item", count=pl.lit(1, pl.Int64))
-        # Summing here pays only where pairs repeat within a chunk.
-        sample = rows.gather_every(8)
-        yield _summed(rows) if sample.hash_rows().n_unique() < 0.9 * len(sample) else rows
+def _counted(rows: pl.DataFrame) -> pl.DataFrame:
+    key = pl.col("key") if "key" in rows else pl.lit("top").alias("key")
+    rows = rows.select(key, "item", count=pl.lit(1, pl.Int64))
+    # Summing here pays only where pairs repeat within a chunk.
+    sample = rows.gather_every(8)
+    return _summed(rows) if sample.hash_rows().n_unique() < 0.9 * len(sample) else rows
 
 
 def _summed(counts: pl.DataFrame, top: int | None = None) -> pl.DataFrame:
@@ -79,4 +77,4 @@ def _as_lists(best: pl.DataFrame) -> pl.DataFrame:
         pl.col("key").set_sorted(), entry=pl.struct("item", "count").struct.json_encode()
     )
     lists = entries.group_by("key", maintain_order=True).agg("entry")
-    return lists.select("key", pl.format("[{}]", pl.col("entry").list.join(",")).alias(JSON))
+    return lists.select("key", value=json_column("[" + lists["entry"].list.join(",") + "]"))

@@ -1,28 +1,35 @@
 """What columns are usually called. Case, spaces and punctuation don't matter.
 
-Each string is one group. The first group that a file has a name from decides, and two names from
-one group are an ambiguity for the user to settle.
+Each string is one group. The first group decides that has a name whose content fits, and two such
+names in one group are an ambiguity for the user to settle. The weak names often mean something
+else, so they count only if their content fits.
 """
 
 USER = (
     "user_id user uid customer_id customer visitor_id visitor client_id member_id account_id "
     "shopper_id buyer_id reviewer_id",
-    "username anonymous_id user_pseudo_id distinct_id device_id cookie_id",
+    "username",
+)
+WEAK_USER = (
+    "anonymous_id user_pseudo_id distinct_id domain_userid cookie_id",
+    "device_id amplitude_id network_userid",
     "session_id session user_session",
     "client ip remote_addr",
 )
 ITEM = (
     "item_id iid product_id stock_code sku sku_id article_id aid asin movie_id book_id isbn "
-    "track_id song_id video_id content_id game_id business_id",
-    "item product article movie book track song video",
-    "path",
-    "url page",
+    "track_id song_id video_id content_id game_id business_id lineitem_sku ti_sku",
+    "item product article movie book track song video parent_asin",
 )
+WEAK_ITEM = ("path", "url page")
 TIME = (
     "timestamp ts event_time event_timestamp datetime invoice_date order_date occurred_at "
-    "unix_time epoch",
-    "created_at event_date purchase_date transaction_date t_dat date day dt",
-    "time",
+    "unix_time epoch derived_tstamp unix_review_time time_local time_iso8601",
+    "created_at event_date purchase_date transaction_date t_dat date_created collector_tstamp",
 )
-EVENT = ("event event_type event_name action behavior behavior_type interaction_type", "type")
-QUANTITY = ("quantity qty",)
+WEAK_TIME = ("date day dt", "time")
+EVENT = (
+    "event event_type event_name behavior behavior_type interaction_type feedback_type se_action",
+)
+WEAK_EVENT = ("action", "type")
+QUANTITY = ("quantity qty lineitem_quantity product_qty qty_ordered ti_quantity",)

@@ -17,6 +17,7 @@ class Opened:
     """A snapshot trusts a block that it has once checked, so it must not outlive a change."""
 
     def __init__(self, store: Store, version: str) -> None:
+        version = store.name_of(version)  # `forget` may be ahead of the follower
         self._folder = store.folder(version)
         self._stamps = stamps_of(self._folder.location)
         self.snapshot = Snapshot(self._folder, store.manifest(version))

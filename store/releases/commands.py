@@ -1,7 +1,7 @@
 """What the person on call can do: publish, roll back, hold and resume."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..contents import InputInfo
 from ..errors import DamagedError, NightkvError, NotFoundError, RefusedError
@@ -21,7 +21,7 @@ class Rollback:
     withdrawn: list[str]
     held: bool
     passed_over: list[str]  # why each nearer target was unusable
-    suspect_inputs: list[InputInfo]  # those that were new in the withdrawn version
+    suspect_inputs: list[InputInfo] = field(default_factory=list)  # new in the withdrawn version
 
 
 def publish(store: Store, version: str, reason: str = "") -> bool:
@@ -69,8 +69,10 @@ def rollback(
                 done,
                 withdrawn=damaged.withdrawn + done.withdrawn,
                 passed_over=[*damaged.passed_over, str(error), *done.passed_over],
-                suspect_inputs=damaged.suspect_inputs,
             )
+    with suppress(NightkvError, IndexError):
+        left, reached = map(store.whole_manifest, (done.withdrawn[0], done.live))
+        done.suspect_inputs.extend(left.inputs_not_in(reached))
     return done
 
 
@@ -103,11 +105,7 @@ def _step_back(
         if hold and not release.hold:
             release.hold = Hold(release.who, release.time, reason or f"rollback to {release.live}")
         release.describe("rollback", target.version, PAST_DAMAGE * past_damage + reason)
-        suspects = []
-        with suppress(NightkvError, IndexError):
-            suspects = store.manifest(withdrawn[0]).inputs_not_in(target)
-        done = Rollback(target.version, withdrawn, bool(release.hold), passed_over, suspects)
-        return done, is_verified
+        return Rollback(target.version, withdrawn, bool(release.hold), passed_over), is_verified
 
     return store.log.change(decide, past_damage=forced)
 

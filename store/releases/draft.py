@@ -6,7 +6,6 @@ from itertools import count, takewhile
 from typing import Literal, Self
 
 from .. import clock
-from .. import manifest as manifests
 from ..errors import NightkvError, RefusedError
 from ..folders import check_may_become_store
 from ..limits import check_name
@@ -83,14 +82,14 @@ class Draft:
         store, candidate = self._store, built
         self.check_mine()
         if self._wanted not in (None, self.version):
-            candidate = store.manifest(store.name_of(self._wanted))
+            candidate = store.whole_manifest(store.name_of(self._wanted))
             self._check_same(candidate, built)
             store.verify(candidate.version)
             if store.state().state_of(candidate.version) in ("live", "previous"):
                 return self._unchanged(candidate.version, built, gates, force)
         elif self._wanted is None and (live := self._sound_twin(store.state(), built)):
             return self._unchanged(live, built, gates, force)
-        elif not self.folder.create(manifests.FILE, built.encode()):
+        elif not built.save(self.folder):
             self._check_same(store.manifest(self.version), built)
         store.snapshot(candidate.version).close()  # executors elsewhere may have lost tables
         outcome = self._decide(candidate, gates, publish, force)

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
-from .. import manifest as manifests
 from ..contents import part_of
 from ..deriving import derive_tables, without
 from ..errors import DamagedError, NightkvError, NotFoundError, RefusedError
 from ..forgotten import Forgotten
 from ..limits import MAX_KEY_BYTES
 from ..manifest import Manifest
+from ..scrubbing import without_ids
 from ..snapshot import Snapshot
 from ..store import Store
 from .claim import Claim
@@ -26,7 +26,6 @@ from .record import Release
 from .retention import condemn, delete, is_retired, sweep, unlisted
 
 _DERIVED = re.compile(r"\.f\d+$")
-_WORD = re.compile(r"""[^\s'",:;=/]+""")
 
 
 @dataclass
@@ -60,7 +59,7 @@ def forget_in_versions(store: Store, ids: Collection[bytes]) -> Forgetting:
     try:
         for name in state.versions:
             try:
-                if heir := _derive(store, store.manifest(name), ids, done.found, claims):
+                if heir := _derive(store, store.whole_manifest(name), ids, done.found, claims):
                     heirs[name] = heir
             except (DamagedError, NotFoundError) as error:
                 done.damaged[name] = str(error)
@@ -94,7 +93,7 @@ def _derive(
         if here := [key for key, value in zip(keys, values, strict=True) if value is not None]:
             held[shard] = here
             found.update(key.removeprefix(prefix) for key in here)
-    scrubbed = _scrubbed(old, {each.decode(errors="replace") for each in ids})
+    scrubbed = without_ids(old, lambda words: [word in ids for word in words])
     if not held and scrubbed == old:
         return None
 
@@ -117,7 +116,7 @@ def _derive(
         parts={prefix: part for prefix, part in parts.items() if part.keys},
         forgotten_from=old.version,
     )
-    store.folder(name).create(manifests.FILE, heir.encode())
+    heir.save(store.folder(name))
     return heir
 
 
@@ -142,34 +141,3 @@ def _change_over(
     if gone := [*done.replaced, *damaged]:
         release.describe("replace", ", ".join(gone), "forget")
     return {name: condemn(release, name) for name in gone}
-
-
-def _scrubbed(manifest: Manifest, ids: set[str]) -> Manifest:
-    """The manifest without the few places in which it may quote a row."""
-    unusual = [each for each in ids if not _WORD.fullmatch(each)]
-
-    def names_one(text: object) -> bool:
-        text = str(text)
-        return not ids.isdisjoint(_WORD.findall(text)) or any(each in text for each in unusual)
-
-    def without_path(path: str) -> str:
-        return "(forgotten)" if names_one(path) or names_one(path.rpartition(".")[0]) else path
-
-    report = dict(manifest.report)
-    if (skew := report.get("skew")) and names_one(skew["key"]):
-        report["skew"] = None
-    for name, value in report.items():
-        if isinstance(value, list):
-            report[name] = [entry for entry in value if not names_one(entry)]
-        elif isinstance(value, str) and names_one(value):
-            report[name] = "(forgotten)"
-    return replace(
-        manifest,
-        report=report,
-        counters={name: n for name, n in manifest.counters.items() if not names_one(name)},
-        inputs=[replace(file, path=without_path(file.path)) for file in manifest.inputs],
-        parts={
-            prefix: replace(part, fields={n: f for n, f in part.fields.items() if n not in ids})
-            for prefix, part in manifest.parts.items()
-        },
-    )

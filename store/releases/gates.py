@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from .. import clock
@@ -59,8 +60,9 @@ class Gates:
             return [], kept.renewed
         equals = (name for name, known in release.withdrawn.items() if known == built.fingerprint)
         objections += [f"it equals {name}, which was withdrawn" for name in equals]
+        objections += _withdrawn_before_forgetting(store, built, release)
         try:
-            beside = Comparison(store, built, store.manifest(release.live))
+            beside = Comparison(store, built, store.whole_manifest(release.live))
         except (DamagedError, NotFoundError) as error:
             return [*objections, f"it can't be compared with the live version: {error}"], []
         objections += [
@@ -72,16 +74,29 @@ class Gates:
         return objections, beside.renewed()
 
 
+def _withdrawn_before_forgetting(store: Store, built: Manifest, release: Release) -> Iterator[str]:
+    """Without a forgotten user the same logs give other lists, so the tables no longer tell."""
+    for name in release.withdrawn.keys() & release.versions.keys() if built.has_lists else ():
+        with suppress(DamagedError, NotFoundError):
+            if release.versions[name].former_names:
+                past = store.whole_manifest(name)
+                has_same_inputs = not (built.inputs_not_in(past) or past.inputs_not_in(built))
+                if has_same_inputs and (past.job, past.settings) == (built.job, built.settings):
+                    yield f"it has the inputs and settings of {name}, which was withdrawn"
+
+
 def _of_new_files(built: Manifest, live: Manifest | None) -> Iterator[str]:
     new = [file for file in built.inputs_not_in(live) if file.rows]
-    unusable = [file for file in new if not file.used and FORGOTTEN not in file.skipped]
+    usual = live.rows_used / max(1, live.rows_read) if live else 0
+    unusable = [f for f in new if f.used + f.skipped.get(FORGOTTEN, 0) <= f.rows * usual / 100]
     # A small file may well hold nothing but an anonymous visit, unless the night brought no other.
     least = _FEW_ROWS if len(unusable) == len(new) else _MANY_ROWS
     if unusable := [file for file in unusable if file.rows > least]:
         file, others = unusable[0], len(unusable) - 1
+        used = f"only {file.used:,}" if file.used else "none"
         yield (
-            f"none of the {file.rows:,} rows of the new input {file.path} was usable"
-            + f", nor any of {others:,} more files" * bool(others)
+            f"{used} of the {file.rows:,} rows of the new input {file.path} could be used"
+            + f", as of {others:,} more files" * bool(others)
         )
     yield from _doubtful_times(built, live, new)
 

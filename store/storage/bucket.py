@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from ..errors import NightkvError, RefusedError, StorageError
 from .base import Mapped, Storage
@@ -166,8 +166,9 @@ class _Object(io.RawIOBase):
         return len(data)
 
 
-def open_object(url: str, size: int, etag: str) -> BinaryIO:
-    return io.BufferedReader(_Object(url, size, etag), 4 << 20)
+def open_object(url: str, stamp: Any) -> BinaryIO:
+    """`stamp` is the object's size and ETag."""
+    return io.BufferedReader(_Object(url, *stamp), min(4 << 20, stamp[0] + 1))
 
 
 def find_objects(url: str) -> list[tuple[str, str, int, str]]:

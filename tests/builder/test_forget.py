@@ -136,7 +136,7 @@ def test_a_work_dir_untouched_tables_and_damaged_versions(tmp_path, store):
     put(store, pairs | {"1": "w"}, "v1"), put(store, pairs, "v2", shards=4), hold(store)
     flip(tables_of(store, "v1")[0])
     before = store.manifest("v2").tables
-    told = nightkv("forget", store.location, ID, "--work-dir", tmp_path / "work").stdout
+    told = nightkv("forget", store.location, ID).stdout
     assert "Deleted v1" in told and not traces(ID, store.location, tmp_path / "work")
     assert len(set(before) & set(store.snapshot().manifest.tables)) == 3
     flip(tables_of(store, "v2.f1")[0])
@@ -160,3 +160,24 @@ def test_a_server_fails_no_request_meanwhile(root, store):
         assert server.ask(f"/v1/shop/keys/{ID}?version=v1").status == 404
         assert server.status()["last_error"] is None
     assert not list(Path(store.location).glob("versions/v1"))
+
+
+def test_a_withdrawn_night_stays_out(tmp_path, store):
+    logs = [write_csv(tmp_path / f"{n}.csv", ROWS[n::2]) for n in range(2)]
+    night(Recommend(tune=False), store, logs[0]), night(Recommend(tune=False), store, logs)
+    rollback(store, hold=False)
+    assert forget(store, [f"user/{ID}"]).found == {ID.encode()}
+    assert "which was withdrawn" in night(Recommend(tune=False), store, logs).objections[0]
+
+
+def test_what_a_job_reports_of_an_id_goes_too(tmp_path, store):
+    class Tells(Job):
+        def map(self, record):
+            self.skip(f"bad {record['user_id']}"), self.count(f"seen: {record['user_id']}")
+            yield "k", 1
+
+    log = write_csv(tmp_path / "log.csv", ROWS)
+    night(Tells(), store, log, BuildOptions("v1", work_dir=str(tmp_path / "work")))
+    forget(store, [ID])
+    night(Tells(), store, log, BuildOptions("v2"))
+    assert len(store.state().versions) == 2 and not traces(ID, store.location)

@@ -117,11 +117,11 @@ def test_a_column_that_is_no_longer_found(tmp_path, store):
     recommend(store, write_csv(log, EVENTS))
     write_csv(log, EVENTS[1:], ("user_id", "item_id", "what", "timestamp"))
     (objection,) = recommend(store, log).objections
-    assert "no column for the event, and the live version 'event'" in objection
+    assert "took 'what' for the event, and the live version 'event'" in objection
     assert recommend(store, log, event="what").status == "published"
 
 
-@pytest.mark.parametrize("ahead", [73 * 365 * DAY, 45 * DAY])
+@pytest.mark.parametrize("ahead", [73 * 365 * DAY, 45 * DAY, 178 * DAY])
 def test_far_off_events_block_their_night_alone_and_move_nothing(tmp_path, store, ahead):
     good = recommend(store, write_csv(tmp_path / "logs/1.csv", EVENTS[:-400]), since="7d")
     wrong = [(*row[:3], row[3] + ahead * (n % 3 == 0)) for n, row in enumerate(EVENTS[-400:])]

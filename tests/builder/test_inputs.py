@@ -1,17 +1,23 @@
 """Files as people save them give the clean file's rows, or a message that names the cause."""
 
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import os
 import threading
+import zipfile
 from datetime import UTC, datetime
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import polars as pl
+import pyarrow.feather
+import pyarrow.orc
 import pytest
+import xlsxwriter
 import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,6 +35,7 @@ IDS = ["007", "7", "1e3", "NA", "12345678901234567890", "12345678901234567891", 
 NOON = int(datetime(2026, 3, 14, 12, tzinfo=UTC).timestamp())
 ROWS = [[user, f"i{n}", NOON + n, n + 0.5] for n, user in enumerate(IDS)]
 HEADER = ["user_id", "item_id", "timestamp", "amount"]
+OBJECTS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 CLEAN = [[*row] for row in ROWS]
 
 
@@ -37,9 +44,13 @@ class Rows(Job):
 
     def run(self, flow):
         columns = [
-            Column("user", "id", usual=usual_names.USER),
+            Column(
+                "user", "id", usual=usual_names.USER, weak=usual_names.WEAK_USER, is_subject=True
+            ),
             Column("item", "id", usual=usual_names.ITEM),
-            Column("time", "time", usual=usual_names.TIME, required=False),
+            Column(
+                "time", "time", usual=usual_names.TIME, weak=usual_names.WEAK_TIME, required=False
+            ),
             Column("amount", "number", required=False),
         ]
         rows = flow.read(columns=columns).collect()
@@ -71,6 +82,32 @@ def as_parquet():
     buffer = io.BytesIO()
     frame = pl.DataFrame(ROWS, HEADER, orient="row")
     frame.with_columns(pl.from_epoch("timestamp")).write_parquet(buffer)
+    return buffer.getvalue()
+
+
+def zipped(members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name.replace("2.", "b/2."), content)
+    return buffer.getvalue()
+
+
+def long_window(data):
+    parameters = zstandard.ZstdCompressionParameters(window_log=29)
+    stream = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+    return stream.compress(data) + stream.flush()
+
+
+def as_workbook():
+    frame = pl.DataFrame(ROWS, HEADER, orient="row").with_columns(pl.from_epoch("timestamp"))
+    with xlsxwriter.Workbook(buffer := io.BytesIO()) as book:
+        frame.write_excel(book, position="A3")
+        book.worksheets()[0].write("A1", "Orders"), book.add_worksheet("Empty")
+    return buffer.getvalue()
+
+
+def as_arrow(write):
+    write(pyarrow.Table.from_pylist(OBJECTS), buffer := io.BytesIO())
     return buffer.getvalue()
 
 
@@ -109,6 +146,31 @@ VARIANTS = {
         lambda row: {"user": {"id": row[0]}, "event": dict(zip(HEADER[1:], row[1:], strict=True))}
     ),
     "clean.parquet": as_parquet(),
+    "utf-16.txt": as_csv(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
+    "utf-32.jsonl": as_jsonl().encode("utf-32"),
+    "log.csv.bz2": halves(bz2.compress),
+    "log.csv.xz": halves(lzma.compress),
+    "long-window.zst": long_window(as_csv().encode()),
+    "log.zip": zipped(
+        {"a/1.csv": as_csv(ROWS[:3]), "2.jsonl": as_jsonl(rows=ROWS[3:]), "__MACOSX/x": "?"}
+    ),
+    "log.xlsx": as_workbook(),
+    "log.feather": as_arrow(pyarrow.feather.write_feather),
+    "log.orc": as_arrow(pyarrow.orc.write_table),
+    "array.json": json.dumps(OBJECTS),
+    "indented-array.json": json.dumps(OBJECTS, indent=2),
+    "indented-objects.json": "\n".join(json.dumps(each, indent=1) for each in OBJECTS),
+    "firehose": "".join(map(json.dumps, OBJECTS)),
+    "nan.jsonl": as_jsonl().replace("}", ', "x": [NaN, -Infinity], "y": "NaN"}'),
+    "recbole.inter": as_csv(header=[f"{name}:token" for name in HEADER], delimiter="\t"),
+    "wide.csv": as_csv(
+        [[*row, *"x" * 60] for row in ROWS], [*HEADER, *(f"Column no {n}x" for n in range(60))]
+    ),
+    "date-and-clock.csv": as_csv(
+        [[*row[:2], "14/03/2026", row[3], f"12:00:0{n}"] for n, row in enumerate(ROWS)],
+        [*HEADER[:2], "order_date", "amount", "order_time"],
+    ),
+    "unusual-name.csv": as_csv(header=["user_id", "item_id", "viewed_at", "amount"]),
 }
 
 
@@ -121,7 +183,6 @@ def test_files_as_people_save_them(tmp_path, name):
     ("content", "advice", "options"),
     [
         (as_csv().encode("cp1252"), "line 8 is not UTF-8.*--encoding", {"encoding": "cp1252"}),
-        (as_csv().encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
         (as_csv(header=None), "--columns", {"columns": tuple(HEADER)}),
         (
             "".join("::".join(map(str, row)) + "\n" for row in ROWS),
@@ -201,23 +262,24 @@ def test_one_id_in_every_format(tmp_path):
 
 
 def test_a_field_that_the_first_lines_lack(tmp_path):
-    lines = '{"Item":"a"}\n' * 500 + '{"Item":"b","userId":1,"ts":5}\n'
-    assert read(saved(tmp_path, lines, "log.jsonl"))[-1] == ["1", "b", 5, None]
+    lines = '{"Item":"a"}\n' * 500 + '{"Item":"b","userId":1,"ts":1773489600}\n'
+    assert read(saved(tmp_path, lines, "log.jsonl"))[-1] == ["1", "b", NOON, None]
     with pytest.raises(InputError, match=r"no user column.*'Item'"):
         read(saved(tmp_path, '{"Item":"a"}\n', "log.jsonl"))
 
 
 def test_a_list_to_unnest(tmp_path):
     sessions = (
-        '{"session":1,"events":[{"aid":5,"ts":1000},{"aid":6,"ts":2000}]}\n'
-        '{"session":2,"events":[]}\n'
+        '{"session":1,"events":[{"aid":5,"ts":1773489600},{"aid":6}]}\n{"session":2,"events":[]}\n'
     )
     path = saved(tmp_path, sessions, "log.jsonl")
     with pytest.raises(InputError, match="--unnest"):
         read(path)
-    assert read(path, unnest="events") == [["1", "5", 1000, None], ["1", "6", 2000, None]]
-    (file,) = run(Rows(), path, unnest="events").files
-    assert (file.rows, file.skipped) == (3, {"nothing to unnest": 1})
+    assert read(path, unnest="events") == [
+        ["1", "5", NOON, None],
+        ["1", "6", None, None],
+        ["2", None, None, None],
+    ]
 
 
 def test_an_access_log(tmp_path):
@@ -257,13 +319,21 @@ def test_malformed_rows_are_counted_and_shown_and_cost_no_other_row(tmp_path, na
 
 
 @pytest.mark.parametrize(
-    "compress", [gzip.compress, zstandard.ZstdCompressor(write_checksum=True).compress]
+    "compress",
+    [
+        gzip.compress,
+        bz2.compress,
+        lzma.compress,
+        zstandard.ZstdCompressor(write_checksum=True).compress,
+        lambda data: zipped({"a.csv": data}),
+    ],
 )
 def test_a_cut_or_corrupt_archive_always_fails(tmp_path, compress):
     data = compress(as_csv([[f"u{n}", "i", n, 1] for n in range(40_000)]).encode())
     middle = len(data) // 2
     for damaged in (
         b"",
+        data[:1],
         data[:3],
         data[:middle],
         data[:-1],
@@ -313,6 +383,7 @@ def test_a_url_is_recorded_without_its_secrets(tmp_path):
         try:
             assert read(f"http://{place}/log.csv") == CLEAN
             (file,) = run(Rows(), f"http://me:secret@{place}/log.csv?signature=secret").files
+            assert read([f"http://{place}/log.csv?page={n}" for n in (1, 2, 2)]) == CLEAN * 2
             assert file.path == f"http://{place}/log.csv"
             with pytest.raises(InputError, match="404"):
                 read(f"http://{place}/absent.csv")
@@ -358,9 +429,7 @@ def test_a_row_never_takes_the_headers_place_or_the_reverse(tmp_path):
 def test_anonymous_first_lines_do_not_make_sessions_the_users(tmp_path):
     anonymous = '{"user_id":null,"session_id":"s","item":"a"}\n' * 500
     path = saved(tmp_path, anonymous + '{"user_id":"u","session_id":"s","item":"b"}\n', "log.jsonl")
-    assert {row[0] for row in read(path)} == {None, "u"}
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match="--user"):
-        patch.setattr(text_module, "CHUNK", 1_000)
+    with pytest.raises(InputError, match=r"'user_id' is filled in only.*'session_id'.*--user"):
         read(path)
 
 

@@ -94,7 +94,9 @@ def test_purchases_by_another_name_or_without_one(tmp_path, lists):
     )
     assert items_of(stored["user/u"]) == ["b"]
     assert stored.flow.without_effect == ["--event-weight typo", "--block-items A"]
-    orders = write_csv(tmp_path / "orders.csv", [("w", "c", START)], ("user", "item", "ts"))
+    orders = write_csv(
+        tmp_path / "event=purchase/orders.csv", [("w", "c", START)], ("user", "item", "ts")
+    )
     assert items_of(run(Recommend(), [tmp_path / "log.csv", orders])["popular"]) == ["c", "a", "b"]
 
 

@@ -107,10 +107,8 @@ reading_options = together(
         help="With none, a quote is a character like any other.",
     ),
     option("--columns", type=NAMES, help="The columns' names, for files without a header."),
-    option(
-        "--encoding", type=Parsed("name", _encoding), help="If not UTF-8: cp1252 or utf-16, say."
-    ),
-    option("--unnest", metavar="FIELD", help="Make a row of each entry of this JSON list."),
+    option("--encoding", type=Parsed("name", _encoding), help="If not UTF-8: cp1252, say."),
+    option("--unnest", metavar="FIELD", help="Make a row of each entry of this list."),
     option(
         "--item-pattern", metavar="REGEX", help="Its group takes the item from an access log's URL."
     ),
@@ -121,6 +119,11 @@ reading_options = together(
     ),
     option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read 03/04/2026."),
     option("--decimal-mark", type=click.Choice([".", ","]), help="How to read 1,234."),
+    option(
+        "--placeholders",
+        type=NAMES,
+        help="IDs that mean no value; '' for none.  [default: NULL,null,\\N,undefined,(not set)]",
+    ),
     option(
         "--max-malformed",
         type=SHARE,
@@ -222,7 +225,7 @@ top_option = option(
 recommend_options = together(
     option("--user", metavar="COL", help="The usual names need no option, here and below."),
     option("--item", metavar="COL", help="The item's column."),
-    option("--time", metavar="COL", help="The time's column, or none."),
+    option("--time", metavar="COL", help="The time's column; DATE,CLOCK for two; or none."),
     option("--event", metavar="COL", help="The column that says view, cart or purchase; or none."),
     option("--weight", metavar="COL", help="A rating or quantity that strengthens an event."),
     option(
@@ -253,6 +256,11 @@ recommend_options = together(
     option("--catalogue-columns", type=NAMES, help="Its columns to copy into each entry."),
     option("--catalogue-header", type=NAMES, help="Its columns' names, if it has no header."),
     option(
+        "--catalogue-encoding", type=Parsed("name", _encoding), help="Its encoding, if not UTF-8."
+    ),
+    option("--catalogue-separator", type=Parsed("text", _separator), help="As --separator."),
+    option("--catalogue-quotes", type=click.Choice(["csv", "none"]), help="As --quotes."),
+    option(
         "--neighbours", type=click.IntRange(1, 10_000), help="Kept for each item.  [default: 200]"
     ),
     option("--no-tune", is_flag=True, help="Use the usual settings as they are."),
@@ -279,11 +287,15 @@ def take_build_options(given: dict[str, Any]) -> "BuildOptions":
         refuse(["--workers"], "on Spark")
     reading = {field.name: take(field.name) for field in fields(InputOptions)}
     reading["max_malformed"] /= 100
-    reading["columns"] = reading["columns"] and tuple(reading["columns"])
+    reading = {
+        n: tuple(v) if isinstance(v, list) else v for n, v in reading.items() if v is not None
+    }
     running = {name: take(name) for name in ("workers", "memory", "work_dir", "engine")}
     running |= {"reading": InputOptions(**reading), "spark": take("spark_master")}
     if "version" not in given:
         return BuildOptions(**running)
+    if not given["min_share"] and given["min_overlap"]:
+        refuse(["--min-overlap"], "with --min-share 0")
     return BuildOptions(
         **running,
         version=take("version"),

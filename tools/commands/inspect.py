@@ -197,7 +197,7 @@ def verify(store: Store, version: str | None) -> None:
     faults, names = ([], [version]) if version else _verify_log(store)
     for name in names:
         try:
-            manifest = store.verify(name)
+            manifest = store.verify(name).with_inputs(store.folder(name))
             show(f"{name}: sound, {manifest.keys:,} keys, {show_size(manifest.size)}")
         except NightkvError as error:
             show(f"{name}: damaged")

@@ -12,7 +12,9 @@ from ..parameters import STORE, retention_options, store_argument
 from ..usage import command, refuse
 
 _INPUTS_LISTED = 20
-work_dir_option = click.option("--work-dir", metavar="DIR", help="The one that builds are given.")
+work_dir_option = click.option(
+    "--work-dir", metavar="DIR", type=click.Path(exists=True), help="The one that builds are given."
+)
 reason_option = click.option("--reason", default="", help="Why, for the history.")
 
 
@@ -147,8 +149,8 @@ def forget(
     for name, fault in done.damaged.items():
         show(f"Deleted {name}, which could not be searched: {fault}.")
     show(
-        f"Forgot {some(done.ids, 'ID')}; {done.ids - len(done.found):,} not found in any version. "
-        "Later builds leave them all out."
+        f"Erased {some(len(done.found), 'ID')}; {done.ids - len(done.found):,} not found in any "
+        "version. Later builds leave all of them out."
     )
 
 

@@ -3,14 +3,16 @@
 import csv
 import io
 from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from ...errors import InputError
-from ..columns import Selection
+from ..columns import Column, Names
+from ..text import MAX_RECORD
 
 SEPARATORS = ",\t;|"
 _SAMPLE_ROWS = 200
+csv.field_size_limit(MAX_RECORD)
 
 
 class Row(NamedTuple):
@@ -37,7 +39,7 @@ def sample_rows(head: str, separator: str) -> list[Row]:
     return [row for row in rows if row.width]
 
 
-def find_separator(head: str, selection: Selection, width: int | None) -> str:
+def find_separator(head: str, columns: Sequence[Column], width: int | None) -> str:
     """The one that gives the job its columns; failing that, the most rows of equal length.
 
     `csv.Sniffer` counts characters, and so is misled by a title or by decimal commas.
@@ -48,13 +50,13 @@ def find_separator(head: str, selection: Selection, width: int | None) -> str:
         usual, count = Counter(len(row.cells) for row in rows).most_common(1)[0] if rows else (1, 0)
         if usual == 1 or 2 * count < len(rows) - 10:
             return False, 0, 0
-        fits = usual == width if width else _by_names(rows, selection) is not None
+        fits = usual == width if width else _by_names(rows, columns) is not None
         return fits, count, usual
 
     return max(SEPARATORS, key=merit)
 
 
-def find_header(rows: list[Row], selection: Selection) -> Row:
+def find_header(rows: list[Row], columns: Sequence[Column]) -> Row:
     """The row that names the job's columns; failing that, the first that is no title."""
     usual = Counter(row.width for row in rows).most_common(1)[0][0]
     # A title is narrow, or stands apart. Any other short row is taken for the header, so that a
@@ -64,7 +66,7 @@ def find_header(rows: list[Row], selection: Selection) -> Row:
         for row, following in zip(rows, [*rows[1:], rows[-1]], strict=True)
         if row.width >= usual or (2 * row.width > usual and following.end == row.end + 1)
     )
-    by_names = _by_names(rows, selection)
+    by_names = _by_names(rows, columns)
     if by_names and (by_names.end > by_width.end or by_names.width > 1):
         return by_names
     return by_width
@@ -79,11 +81,7 @@ def column_names(cells: list[str]) -> list[str]:
     return names
 
 
-def _by_names(rows: list[Row], selection: Selection) -> Row | None:
-    for row in rows[:30] if selection.lacking(()) else ():
-        try:
-            if not selection.lacking(selection.resolve(column_names(row.cells))):
-                return row
-        except InputError:  # two candidates for one role: a header all the same
-            return row
-    return None
+def _by_names(rows: list[Row], columns: Sequence[Column]) -> Row | None:
+    if not any(column.is_needed for column in columns):
+        return None
+    return next((r for r in rows[:30] if Names(column_names(r.cells)).suffice_for(columns)), None)

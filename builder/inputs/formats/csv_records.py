@@ -1,10 +1,10 @@
-"""Where the records of a delimited chunk begin and end, and how many fields each has.
+"""Where the records of a delimited chunk begin and end, and which of them are sound.
 
-Polars reads fast, but lets a row of the wrong length pass or fails without a line number. So it
-only gets rows that were found sound here.
+Polars makes every value. But it lets a row of the wrong length pass or fails without a line number,
+so it gets only the rows that were found sound here.
 """
 
-import csv
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..text import MAX_RECORD, after_last_line
 
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
-csv.field_size_limit(MAX_RECORD)
+_QUOTED = rb'"(?:[^"]++|"")*+"'
 
 
 class Records(NamedTuple):
@@ -40,48 +40,51 @@ def measure(data: bytes, separator: int, quoted: bool) -> Records | None:
     return Records(marks[newlines] + 1, np.diff(newlines, prepend=-1), lines)
 
 
-def last_record_end(data: bytes, separator: int) -> int:
-    end = after_last_line(data)
-    if b'"' not in data:
-        return end
-    quotes = _regular_quotes(np.frombuffer(data, np.uint8, end), separator)
-    if quotes is None:
-        lines = data[:end].decode("latin-1").split("\n")[:-1]
-        unfinished = (n for n, cells in careful_rows(lines, chr(separator)) if cells is None)
-        open_at = next(unfinished, len(lines))
-        cut = sum(len(line) + 1 for line in lines[:open_at])
-    else:
-        cut = end
-        while (before := np.searchsorted(quotes, cut)) % 2:
-            cut = data.rfind(b"\n", 0, quotes[before - 1]) + 1
-    # A quote that stays open past the largest value was never meant to close.
-    return cut if end - cut < MAX_RECORD // 2 else end
+class Grammar:
+    """Finds records one by one, where `measure` can't. Only a leading quote quotes a field."""
 
-
-def careful_rows(
-    lines: list[str], separator: str, *, quoted: bool = True, spaced: bool = False
-) -> Iterator[tuple[int, list[str] | csv.Error | None]]:
-    """Each record's first line and its cells; or its fault; or None if a quote never closes.
-
-    A bad quote costs one line: reading resumes on the next.
-    """
-    start = 0
-    while start < len(lines):
-        first = start
-        reader = csv.reader(
-            (lines[n] + "\n" for n in range(first, len(lines))),
-            delimiter=separator,
-            strict=True,
-            skipinitialspace=spaced,
-            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    def __init__(self, separator: bytes, quoted: bool, spaced: bool) -> None:
+        self._separator, self._quoted, self._spaced = separator, quoted, spaced
+        between, gap = re.escape(separator), b" *+" * spaced
+        bare = rb"[^%b\n]*+" % between
+        field = (
+            rb'%b(%b(?=%b|\r?\n)|(?!")%b)' % (gap, _QUOTED, between, bare)
+            if quoted
+            else gap + b"(%b)" % bare
         )
-        try:
-            for cells in reader:
-                yield start, cells
-                start = first + reader.line_num
-        except csv.Error as error:
-            yield start, None if "end of data" in str(error) else error
-            start += 1
+        self._record = re.compile(rb"(?:%b%b)*+%b\r?\n" % (field, between, field)).match
+        self._fields = re.compile(rb"%b(?:%b|\r?\n)" % (field, between)).findall
+        self._open = re.compile(rb'(?:%b%b)*+%b"(?:[^"]++|"")*+\Z' % (field, between, gap)).match
+
+    def records(self, data: bytes) -> Iterator[tuple[bytes, list[bytes] | None]]:
+        """Each record, and its fields as Polars takes them. A bad quote costs one line."""
+        at = 0
+        while at < len(data):
+            found = self._record(data, at)
+            record = data[at : found.end() if found else data.index(b"\n", at) + 1]
+            yield record, list(map(self._regular, self._fields(record))) if found else None
+            at += len(record)
+
+    def last_record_end(self, data: bytes) -> int:
+        end = after_last_line(data)
+        if not self._quoted or b'"' not in data:
+            return end
+        quotes = _regular_quotes(np.frombuffer(data, np.uint8, end), ord(self._separator))
+        if quotes is None:
+            cut, data = 0, data[:end]
+            while cut < end and ((found := self._record(data, cut)) or not self._open(data, cut)):
+                cut = found.end() if found else data.index(b"\n", cut) + 1
+        else:
+            cut = end
+            while (before := np.searchsorted(quotes, cut)) % 2:
+                cut = data.rfind(b"\n", 0, quotes[before - 1]) + 1
+        # A quote that stays open past the largest value was never meant to close.
+        return cut if end - cut < MAX_RECORD // 2 else end
+
+    def _regular(self, field: bytes) -> bytes:
+        if self._quoted and _QUOTE in field and field[0] != _QUOTE:  # as in 5" disk
+            return b'"%b"' % field.removesuffix(b"\r").replace(b'"', b'""')
+        return field
 
 
 def _regular_quotes(text: NDArray[np.uint8], separator: int) -> NDArray[np.intp] | None:
@@ -91,5 +94,7 @@ def _regular_quotes(text: NDArray[np.uint8], separator: int) -> NDArray[np.intp]
     borders[[separator, _NEWLINE, _QUOTE]] = True
     # The text ends with a newline, which also serves as what precedes its first byte.
     opens = borders[text[quotes[::2] - 1]].all()
-    borders[_RETURN] = True
-    return quotes if opens and borders[text[quotes[1::2] + 1]].all() else None
+    after = quotes[1::2] + 1
+    closes = borders[text[after + (text[after] == _RETURN)]]
+    ends_line = (text[after] != _RETURN) | (text.take(after + 1, mode="clip") == _NEWLINE)
+    return quotes if opens and (closes & ends_line).all() else None

@@ -1,81 +1,92 @@
 """Key-value stores as input, with the columns `key` and `value`: LMDB, and nightkv itself."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 import lmdb
 import msgspec
 import polars as pl
 
 from ....store import Snapshot, Store
+from ...batches import Frames, binary_frames
 from ...errors import InputError
-from ...flow.spill import binary_frames
-from ...tally import Tally
-from ..columns import JSON
-from .reader import Reader, Record, numbered
+from ...values import json_column
+from ..accounts import Accounts
+from ..columns import Column, Kind
+from .reader import REST, Reader, Record, numbered
+
+_PATHS = {"key": ("key",), "value": ("value",)}
+_DATABASE_HEADER = 48  # bytes; the main database lists each named one as a key with such a value
 
 
 class Lmdb(Reader):
-    def survey(self) -> list[None]:
-        return [None]
+    def survey(self, columns: Sequence[Column]) -> None:
+        self.parts, self.paths = [None], dict(_PATHS)
 
-    def frames(self, part: None, tally: Tally, scratch: str) -> Iterator[pl.DataFrame]:
-        try:
-            # Without its lock file, as inputs are never written to. A writer is noticed afterwards.
-            with lmdb.open(
-                self.file.path, subdir=False, readonly=True, lock=False, max_dbs=2
-            ) as env:
-                name = self.file.part
-                database = env.open_db(name.encode(), create=False) if name else None
-                if not name:
-                    self._refuse_named_databases(env)
-                with env.begin(database) as transaction:
-                    yield from _frames(transaction.cursor(), tally)
-        except lmdb.Error as error:
-            raise InputError(f"it can't be read as LMDB: {error}") from None
-
-    def _refuse_named_databases(self, env: "lmdb.Environment") -> None:
-        """The main database lists the named ones as if they were its keys."""
-        with env.begin() as transaction:
-            first = next(transaction.cursor().iternext(values=False), b"")
-        with suppress(lmdb.Error, ValueError):
-            if first and env.open_db(first, create=False):
-                example = f"{self.file.origin}@{first.decode()}"
+    def frames(self, part: None, accounts: Accounts, names: list[str] | None = None) -> Frames:
+        (file,) = self.files
+        # Without its lock file, as inputs are never written to. A writer is noticed afterwards.
+        with lmdb.open(file.path, subdir=False, readonly=True, lock=False, max_dbs=1024) as env:
+            try:
+                database = env.open_db(file.part.encode(), create=False) if file.part else None
+            except lmdb.Error:
+                raise InputError(f"it has no database named {file.part!r}") from None
+            named = set() if file.part else _named_databases(env)
+            if named and len(named) == env.stat()["entries"]:
+                example = f"{file.origin}@{min(named).decode()}"
                 raise InputError(f"it holds named databases: choose one, as in {example}")
+            accounts.skip("a named database", [0] * len(named))
+            with env.begin(database) as transaction:
+                yield from _frames(pair for pair in transaction.cursor() if pair[0] not in named)
 
 
+@dataclass
 class Version(Reader):
-    def survey(self) -> list[int]:
-        return list(range(len(Store(self.file.path).manifest(str(self.file.part)).tables)))
+    value_type: str = "bytes"
 
-    def frames(self, part: int, tally: Tally, scratch: str) -> Iterator[pl.DataFrame]:
-        with self._shard(part) as shard:
-            for frame in _frames(shard.scan(), tally):
+    def survey(self, columns: Sequence[Column]) -> None:
+        manifest = Store(self.files[0].path).manifest(str(self.files[0].part))
+        self.parts, self.paths = list(range(len(manifest.tables))), dict(_PATHS)
+        self.value_type = manifest.value_type
+
+    def frames(self, part: int, accounts: Accounts, names: list[str] | None = None) -> Frames:
+        store, version = Store(self.files[0].path), str(self.files[0].part)
+        with Snapshot.of_table(store.folder(version), store.manifest(version), part) as table:
+            for frame in _frames(table.scan()):
                 with suppress(pl.exceptions.PolarsError):  # keys that are not text stay bytes
                     frame = frame.cast({"key": pl.String})
-                if shard.value_type != "bytes":
-                    frame = frame.cast({"value": pl.String})
-                is_load = any(column.kind == "key" for column in self.selection.columns)
-                yield (
-                    frame.rename({"value": JSON})
-                    if is_load and shard.value_type == "json"
-                    else frame
-                )
+                yield frame if self.value_type == "bytes" else frame.cast({"value": pl.String})
 
-    def records(self, part: int, tally: Tally, scratch: str) -> Iterator[Record]:
-        is_json = self._shard(part).value_type == "json"
-        for line, record in super().records(part, tally, scratch):
-            yield (
-                line,
-                record | {"value": msgspec.json.decode(record["value"])} if is_json else record,
-            )
+    def select(self, part: int, accounts: Accounts, names: Mapping[str, Kind]) -> Frames:
+        """Loaded into another store, JSON values stay what they are."""
+        whole = [name for name, kind in names.items() if kind in ("any", "json", "rest")]
+        if self.value_type != "json" or not {"value", REST} & {*whole}:
+            return super().select(part, accounts, names)
+        return (
+            frame.with_columns(json_column(frame["value"]).alias(name) for name in whole)
+            for frame in self.frames(part, accounts)
+        )
 
-    def _shard(self, number: int) -> Snapshot:
-        store, version = Store(self.file.path), str(self.file.part)
-        return Snapshot.of_table(store.folder(version), store.manifest(version), number)
+    def records(self, part: int, accounts: Accounts) -> Iterator[Iterable[Record]]:
+        decode = msgspec.json.decode if self.value_type == "json" else lambda value: value
+        for records in super().records(part, accounts):
+            yield ((line, row | {"value": decode(row["value"])}) for line, row in records)
 
 
-def _frames(pairs: Iterable[tuple[bytes, bytes]], tally: Tally) -> Iterator[pl.DataFrame]:
+def _named_databases(env: "lmdb.Environment") -> set[bytes]:
+    with env.begin() as transaction:
+        keys = [bytes(key) for key, value in transaction.cursor() if len(value) == _DATABASE_HEADER]
+    named = set()
+    for key in keys:
+        with suppress(lmdb.Error, ValueError):
+            env.open_db(key, create=False)
+            named.add(key)
+    return named
+
+
+def _frames(pairs: Iterable[tuple[bytes, bytes]]) -> Frames:
+    row = 1
     for frame in binary_frames(pairs, ("key", "value")):
-        yield numbered(frame, tally.rows + 1)
-        tally.rows += len(frame)
+        yield numbered(frame, row)
+        row += len(frame)

@@ -1,59 +1,153 @@
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, ClassVar
 
 import polars as pl
 
+from ...batches import Frames
+from ...errors import InputError
 from ...options import InputOptions
-from ...tally import Tally
-from ..columns import LINE, Selection
-from ..files import InputFile
+from ..accounts import Accounts
+from ..columns import LINE, Column, Kind
+from ..file import InputFile
 
 Record = tuple[int, dict[str, Any]]  # with its line
+Path = tuple[str, ...]
+REST = "__rest"  # as a name to select: the columns that are not selected, as one
 _ROWS_AT_ONCE = 2048
 
 
 @dataclass
 class Reader(ABC):
-    """Reads one file, in parts that tasks can take separately.
+    """Reads a file in parts that tasks can take separately, or many small files as one.
 
-    Frames have the file's own column names, and `LINE`. Rows that are left out go on the tally.
+    Frames have the file's own names, and `LINE`. Rows that are left out go on the accounts.
     """
 
-    file: InputFile
+    files: list[InputFile]
     options: InputOptions
-    selection: Selection
+    parts: list[Any] = field(default_factory=list)
+    paths: dict[str, Path] = field(default_factory=dict)  # by name; nested names have dots
+    containers: set[str] = field(default_factory=set)  # the names of objects and lists
+    proofs: dict[tuple[str, str], Any] = field(default_factory=dict)  # such as of its date order
 
-    advice = ""  # what else to try when a column is not found
-    declares_columns = True  # if so, one that is missing from any file is an error
-    commas_likely = False  # as the decimal mark
+    takes: ClassVar[tuple[str, ...]] = ()  # the reading options that bear on it
+    declares_columns: ClassVar[bool] = True  # or else rows may lack some
 
     @property
     def size(self) -> int:
         """Roughly the bytes of its rows."""
-        return self.file.size
+        return sum(file.size for file in self.files)
+
+    @property
+    def commas_likely(self) -> bool:
+        """As the decimal mark."""
+        return False
 
     @abstractmethod
-    def survey(self) -> list[Any]:
-        """Learn the file's layout, and return its parts."""
+    def survey(self, columns: Sequence[Column]) -> None:
+        """Learn the file's layout, its `parts` and its `paths`."""
 
     @abstractmethod
-    def frames(self, part: Any, tally: Tally, scratch: str) -> Iterator[pl.DataFrame]: ...
+    def frames(self, part: Any, accounts: Accounts, names: list[str] | None = None) -> Frames:
+        """Frames with at least these outermost columns, or else all."""
 
-    def records(self, part: Any, tally: Tally, scratch: str) -> Iterator[Record]:
-        frames = self.frames(part, tally, scratch)
-        return chain.from_iterable(records_of(f.drop(LINE), f[LINE]) for f in frames)
+    def advice(self) -> str:
+        """What else to try when a column is not found."""
+        if self.containers and not self.options.unnest:
+            return ". For a list of events or items within each row, give --unnest"
+        return ""
 
-    def wanted(self, names: list[str]) -> list[str]:
-        """The columns worth parsing."""
-        if self.selection.takes_all:
-            return names
-        chosen = self.selection.resolve(names).values()
-        return [name for name in names if name in chosen] or names[:1]
+    def find_more_paths(self, names: Iterable[str]) -> None:  # noqa: B027 (few files have more)
+        """Look for these names in the rows that the survey did not see."""
+
+    def sample(self, names: Mapping[str, Kind]) -> pl.DataFrame:
+        """Some first rows."""
+        frames = self.select(self.parts[0], Accounts(len(self.files)), names)
+        return next((frame for frame in frames if len(frame)), pl.DataFrame()).head(2_000)
+
+    def select(self, part: Any, accounts: Accounts, names: Mapping[str, Kind]) -> Frames:
+        """Frames of just these columns, which may be nested."""
+        paths = {name: self.paths[name] for name in names if name in self.paths}
+        outermost = None if REST in names else list(dict.fromkeys(p[0] for p in paths.values()))
+        for frame in self.frames(part, accounts, outermost):
+            columns = {name: at(frame, path) for name, path in paths.items()}
+            if REST in names:
+                others = frame.drop(LINE, *(name for name in paths if len(paths[name]) == 1))
+                others = others.with_columns(**self.constants(frame[LINE], accounts, names))
+                columns[REST] = others.to_struct() if others.width else nulls(len(frame))
+            yield pl.DataFrame(columns | {LINE: frame[LINE]})
+
+    def records(self, part: Any, accounts: Accounts) -> Iterator[Iterable[Record]]:
+        """The rows as dicts, some at a time. This counts them as used."""
+        for frame in self.frames(part, accounts):
+            accounts.use(lines := frame.drop_in_place(LINE))
+            frame = frame.with_columns(**self.constants(lines, accounts))
+            yield records_of(frame, lines)
+
+    def constant_names(self) -> list[str]:
+        names = dict.fromkeys(name for file in self.files for name in file.constants)
+        return [name for name in names if name not in self.paths]
+
+    def constants(
+        self, lines: pl.Series, accounts: Accounts, but: Iterable[str] = ()
+    ) -> dict[str, pl.Series]:
+        """The columns that the files' folders stand for."""
+        return {
+            name: pl.Series([file.constants.get(name) for file in self.files], dtype=pl.String)[
+                accounts.file_of(lines)
+            ]
+            for name in self.constant_names()
+            if name not in but
+        }
+
+    def learn_paths(self, frame: pl.DataFrame, above: Path = ()) -> None:
+        """From some rows. Those of a map are the keys that it has there."""
+        for column in frame:
+            name = ".".join(path := (*above, column.name))
+            self.paths[name] = path
+            if column.dtype.is_nested():
+                self.containers.add(name)
+            if column.dtype == pl.Struct:
+                self.learn_paths(column.struct.unnest(), path)
+            elif isinstance(column.dtype, pl.Map) and column.dtype.key == pl.String:
+                keys = column.map.keys().explode(empty_as_null=False).drop_nulls()
+                known = keys.unique(maintain_order=True).head(1_000)
+                self.learn_paths(pl.DataFrame({key: column.map.get(key) for key in known}), path)
+
+
+def at(frame: pl.DataFrame, path: Path) -> pl.Series:
+    column = frame.get_column(path[0])
+    for step in path[1:]:
+        column = column.map.get(step) if column.dtype == pl.Map else column.struct[step]
+    return column
+
+
+def unnested(frame: pl.DataFrame, name: str | None) -> pl.DataFrame:
+    """A row for each entry of a list, with that entry in the list's place. Other rows stay."""
+    path = (name,) if name in frame.columns else tuple(str(name).split("."))
+    try:
+        lists = at(frame, path) if name else None
+    except (pl.exceptions.PolarsError, KeyError):
+        lists = None
+    if lists is None or lists.dtype == pl.Null:
+        return frame
+    if lists.dtype not in (pl.List, pl.Array):
+        raise InputError(f"--unnest takes a list, and {name!r} is a {lists.dtype}")
+    rows = frame.with_columns(__entry=lists).explode("__entry", empty_as_null=True)
+    column = rows.drop_in_place("__entry")
+    for depth in range(len(path) - 1, 0, -1):
+        column = (
+            at(rows, path[:depth])
+            .struct.unnest()
+            .with_columns(column.alias(path[depth]))
+            .to_struct()
+        )
+    return rows.with_columns(column.alias(path[0]))
 
 
 def records_of(frame: pl.DataFrame, lines: pl.Series) -> Iterator[Record]:
@@ -76,3 +170,7 @@ def _record_maker(*names: str) -> Callable[..., Record]:
 
 def numbered(frame: pl.DataFrame, first: int) -> pl.DataFrame:
     return frame.with_columns(pl.int_range(first, first + len(frame), eager=True).alias(LINE))
+
+
+def nulls(rows: int) -> pl.Series:
+    return pl.repeat(None, rows, dtype=pl.String, eager=True)

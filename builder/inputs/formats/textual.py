@@ -1,18 +1,24 @@
 """What the readers of line-based files share."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
 
+import numpy as np
 import polars as pl
 
+from ...errors import InputError
 from ...memory import CHUNK
-from ...tally import Tally
-from ..text import Chunk, Packing, after_last_line, chunks, open_text, without_bom
-from .reader import Reader
+from ..accounts import Accounts
+from ..columns import Column, Kind
+from ..file import FileError, InputFile, naming
+from ..text import HEAD, Chunk, after_last_line, chunks, open_text, with_last_newline
+from .reader import Reader, numbered
 
 _CHUNKS_A_PART = 3
+_SMALL_TEXT = 1 << 20
+_SAMPLED_FILES = 20
 
 
 class Part(NamedTuple):
@@ -23,46 +29,80 @@ class Part(NamedTuple):
 
 @dataclass
 class TextReader(Reader):
-    packing: Packing
+    is_plain: bool = True
+    header: bytes = b""  # all that precedes the rows
+    sample_size: int | None = None  # of whole records at the start, if the file has more
+
+    takes: ClassVar[tuple[str, ...]] = ("encoding",)
 
     @property
     def size(self) -> int:
-        return self.file.size * (4 if self.packing.compression else 1)
+        return super().size * (1 if self.is_plain else 4)
 
-    def survey(self) -> list[Part]:
-        head = self.head()
-        start = self.learn(without_bom(head)) + len(head) - len(without_bom(head))
-        parts = [Part(start, None, 1 + head.count(b"\n", 0, start))]
-        if not any(self.packing) and self.file.size > _CHUNKS_A_PART * CHUNK:
-            for number, chunk in enumerate(self.chunks(parts[0])):
+    def survey(self, columns: Sequence[Column]) -> None:
+        with open_text(self.files[0], self.options.encoding) as text:
+            head, is_whole, self.is_plain = text.read(HEAD), not text.read(1), text.is_plain
+        self.header = head[
+            : self.learn(head if is_whole else head[: after_last_line(head) or None], columns)
+        ]
+        start = len(self.header)
+        self.sample_size = None if is_whole else self.cut(head[start:]) or None
+        self.parts = parts = [Part(start, None, 1 + self.header.count(b"\n"))]
+        if self.is_plain and self.files[0].size > _CHUNKS_A_PART * CHUNK:
+            for number, chunk in enumerate(self.chunks(parts[0], Accounts())):
                 if number and number % _CHUNKS_A_PART == 0:
                     parts[-1] = parts[-1]._replace(size=start - parts[-1].start)
                     parts.append(Part(start, None, chunk.line))
                 start += len(chunk.data)
-        return parts
-
-    def head(self) -> bytes:
-        """The file's first whole lines."""
-        with open_text(self.file, self.packing) as read:
-            head = read(1 << 16)
-            if more := read(1 << 16):
-                head += more
-                return head[: after_last_line(head) or None]
-            return head
-
-    def learn(self, head: bytes) -> int:
-        """Learn the layout from the first lines, and return where the rows start."""
-        return 0
-
-    def cut(self, data: bytes) -> int:
-        return after_last_line(data)
-
-    def chunks(self, part: Part) -> Iterator[Chunk]:
-        with open_text(self.file, self.packing, part.start) as read:
-            yield from chunks(read, part.line, self.cut, part.size)
-
-    def frames(self, part: Part, tally: Tally, scratch: str) -> Iterator[pl.DataFrame]:
-        return (self.parse(chunk, tally) for chunk in self.chunks(part))
 
     @abstractmethod
-    def parse(self, chunk: Chunk, tally: Tally) -> pl.DataFrame: ...
+    def learn(self, head: bytes, columns: Sequence[Column]) -> int:
+        """Learn the layout from the first lines, and return where the rows start."""
+
+    def cut(self, data: bytes) -> int:
+        """Where the last whole record ends."""
+        return after_last_line(data)
+
+    def admits(self, text: bytes) -> bool:
+        """Whether a small file's rows read the same behind this one's as they do alone."""
+        return text.startswith(self.header)
+
+    def sample(self, names: Mapping[str, Kind]) -> pl.DataFrame:
+        first = self.parts[0]._replace(size=self.sample_size)
+        return Reader.sample(replace(self, files=self.files[:_SAMPLED_FILES], parts=[first]), names)
+
+    def chunks(self, part: Part, accounts: Accounts) -> Iterator[Chunk]:
+        if len(self.files) == 1:
+            with open_text(self.files[0], self.options.encoding, part.start) as text:
+                yield from chunks(text.read, part.line, self.cut, part.size)
+            return
+        bodies = []
+        for file in self.files:
+            with naming(file):
+                bodies.append(
+                    with_last_newline(small_text(file, self.options.encoding)[part.start :])
+                )
+        accounts.starts = np.cumsum([0, *(body.count(b"\n") for body in bodies[:-1])])
+        accounts.shifts = (part.line - accounts.starts).tolist()
+        if data := b"".join(bodies):
+            yield Chunk(data, 0)
+
+    def fail(self, line: int, accounts: Accounts, error: Callable[[str], object]) -> InputError:
+        """An error about a line, which names that line's own file."""
+        file, line = accounts.place_of(line)
+        return FileError(f"{self.files[file].origin}: {error(f'line {line:,}')}")
+
+
+def small_text(file: InputFile, encoding: str | None) -> bytes:
+    """All of a file's text. It is cut past a size at which `is_small` is false."""
+    with open_text(file, encoding) as text:
+        return text.read(_SMALL_TEXT + 1)
+
+
+def is_small(text: bytes) -> bool:
+    return len(text) <= _SMALL_TEXT
+
+
+def lines_of(chunk: Chunk) -> pl.DataFrame:
+    # With a line in front, Polars can't mistake the first bytes for an archive's.
+    return numbered(pl.read_lines(b"\n" + chunk.data, name="line").slice(1), chunk.line)

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from ....store.contents import Timeline
+from ...batches import Frames, detached, size_of
 from ...flow.broadcast import Broadcast
 from ...flow.dataset import Partitioned
-from ...flow.spill import Frames, detached, size_of
 from ...flow.task import Context
 from ...memory import CHUNK
 from . import timeline

@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from ....store import clock
+from ...batches import Frames
 from ...builds import Sources, by_name
 from ...engines import start_engine
 from ...errors import InputError
 from ...flow.dataset import Partitioned
 from ...flow.flow import Flow
-from ...flow.spill import Frames
 from ...flow.task import Context
 from ...inputs.inputs import Inputs
 from ...options import BuildOptions

@@ -1,15 +1,17 @@
 """Log rows to events. The ledger keeps this step, so nothing in it may move by the night."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
+from ....store.contents import plain
 from ....store.limits import MAX_KEY_BYTES
+from ...batches import Frames
 from ...flow.dataset import Partitioned
 from ...flow.flow import Flow
-from ...flow.spill import Frames
 from ...flow.task import Context
-from ...inputs.columns import Column, plain
+from ...inputs.columns import Column
 from ...tally import Tally
 from .. import usual_names
 
@@ -21,9 +23,9 @@ _NAMES = {
     "itemview detail detailview productclicked selectitem visit open play watch listen read rate "
     "rating checkin",
     CART: "cart carts addtocart addcart addedtocart cartadd addtobasket basket productadded "
-    "wishlist addtowishlist fav favorite favourite like save share checkout begincheckout",
+    "wishlist addtowishlist fav favorite favourite like star save share checkout begincheckout",
     PURCHASE: "purchase purchases purchased buy bought order orders ordered transaction sale "
-    "ordercompleted productpurchased paid booked",
+    "ordercompleted transactionitem productpurchased paid booked",
     0.0: "remove removed removal removefromcart removedfromcart cartremove removecart "
     "removefrombasket productremoved removefromwishlist refund refunds refunded orderrefunded "
     "return returns returned cancel canceled cancelled cancellation ordercancelled dislike "
@@ -46,22 +48,44 @@ class EventReader:
     event_weights: dict[str, float]
 
     def read(self, flow: Flow, name: str = "") -> Partitioned:
+        an_id = partial(Column, kind="id", longest=_LONGEST_ID, skip_empty=True, placeholders=True)
+        optional = partial(Column, required=False)
+        names = usual_names
+        known = frozenset({*_WEIGHTS, *map(plain, self.event_weights)})
         columns = [
-            Column("user", "id", self.user, usual_names.USER, longest=_LONGEST_ID, is_subject=True),
-            Column("item", "id", self.item, usual_names.ITEM, longest=_LONGEST_ID),
-            Column("time", "time", self.time, usual_names.TIME, required=False),
-            Column("event", "text", self.event, usual_names.EVENT, required=False),
-            Column("weight", "number", self.weight, usual_names.QUANTITY, required=False),
+            an_id("user", name=self.user, usual=names.USER, weak=names.WEAK_USER, is_subject=True),
+            an_id("item", name=self.item, usual=names.ITEM, weak=names.WEAK_ITEM),
+            optional(
+                "time",
+                "time",
+                self.time,
+                names.TIME,
+                weak=names.WEAK_TIME,
+                if_absent="all events count as equally old",
+            ),
+            optional(
+                "event",
+                "text",
+                self.event,
+                names.EVENT,
+                weak=names.WEAK_EVENT,
+                known=known,
+                if_absent="every row counts as a purchase",
+            ),
+            optional("weight", "number", self.weight, names.QUANTITY),
         ]
         wanted = [column for column in columns if column.required or column.name != "none"]
-        return flow.read(name, wanted).transform(self._events).partition("user")
+        rows = flow.read(name, wanted)
+        events = partial(self._events, flow.inputs.has(name, "event"))
+        return rows.transform(events).partition("user")
 
-    def _events(self, frames: Frames, context: Context) -> Frames:
+    def _events(self, has_events: bool, frames: Frames, context: Context) -> Frames:
         for rows in frames:
-            for column in ("user", "item"):
-                context.tally.skip(f"no {column}", rows[column].null_count())
-                rows = rows.drop_nulls(column)
-            strength, bought = self._by_event(rows, context.tally)
+            strength, bought = (
+                self._by_event(rows, context.tally)
+                if has_events
+                else (pl.lit(PURCHASE), pl.lit(True))
+            )
             amount = pl.col("weight") if "weight" in rows.columns else pl.lit(None)
             events = rows.select(
                 "user",
@@ -76,9 +100,6 @@ class EventReader:
             yield events
 
     def _by_event(self, rows: pl.DataFrame, tally: Tally) -> tuple[pl.Expr, pl.Expr]:
-        """Without an event column, rows are taken for order lines."""
-        if "event" not in rows.columns or rows["event"].null_count() == len(rows):
-            return pl.lit(PURCHASE), pl.lit(True)
         weights = _WEIGHTS | {plain(name): weight for name, weight in self.event_weights.items()}
         counts = dict(
             rows["event"].drop_nulls().value_counts().sort("count", "event", descending=True).rows()
@@ -91,6 +112,6 @@ class EventReader:
             name for name in counts if (weights | _WEIGHTS).get(plain(name), 0) >= PURCHASE
         ]
         event = pl.col("event")
-        return event.replace_strict(strengths, default=VIEW), event.is_in(purchases).fill_null(
-            False
-        )
+        return event.replace_strict(strengths, default=VIEW, return_dtype=pl.Float64), event.is_in(
+            purchases
+        ).fill_null(False)

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ...batches import Frames
 from ...flow.dataset import Dataset
 from ...flow.shuffle import buckets_of
 from ...flow.sorting import in_groups
-from ...flow.spill import Frames
 from ...flow.task import Context
 from ...tally import Tally
 from ..coding import Codebook, grouped

@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
+from ...batches import Frames, stacked
 from ...flow.dataset import Dataset, Partitioned
-from ...flow.spill import Frames, stacked
 from ...flow.task import Context
 from ...machine import available_cores
 from .catalogue import Catalogue

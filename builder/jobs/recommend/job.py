@@ -1,18 +1,19 @@
 from dataclasses import asdict, fields, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from ....store import clock
+from ....store.contents import plain
+from ...batches import Frames
 from ...errors import JobError
 from ...flow.dataset import Dataset, Kept, Partitioned
 from ...flow.flow import Flow
-from ...flow.spill import Frames
-from ...inputs.columns import plain
-from ...inputs.values import as_id
 from ...job import Job
-from .catalogue import Catalogue
+from ...options import InputOptions
+from ...values import as_id
+from .catalogue import CATALOGUE, Catalogue
 from .census import Census, take_census
 from .events import EVENT_NAMES, EventReader
 from .histories import Exclude, HistoryMaker
@@ -46,6 +47,9 @@ class Recommend(Job):
     catalogue_item: str | None = None
     catalogue_columns: list[str] | None = None
     catalogue_header: list[str] | None = None
+    catalogue_encoding: str | None = None
+    catalogue_separator: str | None = None
+    catalogue_quotes: Literal["csv", "none"] | None = None
 
     top: int = 10
     exclude: Exclude = "seen"
@@ -112,8 +116,7 @@ class Recommend(Job):
 
     def _train(self, events: Partitioned, maker: HistoryMaker) -> Trained:
         flow, census = events.plan.flow, maker.census
-        columns = self.catalogue_item, self.catalogue_columns or [], self.catalogue_header or []
-        catalogue = Catalogue.read(flow, census, *columns)
+        catalogue = self._catalogue(flow, census)
         pinned = self._pinned()
         settings = replace(Settings.usual(census.window.span), **pinned)
         stage = maker.apply(events).named("histories")
@@ -124,6 +127,25 @@ class Recommend(Job):
             settings, flow.report["tuning"] = notes[TUNED]
         flow.report["model"] = asdict(settings)
         return Trained(histories, catalogue, train(histories, maker, catalogue, settings))
+
+    def _catalogue(self, flow: Flow, census: Census) -> Catalogue:
+        logs, header = flow.inputs.options, self.catalogue_header
+        if CATALOGUE in flow.inputs:
+            own = InputOptions(
+                # A file without a header is taken to be written like the logs.
+                separator=self.catalogue_separator or (logs.separator if header else None),
+                quotes=self.catalogue_quotes,
+                columns=tuple(header) if header else None,
+                encoding=self.catalogue_encoding,
+                placeholders=logs.placeholders,
+                max_malformed=logs.max_malformed,
+            )
+            flow.inputs.read_with(CATALOGUE, own)
+        else:
+            for name, value in self.parameters().items():
+                if name.startswith("catalogue_") and value:
+                    raise JobError(f"--{name.replace('_', '-')} needs --catalogue")
+        return Catalogue.read(flow, census, self.catalogue_item, self.catalogue_columns or [])
 
     def _pinned(self) -> dict[str, Any]:
         pinned: dict[str, Any] = dict(self.pinned or {})

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from ...flow.spill import Frames
-from ...inputs.columns import JSON
+from ...batches import Frames
 from ...memory import CHUNK
+from ...values import json_column
 from . import kernels
 from .catalogue import Catalogue
 from .census import Census
@@ -60,4 +60,4 @@ def _stored(keys: pl.Series, lists: Lists, entries: pl.Series) -> pl.DataFrame:
     ).cast(pl.String)
     joined = texts.reshape(lists.items.shape).arr.join("},")
     closing = pl.Series(["}]", "]"]).gather((lists.items[:, 0] == kernels.NONE).astype(np.uint8))
-    return pl.DataFrame({"key": keys, JSON: "[" + joined + closing})
+    return pl.DataFrame({"key": keys, "value": json_column("[" + joined + closing)})

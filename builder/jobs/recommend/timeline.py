@@ -10,9 +10,9 @@ import polars as pl
 
 from ....store import clock
 from ....store.contents import Timeline
+from ...batches import Frames, stacked
 from ...errors import JobError
 from ...flow.dataset import Dataset
-from ...flow.spill import Frames, stacked
 
 HOUR, DAY = 3_600, 86_400
 
@@ -127,7 +127,8 @@ def _newest_believable(hours: pl.DataFrame) -> int:
     spans = last - _hour_of_share(hours, 0.01) * HOUR
     for day in np.flatnonzero((gaps > 2 * DAY) & (2 * passed[:-1] > total)):
         gap, later, later_days = gaps[day], total - passed[day], len(gaps) - day
-        if gap > max(365 * DAY, spans[day]):
+        is_leap = total >= 100 and later_days <= 2 and gap > max(21 * DAY, 2 * spans[day])
+        if is_leap or gap > max(365 * DAY, spans[day]):
             return int(last[day])
         # A handful of events proves little about what is usual.
         if total >= 100 and later <= total / 20:

@@ -7,9 +7,9 @@ from itertools import count
 import numpy as np
 import polars as pl
 
+from ...batches import Frames
 from ...flow.broadcast import Broadcast, mapped_array
 from ...flow.dataset import Kept
-from ...flow.spill import Frames
 from ...flow.task import Context
 from .catalogue import Catalogue
 from .histories import Histories, HistoryMaker

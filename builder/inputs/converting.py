@@ -1,0 +1,95 @@
+"""A file's columns as the types that a job asked for."""
+
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from ..errors import InputError
+from ..values import as_id, as_key, as_text, check_exact, is_json, null_if_empty
+from .accounts import Accounts
+from .columns import LINE, Column, Kind, Pick
+from .file import naming
+from .formats.reader import Reader
+from .numbers import Proof, as_number
+from .times import as_time
+
+_NO_VALUE = ["", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "#N/A"]
+
+
+class Converter:
+    """Where a value can be read in two ways, its whole file decides, and never its neighbours."""
+
+    def __init__(self, reader: Reader, accounts: Accounts) -> None:
+        self._reader, self._accounts = reader, accounts
+
+    def values(self, rows: pl.DataFrame, column: Column, pick: Pick) -> pl.Series:
+        """Null where there is no value, or none that can be read."""
+        try:
+            return self._values(rows, column, pick)
+        except InputError:
+            if len(self._reader.files) > 1:  # find the file that is at fault
+                files = pl.Series(self._accounts.file_of(rows[LINE]))
+                for (file,), own in rows.group_by(files, maintain_order=True):
+                    with naming(self._reader.files[file]):
+                        self._values(own, column, pick)
+            raise
+
+    def _values(self, rows: pl.DataFrame, column: Column, pick: Pick) -> pl.Series:
+        values = self._of_one(rows, pick.names[0], column)
+        for name in pick.names[1:]:
+            values = values.fill_null(self._of_one(rows, name, column))
+        if pick.clock:
+            clock = "1970-01-01 " + null_if_empty(as_text(rows[pick.clock])).fill_null("00:00")
+            options = replace(self._reader.options, time_format=None)
+            values += as_time(clock, options, lambda proof: proof(clock))
+        return values
+
+    def _of_one(self, rows: pl.DataFrame, name: str, column: Column) -> pl.Series:
+        source, reader, options = rows[name], self._reader, self._reader.options
+        settle = partial(self._settled, rows, name, "any" if is_json(source) else "text")
+        match column.kind:
+            case "time":
+                return as_time(source, options, settle)
+            case "number":
+                return as_number(source, options.decimal_mark, settle, reader.commas_likely)
+            case "key":
+                return as_key(source)
+            case "id":
+                mark = options.decimal_mark
+                ids = as_id(source, mark == "," if mark else reader.commas_likely)
+                if column.placeholders:
+                    check_exact(ids)
+                return ids
+            case "text":
+                return null_if_empty(as_text(source))
+            case "any" if not reader.declares_columns and settle(_no_string).is_null().all():
+                return as_text(source)  # a JSON field that holds only strings is text
+        return source
+
+    def _settled(self, rows: pl.DataFrame, name: str, kind: Kind, proof: Proof) -> pl.Series:
+        """For each row, the first proof that its file's column has."""
+        reader, spell = self._reader, as_text if kind == "text" else pl.Series.clone
+        if len(reader.files) > 1 or name not in reader.paths:  # then the frame has whole files
+            files = pl.Series(self._accounts.file_of(rows[LINE]))
+            first = pl.col("proof").drop_nulls().first().over(files)
+            return proof(spell(rows[name])).to_frame("proof").select(first).to_series()
+        if (key := (name, f"{proof.__module__}.{proof.__name__}")) not in reader.proofs:
+            frames = (
+                f for part in reader.parts for f in reader.select(part, Accounts(), {name: kind})
+            )
+            found = (
+                each for frame in frames for each in proof(spell(frame[name])).drop_nulls().head(1)
+            )
+            reader.proofs[key] = next(found, None)
+        return pl.repeat(reader.proofs[key], len(rows), dtype=pl.String, eager=True)
+
+
+def is_given(source: pl.Series) -> pl.Series:
+    """False for the words that stand for no time or number."""
+    return ~as_text(source).str.strip_chars().is_in(_NO_VALUE).fill_null(True)
+
+
+def _no_string(values: pl.Series) -> pl.Series:
+    is_string = values.ext.storage().str.starts_with('"')
+    return pl.select(pl.when(~is_string).then(pl.lit("json"))).to_series()

@@ -1,0 +1,71 @@
+"""A Delta table's rows, as its log gives them."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+import polars as pl
+
+from ..errors import InputError
+from ..values import as_text
+from .file import InputFile, stamp_of
+
+DELTA_LOG = "_delta_log"
+_IN_ORDER = {"datafusion.execution.target_partitions": "1"}
+
+
+def delta_files(
+    location: str,
+    version: str | None,
+    new_file: Callable[[], str],
+    find: Callable[[str], InputFile],
+) -> list[InputFile]:
+    """The Parquet files that the log lists; or one in scratch, if they need the log's help."""
+    try:
+        from deltalake import DeltaTable
+    except ImportError:
+        raise InputError(
+            f"{location} is a Delta table, as its {DELTA_LOG} shows: install nightkv with its "
+            "extra `delta`, as in `pip install '.[delta]'`"
+        ) from None
+    is_plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
+    try:
+        table = DeltaTable(
+            location,
+            int(version) if version else None,
+            {"allow_http": "true"} if is_plain_http else None,
+        )
+        name, protocol = f"{location}@{table.version()}", table.protocol()
+        actions = pl.DataFrame(table.get_add_actions(flatten=True))
+        is_simple = protocol.min_reader_version == 1 or protocol.reader_features == ["timestampNtz"]
+        if not is_simple or actions.is_empty() or actions["path"].str.contains("://|^/").any():
+            return [_scanned(table, name, new_file())]
+        partitions = {
+            n: as_text(actions[f"partition.{n}"]) for n in table.metadata().partition_columns
+        }
+        return sorted(
+            (
+                replace(
+                    find(f"{location}/{unquote(path)}"),
+                    table=name,
+                    partition={column: values[row] for column, values in partitions.items()},
+                )
+                for row, path in enumerate(actions["path"])
+            ),
+            key=lambda file: file.origin,
+        )
+    except Exception as error:  # its errors have no common base
+        raise InputError(f"the Delta table {location} can't be read: {error}") from None
+
+
+def _scanned(table: Any, name: str, path: str) -> InputFile:
+    import pyarrow.parquet
+
+    batches = pyarrow.RecordBatchReader.from_stream(table.scan(session_config=_IN_ORDER))
+    with pyarrow.parquet.ParquetWriter(path, batches.schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    status = os.stat(path)
+    return InputFile(name, path, status.st_size, stamp_of(status), table=name, partition={})
