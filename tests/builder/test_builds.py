@@ -109,7 +109,7 @@ def test_the_ledger_goes_by_content_and_survives_damage(store, days):
         return outcome.manifest.report["read_tasks_reused"]
 
     def entries():
-        return [file for file in Path(store.location, ".work/ledger").glob("2-*")]
+        return list(Path(store.location, ".work/ledger").glob("2-*"))
 
     assert reused(*days) == 0
     before = days[0].stat()

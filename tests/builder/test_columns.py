@@ -13,13 +13,18 @@ WHEN = "2026-03-14 12:00:00"
 EXPORTS = {
     "Shopify": "Name=#1,Email=U,Financial Status=paid,Paid at=T,Created at=T,Lineitem quantity=Q,"
     "Lineitem name=Tea,Lineitem sku=I,Device ID=2",
-    "WooCommerce": "order_item_id=1,product_id=I,variation_id=0,customer_id=U,date_created=T,product_qty=Q",
-    "Magento": "order_id=1,customer_id=U,created_at=T,updated_at=T,product_type=simple,sku=I,qty_ordered=Q",
-    "GA4": "event_date=20260314,event_timestamp=T,event_name=E,user_id=,user_pseudo_id=U,items.item_id=I",
-    "Segment": "anonymousId=a,userId=U,type=track,event=E,timestamp=T,receivedAt=T,properties.product_id=I",
+    "WooCommerce": "order_item_id=1,product_id=I,variation_id=0,customer_id=U,"
+    "date_created=T,product_qty=Q",
+    "Magento": "order_id=1,customer_id=U,created_at=T,updated_at=T,product_type=simple,"
+    "sku=I,qty_ordered=Q",
+    "GA4": "event_date=20260314,event_timestamp=T,event_name=E,user_id=,user_pseudo_id=U,"
+    "items.item_id=I",
+    "Segment": "anonymousId=a,userId=U,type=track,event=E,timestamp=T,receivedAt=T,"
+    "properties.product_id=I",
     "Snowplow": "collector_tstamp=T,derived_tstamp=T,event=struct,user_id=,domain_userid=U,"
     "network_userid=n,se_action=E,ti_sku=I",
-    "Mixpanel": "event=E,properties.time=T,properties.distinct_id=U,properties.$device_id=d,properties.sku=I",
+    "Mixpanel": "event=E,properties.time=T,properties.distinct_id=U,properties.$device_id=d,"
+    "properties.sku=I",
     "Amplitude": "user_id=U,device_id=d,session_id=1,event_time=T,client_event_time=T,event_type=E,"
     "event_properties.product_id=I",
     "Personalize": "USER_ID=U,ITEM_ID=I,TIMESTAMP=T,EVENT_TYPE=E,EVENT_VALUE=1",
@@ -133,8 +138,10 @@ def test_the_catalogue_is_an_input_of_its_own(tmp_path):
 
 
 LOGS = {
-    "nginx": '10.0.0.5 - - [14/Mar/2026:12:00:00 +0000] "GET {} HTTP/1.1" {} 5 "-" "A" "198.51.100.7, 10.0.0.9"',
-    "ALB": "h2 2026-03-14T12:00:00.0001Z app/a/1 198.51.100.7:5 10.0.0.5:80 0.1 0.2 0.0 {1} {1} 34 366 "
+    "nginx": '10.0.0.5 - - [14/Mar/2026:12:00:00 +0000] "GET {} HTTP/1.1" {} 5 "-" "A" '
+    '"198.51.100.7, 10.0.0.9"',
+    "ALB": "h2 2026-03-14T12:00:00.0001Z app/a/1 198.51.100.7:5 10.0.0.5:80 0.1 0.2 0.0 {1} "
+    "{1} 34 366 "
     '"GET https://shop.example:443{0} HTTP/2.0" "A" - - arn:x "Root=1"',
     "CloudFront": "2026-03-14\t12:00:00\tFRA2\t198.51.100.7\t{}\t{}\t-",
 }

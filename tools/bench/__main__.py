@@ -12,6 +12,7 @@ USUAL: dict[str, Callable[[Bench], None]] = {
     "top": builds.top,
     "records": builds.records,
     "nightly": builds.nightly,
+    "small-files": builds.small_files,
     "load": builds.load,
     "lookups": lookups.run,
     "commands": commands.run,

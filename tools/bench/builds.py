@@ -13,6 +13,7 @@ from .harness import NIGHTKV, Bench, peer, report_costs, run, seconds
 
 EVENTS, PAIRS = 10_000_000, 2_000_000
 TOP = ("--key", "user_id", "--item", "item_id")
+_PAGES = ("--key", "client", "--item-pattern", "^/p/(.+)")
 UNTUNED = ("--no-tune", "--neighbours", "100")
 _SPARK = {
     "SPARK_LOCAL_IP": "127.0.0.1",
@@ -42,6 +43,27 @@ def top(bench: Bench) -> None:
         "Polars + LMDB": _theirs(bench, "into_lmdb", "top_polars", logs),
     }
     report_costs(f"build top, {rows:,} events", "seconds", bench.medians(rivals))
+    _check_same_results(bench)
+
+
+def small_files(bench: Bench) -> None:
+    rows, files = bench.scaled(1_000_000), bench.scaled(10_000)
+    for sender, options in (("Firehose", TOP), ("CloudFront", _PAGES)):
+        logs = workloads.delivered(bench, rows, files, sender)
+        more = workloads.delivered(bench, 10 * rows, 10 * files, sender)
+        again = [NIGHTKV, "build", "top", bench.folder / "out/ours", logs, *options]
+        rivals: dict[str, Callable[[], float]] = {
+            "Polars + LMDB": _theirs(bench, "into_lmdb", f"top_{sender.lower()}", logs),
+            "nightkv, ten times the files": _ours(bench, "top", more, *options),
+            "nightkv": _ours(bench, "top", logs, *options),
+            "nightkv, from the ledger": partial(seconds, again),
+        }
+        title = f"build top, {rows:,} events in {files:,} files from {sender}"
+        report_costs(title, "seconds", bench.medians(rivals))
+        _check_same_results(bench)
+
+
+def _check_same_results(bench: Bench) -> None:
     with (
         lmdb.open(str(bench.folder / "out/theirs"), readonly=True) as theirs,
         theirs.begin() as read,

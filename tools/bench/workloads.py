@@ -12,6 +12,10 @@ from .harness import NIGHTKV, Bench, run
 
 ITEMS, CLUSTERS, EVENTS_A_USER = 50_000, 200, 20
 _START, _DAY, _DAYS = 1_764_547_200, 86_400, 30
+_CLOUDFRONT_HEAD = (
+    "#Version: 1.0\n#Fields: date time x-edge-location sc-bytes c-ip cs-method cs(Host) "
+    "cs-uri-stem sc-status cs(Referer) cs(User-Agent) cs-uri-query\n"
+)
 
 
 class Shape(NamedTuple):
@@ -49,6 +53,22 @@ def daily_json(bench: Bench, rows: int, *, wide: bool = False) -> Path:
             (folder / f"{day:02}.jsonl.gz").write_bytes(gzip.compress(text, 6, mtime=0))
 
     return _kept(bench, f"days-{rows}{'-wide' * wide}", write)
+
+
+def delivered(bench: Bench, rows: int, files: int, sender: str) -> Path:
+    """Many small gzipped files in folders by hour, as `Firehose` or `CloudFront` sends them."""
+
+    def write(folder: Path) -> None:
+        events = _event_maker(rows, 1, hot=False)(0)
+        if sender == "Firehose":  # with nothing between two objects
+            head, lines = "", events.to_struct().struct.json_encode()
+        else:
+            head, lines = _CLOUDFRONT_HEAD, _as_cloudfront(events)
+        for number, part in enumerate(lines.reshape((files, -1)).arr.join("")):
+            (path := folder / f"{number // 100:04}/{number:06}.gz").parent.mkdir(exist_ok=True)
+            path.write_bytes(gzip.compress((head + part).encode(), 6, mtime=0))
+
+    return _kept(bench, f"{sender.lower()}-{rows}-{files}", write)
 
 
 def pairs(bench: Bench, keys: int, value_size: int = 330, prefix: str = "user/") -> Path:
@@ -142,6 +162,12 @@ def _tracked(events: pl.DataFrame) -> pl.DataFrame:
         ),
         price=item.hash(3) % 10_000 / 100,
     )
+
+
+def _as_cloudfront(events: pl.DataFrame) -> pl.Series:
+    when = pl.col("timestamp").str.replace("T", "\t").str.strip_suffix("Z")
+    line = "{}\tFRA2\t5120\t{}\tGET\tshop.example\t/p/{}\t200\t-\tMozilla/5.0\t-\n"
+    return events.select(pl.format(line, when, "user_id", "item_id")).to_series()
 
 
 def _kept(bench: Bench, name: str, write: Callable[[Path], None]) -> Path:

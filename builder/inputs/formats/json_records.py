@@ -18,7 +18,7 @@ from ...errors import InputError
 from ...values import as_text, check_exact, json_column
 from ..accounts import Accounts
 from ..columns import LINE, Column, Kind, simple
-from ..text import HEAD, Chunk, count_lines, encoding_error, is_utf8, open_text
+from ..text import HEAD, Chunk, encoding_error, is_utf8, open_text
 from .json_documents import as_lines
 from .reader import REST, Path, Record, unnested
 from .textual import Part, TextReader, lines_of
@@ -196,7 +196,7 @@ class Json(TextReader):
         """The objects and their lines. Where the chunk fails as a whole, each line is tried."""
         data, is_text = chunk.data, is_utf8(chunk.data)
         try:
-            if is_text and len(objects := decoder.decode_lines(data)) == count_lines(data):
+            if is_text and len(objects := decoder.decode_lines(data)) == _count_if_braced(data):
                 return objects, np.arange(chunk.line, chunk.line + len(objects))
         except (msgspec.DecodeError, RecursionError):
             pass
@@ -214,6 +214,14 @@ class Json(TextReader):
             counts += [len(found)] * bool(found)
             objects += found
         return objects, np.repeat(np.array(lines, np.int64), counts)
+
+
+def _count_if_braced(data: bytes) -> int | None:
+    """The number of lines, if each ends with a brace. An empty one would hide a double one."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(codes == ord("\n"))
+    last = codes[ends - 1 - (codes[ends - 1] == ord("\r"))]
+    return len(ends) if (last == ord("}")).all() else None
 
 
 def _decoded(line: bytes, decode: Callable[[bytes], list[Any]]) -> list[Any]:

@@ -1,7 +1,10 @@
 """The hand-written pipelines that end in LMDB: `into_lmdb.py PIPELINE INPUT OUTPUT`."""
 
 import sys
+import zlib
 from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
 import lmdb
 
@@ -21,10 +24,36 @@ def load(source: str) -> Iterable[tuple[bytes, bytes]]:
 def top_polars(source: str) -> Iterable[tuple[bytes, bytes]]:
     import polars as pl
 
+    return _top(pl.scan_csv(f"{source}/*.csv", infer_schema=False))
+
+
+def top_firehose(source: str) -> Iterable[tuple[bytes, bytes]]:
+    import polars as pl
+
+    text = _unpacked(source).replace(b"}{", b"}\n{")
+    return _top(pl.scan_ndjson(text, schema=dict.fromkeys(("user_id", "item_id"), pl.String)))
+
+
+def top_cloudfront(source: str) -> Iterable[tuple[bytes, bytes]]:
+    import polars as pl
+
+    dialect: Any = {"separator": "\t", "comment_prefix": "#", "quote_char": None}
+    rows = pl.scan_csv(_unpacked(source), has_header=False, infer_schema=False, **dialect)
+    pages = rows.filter(pl.nth(8).str.starts_with("2"))
+    return _top(pages.select(user_id=pl.nth(4), item_id=pl.nth(7).str.extract("^/p/(.+)")))
+
+
+def _unpacked(source: str) -> bytes:
+    """Joining small files first is several times quicker than letting Polars open each."""
+    return b"".join(zlib.decompress(p.read_bytes(), 31) for p in Path(source).glob("*/*.gz"))
+
+
+def _top(events: Any) -> Iterable[tuple[bytes, bytes]]:
+    import polars as pl
+
     user = pl.col("user_id")
     lists = (
-        pl.scan_csv(f"{source}/*.csv", infer_schema=False)
-        .group_by(user, item="item_id")
+        events.group_by(user, item="item_id")
         .len("count")
         .sort(user, "count", "item", descending=[False, True, False])
         .filter(user.ne_missing(user.shift(10)))
@@ -33,7 +62,7 @@ def top_polars(source: str) -> Iterable[tuple[bytes, bytes]]:
         .agg(pl.col("entry").str.join(","))
         .select(user.cast(pl.Binary), pl.format("[{}]", "entry").cast(pl.Binary))
     )
-    return lists.collect().iter_rows(buffer_size=8192)
+    return lists.collect().iter_rows(buffer_size=8192)  # type: ignore[no-any-return]
 
 
 def top_duckdb(source: str) -> Iterable[tuple[bytes, bytes]]:
@@ -82,7 +111,4 @@ def recommend(source: str) -> Iterable[tuple[bytes, bytes]]:
 
 
 if __name__ == "__main__":
-    pipelines = {
-        pipeline.__name__: pipeline for pipeline in (load, top_polars, top_duckdb, recommend)
-    }
-    write(pipelines[sys.argv[1]](sys.argv[2]), sys.argv[3])
+    write(globals()[sys.argv[1]](sys.argv[2]), sys.argv[3])
