@@ -1,8 +1,7 @@
 """A build from start to end: enter the log, run the job, write the tables, publish, prune."""
 
-import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,15 +11,12 @@ from ..store.errors import is_out_of_room
 from ..store.forgotten import Forgotten
 from ..store.releases.draft import Draft, Outcome
 from ..store.releases.retention import prune
+from .api.job import Job
 from .engines import start_engine
 from .errors import InputError
-from .job import Job
-from .options import BuildOptions
-from .progress import Progress
-from .workspace import clear_ledger, scratch_in, workspace_of
-
-PathLike = str | os.PathLike[str]
-Sources = PathLike | Sequence[PathLike] | Mapping[str, PathLike | Sequence[PathLike]]
+from .options import BuildOptions, PathLike, Sources, by_name
+from .runtime.progress import Progress
+from .runtime.workspace import clear_ledger, scratch_in, workspace_of
 
 
 def build(
@@ -56,7 +52,8 @@ def rebuild(
 
     Nothing is kept or published. A job that was defined in a program must be passed in.
     """
-    from . import recipe
+    from .job_file import job_of
+    from .output import recipe
 
     store = store if isinstance(store, Store) else Store(store)
     past = store.whole_manifest(store.name_of(like))
@@ -66,7 +63,7 @@ def rebuild(
     options = replace(recipe.options_of(past, options or BuildOptions()), cache=False)
     with Draft(store, nightly=False) as draft:
         built = _write(
-            job or recipe.job_of(past),
+            job or job_of(past),
             store,
             draft,
             recipe.sources_of(past),
@@ -77,14 +74,6 @@ def rebuild(
     if built.inputs_not_in(past):
         raise InputError(f"{built.inputs_not_in(past)[0].path} has changed since {like} was built")
     return built.fingerprint == past.fingerprint, built
-
-
-def by_name(inputs: Sources) -> dict[str, list[str]]:
-    named = inputs if isinstance(inputs, Mapping) else {"": inputs}
-    return {
-        name: [os.fspath(s) for s in ([given] if isinstance(given, str | os.PathLike) else given)]
-        for name, given in named.items()
-    }
 
 
 def _attempt(
@@ -124,7 +113,7 @@ def _write(
     try:
         with scratch_in(workspace, forgotten) as scratch, start_engine(options, scratch) as engine:
             draft.check_mine()  # any later `forget` will find the scratch folder
-            from .version import write_version  # only now: the workers are loading Polars meanwhile
+            from .output.version import write_version
 
             job = job if isinstance(job, Job) else job()
             return write_version(

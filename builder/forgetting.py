@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from ..store import Manifest, NightkvError, Store
 from ..store.forgotten import Forgotten
+from ..store.lists import USER
 from ..store.releases.forgetting import Forgetting, begin_forgetting, forget_in_versions
-from .builds import PathLike
-from .workspace import clear_rows_before, workspace_of
+from .options import PathLike
+from .runtime.workspace import clear_rows_before, workspace_of
 
 _SAVED_AS_FLOAT = re.compile(rb"(-?(?:0|[1-9][0-9]*))\.0")
 
@@ -40,7 +41,7 @@ def _as_stored(store: Store, ids: Iterable[str | bytes]) -> set[bytes]:
     latest = next(_manifests(store), None)
     if latest and latest.has_lists:  # the key will do for the ID, unless it is itself one
         with suppress(NightkvError), store.snapshot(latest.version) as lists:
-            names = {n if lists.get(b"user/" + n) else n.removeprefix(b"user/") for n in names}
+            names = {n if lists.get(USER + n) else n.removeprefix(USER) for n in names}
     if latest and (latest.has_lists or latest.job == "top"):  # these read 17850.0 as 17850
         return {whole[1] if (whole := _SAVED_AS_FLOAT.fullmatch(n)) else n for n in names}
     return names

@@ -9,17 +9,18 @@ import polars as pl
 from ..store import Store
 from ..store.manifest import ValueType
 from ..store.releases.draft import Outcome
-from .batches import Frames
-from .builds import PathLike, build
+from .api.dataset import Dataset
+from .api.flow import Flow
+from .builds import build
 from .errors import InputError
-from .flow.dataset import Dataset, Plan
-from .flow.flow import Flow
-from .flow.task import Context
 from .inputs.columns import Names
 from .inputs.formats.reader import nulls
 from .jobs.load import Load
-from .options import BuildOptions
-from .values import as_key
+from .options import BuildOptions, PathLike
+from .rows.batches import Frames
+from .rows.values import as_key
+from .runtime.runner import Plan
+from .runtime.task import TaskContext
 
 
 def publish_frame(
@@ -81,16 +82,17 @@ class DataFrame(Load):
         self._frame = frame
 
     def run(self, flow: Flow) -> Dataset:
+        flow.parts = ()
         frame, self._frame = self._frame, None  # the job travels to every task; the frame must not
         if isinstance(frame, pl.DataFrame):
             return flow.from_frame(frame).transform(self._selected)
         from .engines.spark import SparkEngine
 
-        assert isinstance(flow.engine, SparkEngine)
-        plan = Plan(flow, "read", flow.engine.tasks_over(frame))
+        assert isinstance(flow.runner.engine, SparkEngine)
+        plan = Plan(flow.runner, "read", flow.runner.engine.tasks_over(frame))
         return Dataset(plan, lambda context: context.source).transform(self._selected)
 
-    def _selected(self, frames: Frames, context: Context) -> Frames:
+    def _selected(self, frames: Frames, context: TaskContext) -> Frames:
         for rows in frames:
             context.tally.rows += len(rows)
             others = rows.drop(self.key)

@@ -1,4 +1,4 @@
-"""Loads a user's job from a Python file."""
+"""Finds a job by its name: in a Python file, or as a manifest gives it."""
 
 import importlib.util
 import sys
@@ -8,10 +8,11 @@ from typing import Any
 import cloudpickle
 import msgspec
 
+from ..store import Manifest
+from .api.job import Job
 from .errors import JobError
-from .job import Job
-
-MODULE = "nightkv_job"
+from .jobs import BUILT_IN, built_in
+from .output.recipe import MODULE
 
 
 def load_job(reference: str, parameters: dict[str, Any]) -> Job:
@@ -54,3 +55,14 @@ def _typed(job: type[Job], name: str, value: Any) -> Any:
         return msgspec.json.decode(value, type=type(default))
     except (msgspec.MsgspecError, TypeError) as error:
         raise JobError(f"--param {name}={value} does not suit its default, {default!r}") from error
+
+
+def job_of(past: Manifest) -> Job:
+    parameters = past.settings.get("parameters", {})
+    if past.job in BUILT_IN:
+        return built_in(past.job)(**parameters)
+    if ".py:" not in past.job:
+        raise JobError(
+            f"{past.version} was built from Python by {past.job}: pass that job to rebuild"
+        )
+    return load_job(past.job, parameters)

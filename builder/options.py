@@ -1,8 +1,13 @@
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..store.releases.gates import Gates
 from ..store.releases.retention import Retention
+
+PathLike = str | os.PathLike[str]
+Sources = PathLike | Sequence[PathLike] | Mapping[str, PathLike | Sequence[PathLike]]
 
 
 @dataclass(frozen=True)
@@ -41,3 +46,11 @@ class BuildOptions:
     force: bool = False
     gates: Gates = field(default_factory=Gates)
     retention: Retention = field(default_factory=Retention)
+
+
+def by_name(inputs: Sources) -> dict[str, list[str]]:
+    named = inputs if isinstance(inputs, Mapping) else {"": inputs}
+    return {
+        name: [os.fspath(s) for s in ([given] if isinstance(given, str | os.PathLike) else given)]
+        for name, given in named.items()
+    }

@@ -5,6 +5,7 @@ import time
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from operator import index
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
@@ -12,9 +13,10 @@ import orjson
 import urllib3
 
 from ..store import NightkvError
-from .api.limits import BATCH_KEYS, SCAN_ITEMS
+from .queries.limits import BATCH_KEYS, SCAN_ITEMS
 
 Json = dict[str, Any]
+_VALUE_TYPE = "Nightkv-Value-Type"
 
 
 class ReplyError(NightkvError):
@@ -65,21 +67,35 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self._pool.clear()
 
-    def get(self, key: bytes | str) -> bytes | None:
-        """The value's bytes, or None."""
-        # Dots are escaped too, or the key `..` would be tidied out of the path.
-        reply = self._request(f"/keys/{_escaped(key)}", missing_ok=True)
+    def get(self, key: bytes | str | int, version: str | None = None) -> bytes | None:
+        """The value's bytes, or None. `version` reads a kept one in place of the live one."""
+        pin = f"?{urlencode({'version': version})}" if version else ""
+        reply = self._request(f"/keys/{_escaped(key)}{pin}", missing_ok=True)
         return reply.data if reply.status == 200 else None
 
-    def get_many(self, keys: Iterable[str]) -> list[Any]:
-        """The values as JSON spells them, all from one version, with None for each miss."""
-        keys, values = iter(keys), []
-        pin: Json = {}
+    def get_many(self, keys: Iterable[str | int], version: str | None = None) -> list[Any]:
+        """The values as they are in JSON, all from one version, with None for each miss."""
+        return self._lookup(keys, version)[0]
+
+    def value(self, key: str | int, version: str | None = None) -> Any:
+        """As the store's value type says: parsed JSON, a str, or bytes. None for a miss."""
+        return self.values([key], version)[0]
+
+    def values(self, keys: Iterable[str | int], version: str | None = None) -> list[Any]:
+        values, in_base64 = self._lookup(keys, version)
+        return [None if v is None else b64decode(v) for v in values] if in_base64 else values
+
+    def _lookup(self, keys: Iterable[str | int], version: str | None) -> tuple[list[Any], bool]:
+        if isinstance(keys, str | bytes):
+            raise TypeError("this takes a list of keys; use get or value for one")
+        keys, values, in_base64 = iter(keys), [], False
         while batch := list(islice(keys, BATCH_KEYS)):
-            reply = self._json("/lookup", pin, orjson.dumps({"keys": batch}))
-            values += reply["values"]
-            pin = {"version": reply["version"]}
-        return values
+            body = orjson.dumps({"keys": batch}, default=_text, option=orjson.OPT_SERIALIZE_NUMPY)
+            pin = f"?{urlencode({'version': version})}" if version else ""
+            reply = self._request(f"/lookup{pin}", body)
+            values += orjson.loads(reply.data)["values"]
+            version, in_base64 = reply.headers["Nightkv-Version"], _VALUE_TYPE in reply.headers
+        return values, in_base64
 
     def scan(
         self, prefix: str = "", start: str = "", end: str = ""
@@ -148,8 +164,15 @@ class Client:
         )
 
 
-def _escaped(key: bytes | str) -> str:
-    return quote(key, safe="").replace(".", "%2E")
+def _text(key: Any) -> str:
+    if isinstance(key, bytes):
+        return key.decode()
+    return key if isinstance(key, str) else str(index(key))
+
+
+def _escaped(key: Any) -> str:
+    """Dots are escaped too, or the key `..` would be tidied out of the path."""
+    return quote(key if isinstance(key, bytes) else _text(key), safe="").replace(".", "%2E")
 
 
 def _detail(reply: urllib3.BaseHTTPResponse) -> str:

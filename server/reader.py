@@ -9,13 +9,11 @@ from typing import Any, Self
 import orjson
 
 from ..store import DamagedError, NotFoundError, Snapshot, Store
-from .api import recommendations, status
-from .api.arguments import Arguments
-from .api.meter import new_meter
-from .api.replies import Problem, Served
-from .following.local import InProcess
-from .following.view import StoreView, View
+from ..store.json_values import as_python
 from .options import ServerOptions
+from .queries import status, stored_lists
+from .swap.in_process import InProcess
+from .swap.view import StoreView, View
 
 
 class Reader:
@@ -55,6 +53,18 @@ class Reader:
             self._doubt()
             raise
 
+    def value(self, key: bytes | str | int) -> Any:
+        """As the store's value type says: parsed JSON, a str, or bytes. None for a miss."""
+        return self.values([key])[0]
+
+    def values(self, keys: Iterable[Any]) -> list[Any]:
+        snapshot = self._live()
+        try:
+            return [as_python(value, snapshot.value_type) for value in snapshot.get_many(keys)]
+        except DamagedError:
+            self._doubt()
+            raise
+
     def scan(
         self,
         prefix: bytes | str = b"",
@@ -71,20 +81,19 @@ class Reader:
         self, user: str, n: int | None = None, exclude: Iterable[str] = ()
     ) -> dict[str, Any]:
         """As the HTTP route gives them: `version`, `source` and `items`."""
-        arguments: Arguments = {b"exclude": [item.encode() for item in exclude]}
-        if n is not None:
-            arguments[b"n"] = [b"%d" % n]
+        if n is not None and n < 1:
+            raise ValueError("n is a whole number from 1")
+        snapshot, excluded = self._live(), [item.encode() for item in exclude]
         try:
-            served = Served(self._live(), 0)
-            ((_, body),) = recommendations.for_users(
-                served, new_meter(), [user.encode()], arguments, None
-            )
+            ((source, items),) = stored_lists.for_users(snapshot, [str(user).encode()], n, excluded)
         except DamagedError:
             self._doubt()
             raise
-        except Problem as problem:
-            raise (NotFoundError if problem.status == 404 else ValueError)(problem.detail) from None
-        return orjson.loads(body)  # type: ignore[no-any-return]
+        return {
+            "version": snapshot.version,
+            "source": source.decode(),
+            "items": orjson.loads(items),
+        }
 
     def status(self) -> dict[str, Any]:
         return status.of_store(self._store(), self._following.get())

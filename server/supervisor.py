@@ -1,4 +1,4 @@
-"""`nightkv serve`: one follower, and uvicorn workers that serve what it posts."""
+"""`nightkv serve`: one follower, and uvicorn workers that serve what it announces."""
 
 import gc
 import multiprocessing
@@ -19,14 +19,14 @@ from a2wsgi import WSGIMiddleware
 from uvicorn.supervisors import Multiprocess
 
 from ..store import NightkvError
-from .api.access_log import open_log
-from .api.guard import is_loopback
-from .api.service import Service
-from .doors.fast import FastProtocol
-from .following.board import Board
-from .following.follower import Follower
-from .following.local import keep_tidy
+from .http.access_log import open_log
+from .http.guard import is_loopback
+from .http.protocol import FastProtocol
+from .http.service import Service
 from .options import ServerOptions
+from .swap.follower import Follower
+from .swap.in_process import keep_tidy
+from .swap.shared import SharedDocument
 
 _DRAIN_SECONDS = 10
 _FIRST_LOAD_SECONDS = 5  # requests wait this long for it; later ones get 503 until it ends
@@ -61,10 +61,10 @@ def serve(
     _allow_descriptors()
     os.environ.setdefault("GLIBC_TUNABLES", _KEEP_FREED_MEMORY)  # for the workers
     _check_files(options)
-    board = Board()
+    shared = SharedDocument()
     with _listener(options) as listener:
-        config = _config(partial(_App, board, Board(), listener, options), options)
-        follower = Follower(os.fspath(root), board, options)
+        config = _config(partial(_App, shared, SharedDocument(), listener, options), options)
+        follower = Follower(os.fspath(root), shared, options)
         follower.settled.wait(_FIRST_LOAD_SECONDS)
         supervisor = Multiprocess(config, [listener])
         host = f"[{options.host}]" if ":" in options.host else options.host
@@ -100,11 +100,15 @@ class _App:
     """A worker's ASGI app, and what its connections need besides."""
 
     def __init__(
-        self, board: Board, totals: Board, listener: socket.socket, options: ServerOptions
+        self,
+        shared: SharedDocument,
+        totals: SharedDocument,
+        listener: socket.socket,
+        options: ServerOptions,
     ) -> None:
-        from .doors.flask_app import app_for
+        from .http.flask_app import app_for
 
-        self.service, self.listener, self.worker = Service(board, totals, options), listener, None
+        self.service, self.listener, self.worker = Service(shared, totals, options), listener, None
         keep_tidy(self.service, threading.Event())
         threading.Thread(target=_exit_with_supervisor, daemon=True).start()
         flask: Any = app_for(lambda: self.service)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from .contents import Field, Part
+from .lists import USER
 from .manifest import Manifest
 from .snapshot import Snapshot
 
@@ -40,7 +41,7 @@ def diff(before: Snapshot, after: Snapshot, samples: int = 5) -> Diff:
         result.counts[kind] += 1
         if kind != "same" and result.counts[kind] <= samples:
             result.samples[kind].append((key, old, new))
-        if has_lists and old and new and key.startswith(b"user/"):
+        if has_lists and old and new and key.startswith(USER):
             was, now = ([entry["item"] for entry in orjson.loads(value)] for value in (old, new))
             moved.users += 1
             moved.overlap += len({*was} & {*now}) / max(len(was), len(now)) if was or now else 1

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from hashlib import blake2s
 from typing import Any
 
+from .documents import decode_checked, encode_checked
 from .releases.log import file_name, numbers_in
-from .sealed import seal, unseal
 from .store import Store
 
 _FOLDER = "forgotten"
@@ -36,7 +36,7 @@ class Forgotten:
         while numbers := numbers_in(folder):
             with suppress(FileNotFoundError):  # a newer one has just replaced it
                 name = file_name(numbers[-1])
-                return unseal(folder.read(name), folder.locate(name), cls._parse)
+                return decode_checked(folder.read(name), folder.locate(name), cls._parse)
         return cls()
 
     @classmethod
@@ -57,7 +57,7 @@ class Forgotten:
         if self.number:
             folder, hashes = store.storage / _FOLDER, sorted(map(bytes.hex, self.hashes))
             document = {"number": self.number, "salt": self.salt.hex(), "hashes": hashes}
-            folder.create(file_name(self.number), seal(document))
+            folder.create(file_name(self.number), encode_checked(document))
             for number in numbers_in(folder)[:-1]:
                 folder.delete(file_name(number))
 

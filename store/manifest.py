@@ -9,9 +9,9 @@ from typing import Any, Literal
 from xxhash import xxh3_128_hexdigest
 
 from .contents import InputInfo, Part, Source, Timeline
+from .documents import decode_checked, encode_checked, typed
 from .errors import DamagedError
 from .limits import is_name
-from .sealed import seal, typed, unseal
 from .storage import Storage
 
 ValueType = Literal["json", "text", "bytes"]
@@ -118,11 +118,11 @@ class Manifest:
         return replace(self, inputs=inputs, inputs_checksum=None)
 
     def encode(self) -> bytes:
-        return seal(vars(self))
+        return encode_checked(vars(self))
 
     @classmethod
     def decode(cls, data: bytes, file: str, version: str) -> "Manifest":
-        manifest = unseal(data, file, cls._parse)
+        manifest = decode_checked(data, file, cls._parse)
         if manifest.version != version:
             raise DamagedError(file, f"it belongs to version {manifest.version}")
         return manifest

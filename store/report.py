@@ -12,8 +12,10 @@ _FIELDS_SHOWN = 12
 
 
 def report_lines(manifest: Manifest) -> list[Line]:
-    report, counters = dict(manifest.report), dict(manifest.counters)
-    lines = [*_reading(manifest, report), *_recommending(report, counters)]
+    report, counters = dict(manifest.report), manifest.counters
+    said = [(label, text) for label, text in report.pop("lines", ())]
+    report = {name: value for name, value in report.items() if name not in dict(said)}
+    lines = [*_reading(manifest, report), *said]
     if (skew := report.pop("skew", None)) and skew["share"] >= 0.01:
         where = f"about {skew['share']:.0%} of the rows after {skew['stage']!r}"
         lines.append(("worst skew", f"the key {skew['key']!r} has {where}"))
@@ -59,46 +61,9 @@ def _reading(manifest: Manifest, report: dict[str, Any]) -> Iterator[Line]:
         yield "Delta table", table
     for hint in report.pop("hints", ()):
         yield "note", hint
-    if listed := report.pop("catalogue", None):
-        such_as = f", such as {', '.join(map(repr, listed['such as']))}" * bool(listed["such as"])
-        yield (
-            "catalogue",
-            f"{some(listed['items'], 'item')}, and {some(listed['repeated'], 'repeated row')}; "
-            f"it lacks {listed['lacking']:,} of the {listed['logged']:,} logged items{such_as}",
-        )
     if manifest.newest_event:
         age = clock.show_duration(clock.age(manifest.newest_event))
         yield "newest event", f"{manifest.newest_event}, {age} ago"
-
-
-def _recommending(report: dict[str, Any], counters: dict[str, int]) -> Iterator[Line]:
-    if "model" not in report:
-        return
-    purchases, repeats = counters.pop("purchases", 0), counters.pop("repeat purchases", 0)
-    if purchases:
-        advice = "; if they should be recommended again, use --exclude none" * (
-            repeats > purchases / 4
-        )
-        yield (
-            "repeats",
-            f"{repeats / purchases:.1%} of {purchases:,} purchases were repeats{advice}",
-        )
-    match report.pop("tuning", None):
-        case {"skipped": reason}:
-            yield "tuning", f"skipped: {reason}"
-        case {"recall": recall, "recall_at": top, "users": users, **others}:
-            beside = ", ".join(
-                f"{name} {value:.3f}" for name, value in others.items() if value is not None
-            )
-            yield "tuning", f"recall@{top} {recall:.3f} on {users:,} held-out users; {beside}"
-    settings = {name: value for name, value in report.pop("model").items() if value is not None}
-    yield (
-        "model",
-        ", ".join(
-            f"{name}={value / 86_400:.3g}d" if name.endswith("half_life") else f"{name}={value:g}"
-            for name, value in settings.items()
-        ),
-    )
 
 
 def some(count: int, noun: str) -> str:

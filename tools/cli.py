@@ -8,7 +8,7 @@ import click
 
 from ..store import NightkvError
 from ..store.errors import is_out_of_room
-from .console import say
+from .console import say, show_json
 
 _NO_ROOM = (
     ". To make room, run `nightkv prune STORE --keep 2`, delete STORE/.work, "
@@ -42,7 +42,12 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # as in `nightkv dump | head`, which Click ends quietly
-        except (NightkvError, OSError) as error:
+        except (NightkvError, OSError, click.ClickException) as error:
+            is_usage = isinstance(error, click.ClickException)
+            if ctx.meta.get("json"):
+                show_json({"error": getattr(error, "format_message", error.__str__)()})
+            if is_usage:
+                raise
             say(f"Error: {error}" + _NO_ROOM * is_out_of_room(error))
             sys.exit(1)
 

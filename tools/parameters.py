@@ -59,7 +59,14 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 store_argument = click.argument("store", type=STORE)
-json_option = click.option("--json", "as_json", is_flag=True, help="Give the result as JSON.")
+json_option = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    is_eager=True,
+    callback=lambda context, _, asked: context.meta.setdefault("json", asked),  # for any failure
+    help='Give the result as JSON, or {"error": ...}.',
+)
 retention_options = together(
     click.option(
         "--keep", type=POSITIVE, default=7, show_default=True, help="Published versions to keep."

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ..builder.progress import Progress
+from ..builder.runtime.progress import Progress
 from .console import say
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ..server.api import openapi
+from ..server.http import openapi
 from .cli import main
 from .commands.build import build
 

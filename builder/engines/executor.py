@@ -11,9 +11,9 @@ import pyarrow
 
 from ...store import NightkvError
 from ..errors import JobError
-from ..flow.spill import Piece
-from ..flow.task import Task, run_task
-from ..memory import TASK
+from ..rows.memory import TASK
+from ..runtime.spill import Piece
+from ..runtime.task import Task, run_task
 
 Address = tuple[str, int]
 Element = tuple[Address | None, Any]  # a piece's bytes by its address, or a report under None

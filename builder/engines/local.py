@@ -9,13 +9,13 @@ from contextlib import suppress
 from multiprocessing.connection import Pipe, wait
 from typing import TYPE_CHECKING
 
-from .. import memory
 from ..errors import JobError
-from ..machine import available_cores
-from .engine import Engine
+from ..rows import memory
+from ..runtime.engine import Engine
+from ..runtime.machine import available_cores
 
 if TYPE_CHECKING:
-    from ..flow.task import Output, Task
+    from ..runtime.task import Output, Packed, Task
 
 ATTEMPTS = 3
 WORKER_ENVIRONMENT = {
@@ -42,7 +42,7 @@ class LocalEngine(Engine):
         self._resize(0)
 
     def run(
-        self, work: bytes, tasks: Sequence["Task"], resident: int
+        self, work: "Packed", tasks: Sequence["Task"], resident: int
     ) -> Iterator[tuple[int, "Output"]]:
         allowed = min(self.slots, memory.tasks_at_once(self.budget, resident, "this stage"))
         self._resize(min(allowed, max(len(tasks), len(self._workers))))
@@ -55,7 +55,7 @@ class LocalEngine(Engine):
                 if waiting and worker not in running:
                     number, file = running[worker] = waiting.popleft(), self.new_file()
                     with suppress(ConnectionError):  # a dead worker shows when it is read from
-                        worker.pipe.send((work, tasks[number], file, self.scratch, share))
+                        worker.pipe.send((work.pickle, tasks[number], file, self.scratch, share))
 
         try:
             hand_out()
@@ -67,7 +67,7 @@ class LocalEngine(Engine):
                     result = worker.pipe.recv()
                 except (EOFError, OSError):
                     attempts[number] += 1
-                    self._bury(worker, file, tasks[number], attempts[number])
+                    self._replace_dead(worker, file, tasks[number], attempts[number])
                     waiting.appendleft(number)
                     hand_out()
                     continue
@@ -79,7 +79,7 @@ class LocalEngine(Engine):
             for worker in running:
                 self._dismiss(worker)
 
-    def _bury(self, worker: "_Worker", file: str, task: "Task", attempts: int) -> None:
+    def _replace_dead(self, worker: "_Worker", file: str, task: "Task", attempts: int) -> None:
         status = self._dismiss(worker)
         with suppress(FileNotFoundError):
             os.unlink(file)

@@ -14,10 +14,10 @@ from typing import Any
 
 from ...store import NightkvError
 from ..errors import JobError
-from ..flow.spill import Piece
-from ..flow.task import Output, Task
+from ..runtime.engine import Engine
+from ..runtime.spill import Piece
+from ..runtime.task import Output, Packed, Task
 from . import executor
-from .engine import Engine
 from .local import WORKER_ENVIRONMENT
 
 try:
@@ -41,6 +41,8 @@ class _Batches:
 
 
 class SparkEngine(Engine):
+    keeps_files = False
+
     def __init__(self, scratch: str, budget: int, spark: "SparkSession | str | None") -> None:
         super().__init__(scratch, budget)
         given = spark if isinstance(spark, SparkSession) else SparkSession.getActiveSession()
@@ -51,7 +53,7 @@ class SparkEngine(Engine):
         self.slots = self._context.defaultParallelism
         self._stages: dict[str, RDD[Any]] = {}
         self._released: list[str] = []
-        self._shared: dict[str, list[Broadcast[bytes]]] = {}
+        self._shared: dict[str, tuple[str, list[Broadcast[bytes]]]] = {}
         self._broadcasts: list[Broadcast[Any]] = []
 
     def __exit__(self, kind: object = None, *exception: object) -> None:
@@ -66,19 +68,21 @@ class SparkEngine(Engine):
             broadcast.destroy()
 
     def run(
-        self, work: bytes, tasks: Sequence[Task], resident: int
+        self, work: Packed, tasks: Sequence[Task], resident: int
     ) -> Iterator[tuple[int, Output]]:
         while self._released:
             self._stages.pop(self._released.pop()).unpersist()
         if not tasks:
             return
         stage = os.path.basename(self.new_file())
-        shared = {name: parts for name, parts in self._shared.items() if name.encode() in work}
+        shared = dict(map(self._shared.__getitem__, work.broadcasts))
         if isinstance(batches := tasks[0].source, _Batches):
-            attempt = partial(executor.run_on_batches, stage, work, shared)
+            attempt = partial(executor.run_on_batches, stage, work.pickle, shared)
             inputs = batches.rdd
         else:
-            attempt = partial(executor.run_on_pieces, stage, work, shared, self._broadcast(tasks))
+            attempt = partial(
+                executor.run_on_pieces, stage, work.pickle, shared, self._broadcast(tasks)
+            )
             inputs = self._routed(tasks)
         results = inputs.mapPartitionsWithIndex(attempt).persist(StorageLevel.DISK_ONLY)
         self._stages[stage] = results
@@ -108,7 +112,7 @@ class SparkEngine(Engine):
         name = f"nightkv-{os.urandom(8).hex()}"
         with open(path, "rb") as file:
             parts = iter(partial(file.read, _BROADCAST_PART), b"")
-            self._shared[name] = [self._broadcast(part) for part in parts]
+            self._shared[path] = name, [self._broadcast(part) for part in parts]
         return partial(executor.shared_path, name, path)
 
     def release(self, pieces: list[Piece]) -> None:

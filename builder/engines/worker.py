@@ -12,7 +12,7 @@ from ...store import NightkvError
 def serve(pipe: Connection) -> None:
     # Imports and jobs make millions of containers, and hardly any cycles.
     gc.set_threshold(200_000)
-    from ..flow.task import run_task
+    from ..runtime.task import run_task
 
     gc.freeze()
     while True:

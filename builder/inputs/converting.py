@@ -6,11 +6,11 @@ from functools import partial
 import polars as pl
 
 from ..errors import InputError
-from ..values import as_id, as_key, as_text, check_exact, is_json, null_if_empty
+from ..rows.values import as_id, as_key, as_text, check_exact, is_json, null_if_empty
 from .accounts import Accounts
 from .columns import LINE, Column, Kind, Pick
 from .file import naming
-from .formats.reader import Reader
+from .formats.reader import FileReader
 from .numbers import Proof, as_number
 from .times import as_time
 
@@ -20,7 +20,7 @@ _NO_VALUE = ["", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "None"
 class Converter:
     """Where a value can be read in two ways, its whole file decides, and never its neighbours."""
 
-    def __init__(self, reader: Reader, accounts: Accounts) -> None:
+    def __init__(self, reader: FileReader, accounts: Accounts) -> None:
         self._reader, self._accounts = reader, accounts
 
     def values(self, rows: pl.DataFrame, column: Column, pick: Pick) -> pl.Series:

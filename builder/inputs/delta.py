@@ -9,10 +9,8 @@ from urllib.parse import unquote
 import polars as pl
 
 from ..errors import InputError
-from ..values import as_text
-from .file import InputFile, stamp_of
+from .file import DELTA_LOG, InputFile, stamp_of
 
-DELTA_LOG = "_delta_log"
 _IN_ORDER = {"datafusion.execution.target_partitions": "1"}
 
 
@@ -42,15 +40,16 @@ def delta_files(
         is_simple = protocol.min_reader_version == 1 or protocol.reader_features == ["timestampNtz"]
         if not is_simple or actions.is_empty() or actions["path"].str.contains("://|^/").any():
             return [_scanned(table, name, new_file())]
-        partitions = {
-            n: as_text(actions[f"partition.{n}"]) for n in table.metadata().partition_columns
-        }
+        partitions = {n: actions[f"partition.{n}"] for n in table.metadata().partition_columns}
+        # An older file lacks the columns that the table gained later.
+        absent = dict.fromkeys(field.name for field in table.schema().fields)
         return sorted(
             (
                 replace(
                     find(f"{location}/{unquote(path)}"),
                     table=name,
-                    partition={column: values[row] for column, values in partitions.items()},
+                    partition=absent
+                    | {column: values[row] for column, values in partitions.items()},
                 )
                 for row, path in enumerate(actions["path"])
             ),

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from ...store.contents import plain
-from ..batches import stacked
 from ..errors import InputError
-from ..values import as_text
+from ..rows.batches import stacked
+from ..rows.values import as_text
 from .accounts import Accounts
 from .columns import LINE, Column, Kind, Names, Pick
 from .converting import Converter, is_given
-from .formats.reader import Reader
-from .times import PLAUSIBLE, check_no_serials
+from .formats.reader import FileReader
+from .times import PLAUSIBLE, check_no_doubt
 
 BY_CONTENT = 100  # the rank of a column that nothing but its content speaks for
 _MOST_LOOKED_AT = 200
@@ -34,7 +34,7 @@ class Candidate:
     read: int = 0  # a time, whether plausible or not
 
 
-def candidates_of(reader: Reader, columns: Sequence[Column]) -> dict[str, list[Candidate]]:
+def candidates_of(reader: FileReader, columns: Sequence[Column]) -> dict[str, list[Candidate]]:
     columns = [column for column in columns if column.kind != "rest"]
     found = _by_name(reader, columns)
     best = {c.role: min((each.rank for each in found[c.role]), default=None) for c in columns}
@@ -66,7 +66,7 @@ def _whole(rank: float | None) -> int | None:
     return None if rank is None else int(rank)
 
 
-def _by_name(reader: Reader, columns: Sequence[Column]) -> dict[str, list[Candidate]]:
+def _by_name(reader: FileReader, columns: Sequence[Column]) -> dict[str, list[Candidate]]:
     unnest, constants = reader.options.unnest, reader.constant_names()
     everything = Names([*reader.paths, *constants], unnest)
     found = {c.role: list(everything.candidates(c)) for c in columns if c.name}
@@ -82,7 +82,7 @@ def _by_name(reader: Reader, columns: Sequence[Column]) -> dict[str, list[Candid
     return {role: [Candidate(pick, rank) for rank, pick in picks] for role, picks in found.items()}
 
 
-def _scalars(reader: Reader) -> list[str]:
+def _scalars(reader: FileReader) -> list[str]:
     return [name for name in reader.paths if name not in reader.containers]
 
 
@@ -90,14 +90,14 @@ def _names_in(pick: Pick) -> list[str]:
     return [*pick.names, *filter(None, [pick.clock])]
 
 
-def _needs_a_look(column: Column, candidates: list[Candidate], reader: Reader) -> bool:
+def _needs_a_look(column: Column, candidates: list[Candidate], reader: FileReader) -> bool:
     if column.kind in ("time", "number", "any"):  # so that what settles them is found only once
         return column.kind == "time" or len(reader.parts) > 1 or len(candidates) > 1
     is_sure = len(candidates) == 1 and not column.is_weak(candidates[0].rank)
     return not column.name and (bool(column.known) or not is_sure)
 
 
-def _sample(reader: Reader, names: list[str], *, whole: bool) -> pl.DataFrame:
+def _sample(reader: FileReader, names: list[str], *, whole: bool) -> pl.DataFrame:
     own: dict[str, Kind] = {name: "text" for name in names if name in reader.paths}
     accounts = Accounts(len(reader.files))
     if whole:
@@ -137,7 +137,7 @@ def _by_content(sample: pl.DataFrame, column: Column) -> Iterator[Candidate]:
 
 
 def _weighed(
-    reader: Reader, sample: pl.DataFrame, column: Column, candidate: Candidate
+    reader: FileReader, sample: pl.DataFrame, column: Column, candidate: Candidate
 ) -> Candidate:
     pick, converter = candidate.pick, Converter(reader, Accounts(len(reader.files)))
     if column.kind == "any":
@@ -149,7 +149,7 @@ def _weighed(
     filled = fitting = read = int(given.sum())
     try:
         if column.kind == "time":
-            check_no_serials(sample[pick.names[0]], reader.options)
+            check_no_doubt(sample[pick.names[0]], reader.options)
         values = converter.values(sample, column, pick) if column.kind != "id" else given
         if column.kind == "time":
             fitting, read = int(values.is_between(*PLAUSIBLE).sum()), values.count()
@@ -159,7 +159,8 @@ def _weighed(
         elif column.known:
             fitting = _known(values.drop_nulls(), column)
     except InputError as error:
-        if "--time-format serial" in str(error) and (column.name or _OF_TIME.search(pick.names[0])):
+        is_sure = "--time-format serial" in str(error) or "seem to" in str(error)
+        if is_sure and (column.name or _OF_TIME.search(pick.names[0])):
             raise  # other doubts are raised when the column is read, if it is chosen
     return replace(
         candidate, pick=pick, rows=len(sample), filled=filled, fitting=fitting, read=read

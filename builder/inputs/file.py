@@ -11,12 +11,20 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
 
+import polars as pl
 from xxhash import xxh3_128
 
 from ...store.errors import NightkvError, StorageError, is_out_of_room
 from ...store.storage import is_url
 from ..errors import InputError
 
+DELTA_LOG = "_delta_log"
+TABLE_FORMATS = {
+    DELTA_LOG: "part of a Delta table: give the table's own folder",
+    ".hoodie": "a Hudi table, which can't be read: export it as plain Parquet",
+    "_spark_metadata": "a Spark stream's output, which can't be read: export it as plain Parquet",
+    "_temporary": "still being written: build afterwards",
+}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
@@ -34,11 +42,11 @@ class InputFile:
     format: str | None = None  # lmdb, store, zip or workbook, each of which has parts
     part: str | None = None  # a named database, a version, a member or a sheet
     table: str | None = None  # the Delta table that it belongs to, as PATH@VERSION
-    partition: dict[str, str | None] | None = None  # as that table's log gives it
+    partition: dict[str, Any] | None = None  # as that table's log gives it
     checksum: str = ""
 
     @property
-    def constants(self) -> dict[str, str | None]:
+    def constants(self) -> dict[str, Any]:
         """The columns that folders such as `date=2026-01-01` stand for."""
         if self.partition is not None or "=" not in self.origin:
             return self.partition or {}
@@ -80,11 +88,20 @@ class InputFile:
         if start.startswith(_ZIP):
             with zipfile.ZipFile(self._source()) as archive:
                 sizes = {each.filename: each.file_size for each in archive.infolist()}
+        for marker in {step for name in sizes for step in name.split("/")} & TABLE_FORMATS.keys():
+            raise InputError(
+                f"it has a folder {marker}, so its files can't just be read: unpack it"
+            )
         if sizes and "[Content_Types].xml" not in sizes:
             names = (n for n in sorted(sizes) if not n.endswith("/") and is_data(*n.split("/")))
             inside = [each for n in names for each in self._part("zip", n, sizes[n]).unpacked()]
         else:
-            sheets = _workbook(self._source()).sheet_names
+            book = _workbook(self._source())
+            sheets = [
+                name
+                for name in book.sheet_names
+                if name == self.part or book.load_sheet(name, n_rows=1).visible == "visible"
+            ]
             inside = [self._part("workbook", name, self.size, checksum + name) for name in sheets]
         if wanted := [file for file in inside if self.part in (None, file.part)]:
             return wanted
@@ -150,4 +167,14 @@ def _workbook(source: Any) -> Any:
 def _as_csv(workbook: Any, sheet: str) -> IO[bytes]:
     """As text, a sheet goes the way of any CSV file, titles and all."""
     cells = workbook.load_sheet(sheet, header_row=None, dtypes="string").to_polars()
+    cells = pl.DataFrame(list(map(_as_shown, cells)))
     return io.BytesIO(cells.write_csv(include_header=False).encode() if cells.width else b"")
+
+
+def _as_shown(cells: pl.Series) -> pl.Series:
+    """A clock has no date, and a number has 15 digits: any more would be made up."""
+    cells = cells.str.replace(r"^1899-12-3[01] (\d\d:)", "$1")
+    long = cells.filter(cells.str.contains(r"^[1-9]\d{15,}$")).unique()
+    shown = {text: f"{float(text):.14E}" for text in long}
+    is_numeric = shown and all(f"{float(short):.0f}" == text for text, short in shown.items())
+    return cells.replace(shown) if is_numeric else cells

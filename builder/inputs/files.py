@@ -18,17 +18,11 @@ from ...store.folders import foreign_entries
 from ...store.storage import is_url
 from ...store.store import is_store
 from ..errors import InputError
-from .delta import DELTA_LOG, delta_files
-from .file import InputFile, is_data, stamp_of
+from .delta import delta_files
+from .file import DELTA_LOG, TABLE_FORMATS, InputFile, is_data, stamp_of
 
 NewFile = Callable[[], str]
 # A folder with one of these has files that are deleted or unfinished, as only its log tells.
-_TABLE_FORMATS = {
-    DELTA_LOG: "part of a Delta table: give the table's own folder",
-    ".hoodie": "a Hudi table, which can't be read: export it as plain Parquet",
-    "_spark_metadata": "a Spark stream's output, which can't be read: export it as plain Parquet",
-    "_temporary": "still being written: build afterwards",
-}
 _ICEBERG = re.compile(r"(?:^|/)metadata/[^/]*\.metadata\.json(?:\.gz)?$")
 _COMPRESSED = re.compile(r"\.(gz|zst|zstd|bz2|xz)$")
 _PART_OF = re.compile(r"(?i)(.*?\.(?:zip|xlsx?))@(.+)")
@@ -119,7 +113,7 @@ def _as_a_whole(folder: str, part: str | None, new_file: NewFile) -> list[InputF
 def _check_above(folder: str, is_for_folder: bool) -> None:
     """A pattern or a single file must not be a way round a table's log."""
     while True:
-        present = [name for name in _TABLE_FORMATS if os.path.isdir(os.path.join(folder, name))]
+        present = [name for name in TABLE_FORMATS if os.path.isdir(os.path.join(folder, name))]
         _check_plain(
             folder, [name for name in present if not (is_for_folder and name == "_temporary")]
         )
@@ -129,8 +123,8 @@ def _check_above(folder: str, is_for_folder: bool) -> None:
 
 
 def _check_plain(folder: str, names: Collection[str]) -> None:
-    for marker in _TABLE_FORMATS.keys() & names:
-        raise InputError(f"{folder} has {marker}, so it is {_TABLE_FORMATS[marker]}")
+    for marker in TABLE_FORMATS.keys() & names:
+        raise InputError(f"{folder} has {marker}, so it is {TABLE_FORMATS[marker]}")
     if not is_url(folder) and any(glob.iglob(f"{glob.escape(folder)}/metadata/*.metadata.json*")):
         raise _iceberg(folder)
 

@@ -13,14 +13,14 @@ from ...store.contents import InputInfo
 from ...store.forgotten import Forgotten
 from ..errors import InputError
 from ..options import InputOptions
-from ..tally import Tally
+from ..rows.tally import Tally
 from .accounts import MALFORMED, Account
 from .choice import choose
 from .columns import Column
 from .file import InputFile, naming
 from .files import check_no_twins, find_files
 from .formats.logs import AccessLog
-from .formats.reader import Reader
+from .formats.reader import FileReader
 from .survey import Portion, Split, Surveyed, bundles_of, survey
 from .times import PLAUSIBLE
 
@@ -239,7 +239,7 @@ class Inputs:
         accounts = given.accounts or {}
         return ((file, accounts[id(file)]) for file in given.files if id(file) in accounts)
 
-    def _without_effect(self, readers: list[Reader]) -> list[str]:
+    def _without_effect(self, readers: list[FileReader]) -> list[str]:
         kinds = {column.kind for given in self._inputs.values() for column in given.columns}
         used = {name for reader in readers for name in reader.takes}
         used |= {name for name, wanted in _OPTIONS_OF_KINDS.items() if wanted & kinds}

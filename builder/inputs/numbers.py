@@ -5,7 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 from ..errors import InputError
-from ..values import as_text
+from ..rows.values import as_text
 
 # Tells, for each text, which convention it proves; null if it could follow either.
 Proof = Callable[[pl.Series], pl.Series]

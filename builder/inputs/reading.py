@@ -8,8 +8,8 @@ import polars as pl
 
 from ...store.contents import FORGOTTEN
 from ...store.forgotten import Forgotten
-from ..batches import Frames
-from ..tally import Tally
+from ..rows.batches import Frames
+from ..rows.tally import Tally
 from .accounts import Accounts
 from .columns import LINE, Column, Kind
 from .converting import Converter, is_given

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..memory import CHUNK
 from ..options import InputOptions
+from ..rows.memory import CHUNK
 from .columns import Column, Pick
 from .evidence import Candidate, candidates_of
 from .file import InputFile, naming
 from .formats import ending_of, reader_for
 from .formats.json_records import Json
-from .formats.reader import Reader
-from .formats.textual import TextReader, is_small, small_text
+from .formats.line_based import TextReader, is_small, small_text
+from .formats.reader import FileReader
 
 _MANY_FILES, _SMALL_FILE, _FILES_A_BUNDLE = 100, 256 << 10, 400
 
@@ -31,13 +31,13 @@ class Bundle:
 
 
 class Surveyed(NamedTuple):
-    reader: Reader
+    reader: FileReader
     candidates: dict[str, list[Candidate]]  # by role
     files: int  # how many of the bundle's are the reader's
 
 
 class Portion(NamedTuple):
-    reader: Reader
+    reader: FileReader
     part: Any
     picks: dict[str, Pick]
 
@@ -118,9 +118,9 @@ def survey(
 
 def _readers(
     files: list[InputFile], options: InputOptions, columns: Sequence[Column]
-) -> list[Reader]:
+) -> list[FileReader]:
     """Small text files of one layout share a reader, as starting a parser costs more than one."""
-    readers: list[Reader] = []
+    readers: list[FileReader] = []
     reader, room = None, 0
     for file in files:
         with naming(file):

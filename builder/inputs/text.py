@@ -11,7 +11,7 @@ import numpy as np
 from xopen import xopen
 
 from ..errors import InputError
-from ..memory import CHUNK, MIB
+from ..rows.memory import CHUNK, MIB
 from .file import InputFile
 
 MAX_RECORD = 128 * MIB

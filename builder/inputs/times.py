@@ -4,7 +4,7 @@ import polars as pl
 
 from ..errors import InputError
 from ..options import InputOptions
-from ..values import as_text
+from ..rows.values import as_text
 from .numbers import Settle
 
 _CLOCKS = (
@@ -34,6 +34,7 @@ _UNAMBIGUOUS = (
     *(date + clock for date in ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d") for clock in _CLOCKS),
 )
 _DAY_AND_MONTH = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
+_YEAR_FIRST = "give their form, as in --time-format '%y/%m/%d %H:%M:%S'"
 PLAUSIBLE = (315_532_800, 4_102_444_800)  # 1980 to 2100
 _SERIAL_OF_1970 = 25_569  # a spreadsheet counts days from 1900
 _LIKELY_SERIALS = (32_874, 54_789)  # 1990 to 2050
@@ -49,6 +50,8 @@ def as_time(column: pl.Series, options: InputOptions, settle: Settle) -> pl.Seri
         if options.time_format == "serial":
             numbers = ((numbers - _SERIAL_OF_1970) * 86_400).round()
         seconds = _from_epoch(numbers)
+    elif "%Z" in (options.time_format or ""):
+        raise InputError("--time-format can't take %Z, as a zone's name has no one meaning")
     elif options.time_format:
         seconds = _parsed(as_text(column), options.time_format)
     elif column.dtype.is_numeric():
@@ -62,7 +65,11 @@ def as_time(column: pl.Series, options: InputOptions, settle: Settle) -> pl.Seri
     return _within_reason(seconds)
 
 
-def check_no_serials(sample: pl.Series, options: InputOptions) -> None:
+def check_no_doubt(sample: pl.Series, options: InputOptions) -> None:
+    dates = as_text(sample).str.extract_groups(r"^(\d\d)[-/.]\d\d[-/.]([0-3]\d)\b").struct.unnest()
+    firsts, lasts = (column.drop_nulls().n_unique() for column in dates)
+    if not (options.time_format or options.date_order) and lasts > firsts + 2:
+        raise InputError(f"its dates seem to have the year first: {_YEAR_FIRST}")
     given = _numbers(as_text(sample.drop_nulls()))
     if not options.time_format and given.is_between(*_LIKELY_SERIALS).mean() == 1:
         raise InputError(
@@ -87,7 +94,7 @@ def _in_one_format(text: pl.Series) -> pl.Series | None:
 def _from_number(numbers: pl.Series) -> pl.Series:
     seconds = _from_epoch(numbers)
     # 20260102 and 20260102030405 would be nonsense as epoch times.
-    for scale, layout in ((1, "%Y%m%d"), (1e6, "%Y%m%d%H%M%S")):
+    for scale, layout in ((1, "%Y%m%d"), (1e4, "%Y%m%d%H%M"), (1e6, "%Y%m%d%H%M%S")):
         compact = numbers.is_between(19_700_101 * scale, 21_000_101 * scale).fill_null(False)
         if compact.any():
             dates = _parsed(numbers.cast(pl.Int64, strict=False).cast(pl.String), layout)
@@ -158,14 +165,17 @@ def _orders(text: pl.Series, settle: Settle) -> pl.Series:
     for example in text.filter(is_open | (own != orders)).head(1):
         raise InputError(
             f"the date {example!r} could have the day or the month first, for all that its file "
-            "shows: say which with --date-order dmy or --date-order mdy"
+            f"shows: say which with --date-order dmy or --date-order mdy. If the year is first, "
+            f"{_YEAR_FIRST}"
         )
     return orders
 
 
 def _proof(text: pl.Series) -> pl.Series:
-    first, second = _leading_numbers(text.str.strip_chars())
+    first, second = _leading_numbers(text := text.str.strip_chars())
     day_first, month_first = (first > 12) & (second <= 12), (second > 12) & (first <= 12)
+    year = text.str.extract(_DAY_AND_MONTH, 3).cast(pl.Int16, strict=False)
+    day_first &= first < year  # 26/03/01 is likelier to be in 2026
     orders = pl.when(day_first).then(pl.lit("dmy")).when(month_first).then(pl.lit("mdy"))
     return pl.select(orders).to_series()
 

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from ..job import Job
+from .. import Job
 
 BUILT_IN = {"recommend": ".recommend.job", "load": ".load", "top": ".top"}
 

@@ -1,4 +1,7 @@
-"""Text as small integers, on which sorting and counting are many times faster."""
+"""Text as small integers, on which sorting and counting are faster than Polars' `group_by`.
+
+That gains `top` and `recommend` over a tenth of a whole build.
+"""
 
 from itertools import count
 from typing import Any

@@ -8,12 +8,7 @@ import polars as pl
 
 from ...store.limits import MAX_KEY_BYTES, show_key
 from ...store.manifest import ValueType
-from ..errors import InputError
-from ..flow.dataset import Dataset
-from ..flow.flow import Flow
-from ..inputs.columns import Column, Kind
-from ..job import Job
-from ..values import as_json, as_text, is_json, json_column
+from .. import Column, Dataset, Flow, InputError, Job, as_json, as_text, is_json, json_column
 
 
 class Load(Job):
@@ -22,7 +17,6 @@ class Load(Job):
     key: str = "key"
     value: str | None = None
     cache = True
-    _parts = ()
 
     def __init__(self, value_type: ValueType | None = None, **parameters: Any) -> None:
         super().__init__(**parameters)
@@ -35,7 +29,8 @@ class Load(Job):
         key = Column(
             "key", "key", self.key, longest=MAX_KEY_BYTES, skip_empty=True, is_subject=True
         )
-        kind: Kind = "rest" if not self.value else "json" if self.value_type else "any"
+        flow.parts = ()
+        kind: Any = "rest" if not self.value else "json" if self.value_type else "any"
         value = Column("value", kind, self.value, skip_empty=bool(self.value))
         return flow.read(columns=[key, value]).map(self._pairs)
 

@@ -7,14 +7,7 @@ import numpy as np
 import polars as pl
 
 from ...store.limits import MAX_KEY_BYTES
-from ..batches import Frames
-from ..flow.dataset import Dataset
-from ..flow.flow import Flow
-from ..flow.sorting import in_groups, regrouped, sorted_by
-from ..flow.task import Context
-from ..inputs.columns import Column
-from ..job import Job
-from ..values import json_column
+from .. import Column, Dataset, Flow, Frames, Job, TaskContext, json_column
 from .coding import Codebook, grouped
 from .usual_names import ITEM, WEAK_ITEM
 
@@ -24,9 +17,9 @@ class Top(Job):
     key: str | None = None
     top: int = 10
     cache = True
-    _parts = ()
 
     def run(self, flow: Flow) -> Dataset:
+        flow.parts = ()
         an_id = partial(Column, kind="id", skip_empty=True, placeholders=True)
         columns = [an_id("item", name=self.item, usual=ITEM, weak=WEAK_ITEM)]
         if self.key:
@@ -37,14 +30,14 @@ class Top(Job):
             counts = counts.partition("item").transform(self._best).named("count")
         return counts.partition("key").transform(self._best).map(_as_lists).named("rank")
 
-    def _best(self, frames: Frames, context: Context) -> Frames:
+    def _best(self, frames: Frames, context: TaskContext) -> Frames:
         best = partial(_summed, top=self.top)
-        groups = map(best, in_groups(frames, ["key", "item"], context.scratch, _summed))
+        groups = map(best, context.in_groups(frames, ["key", "item"], _summed))
         first, second = next(groups, None), next(groups, None)
         if first is None or second is None:
             return iter([] if first is None else [first])
         # The partition was too large for memory, so it comes sorted, with keys across frames.
-        return map(best, regrouped(chain([first, second], groups), ["key"], best))
+        return map(best, context.in_groups(chain([first, second], groups), ["key"], best))
 
 
 def _counted(rows: pl.DataFrame) -> pl.DataFrame:
@@ -59,7 +52,7 @@ def _summed(counts: pl.DataFrame, top: int | None = None) -> pl.DataFrame:
     """One row a key and item. With `top`, only each key's best, in order and ties by item."""
     if counts.is_empty():
         return counts
-    keys, items = (sorted_by(counts[n].unique().to_frame(), [n])[n] for n in ("key", "item"))
+    keys, items = counts["key"].unique().sort(), counts["item"].unique().sort()
     pairs, rows, starts = grouped(
         Codebook(keys)(counts["key"]) * len(items) + Codebook(items)(counts["item"])
     )

@@ -24,7 +24,7 @@ ITEM = (
 WEAK_ITEM = ("path", "url page")
 TIME = (
     "timestamp ts event_time event_timestamp datetime invoice_date order_date occurred_at "
-    "unix_time epoch derived_tstamp unix_review_time time_local time_iso8601",
+    "event_at unix_time epoch derived_tstamp unix_review_time time_local time_iso8601",
     "created_at event_date purchase_date transaction_date t_dat date_created collector_tstamp",
 )
 WEAK_TIME = ("date day dt", "time")

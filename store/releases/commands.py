@@ -7,7 +7,7 @@ from ..contents import InputInfo
 from ..errors import DamagedError, NightkvError, NotFoundError, RefusedError
 from ..manifest import Manifest
 from ..store import Store
-from .record import Hold, Kept, Release
+from .record import Hold, KeptVersion, Release
 
 PAST_DAMAGE = "(past a damaged record) "
 # A rollback must take effect quickly. Servers keep its usual target verified, so if that is
@@ -162,7 +162,9 @@ def _chosen(store: Store, release: Release, version: str, forced: bool) -> Manif
     manifest = _usable(store, release, version)
     if version not in release.versions:  # only a damaged record knew that it was finished
         claim = release.building.pop(version, None)
-        release.versions[version] = Kept.of(manifest, claim.record if claim else release.number)
+        release.versions[version] = KeptVersion.of(
+            manifest, claim.record if claim else release.number
+        )
     return manifest
 
 
@@ -189,7 +191,7 @@ def _distrust_the_rest(store: Store, release: Release, target: str) -> list[str]
     finished = []
     for name, claim in list(release.building.items()):
         with suppress(NightkvError):
-            release.versions[name] = Kept.of(store.manifest(name), claim.record)
+            release.versions[name] = KeptVersion.of(store.manifest(name), claim.record)
             release.versions[name].release = release.number - 1
             del release.building[name]
             finished.append(name)

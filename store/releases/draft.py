@@ -13,7 +13,7 @@ from ..manifest import Manifest
 from ..store import Store
 from .claim import Claim
 from .gates import Gates
-from .record import Kept, Release
+from .record import KeptVersion, Release
 from .retention import delete, is_retired, unlisted
 
 Status = Literal["published", "unchanged", "kept", "blocked"]
@@ -154,7 +154,7 @@ class Draft:
                 return self._same(release, twin, built, of_the_user)
             if name == self.version:
                 del release.building[name]
-                release.versions[name] = Kept.of(built, started)
+                release.versions[name] = KeptVersion.of(built, started)
             elif name not in release.versions:
                 raise RefusedError(f"{name} was pruned during the build: choose a new --version")
             kept = release.versions[name]

@@ -17,6 +17,7 @@ from ..deriving import derive_tables, without
 from ..errors import DamagedError, NightkvError, NotFoundError, RefusedError
 from ..forgotten import Forgotten
 from ..limits import MAX_KEY_BYTES
+from ..lists import USER
 from ..manifest import Manifest
 from ..scrubbing import without_ids
 from ..snapshot import Snapshot
@@ -84,7 +85,7 @@ def _derive(
     store: Store, old: Manifest, ids: Collection[bytes], found: set[bytes], claims: dict[str, Claim]
 ) -> Manifest | None:
     """The version without the IDs, written beside it; None if it has no trace of them."""
-    prefix, folder = b"user/" * old.has_lists, store.folder(old.version)
+    prefix, folder = USER * old.has_lists, store.folder(old.version)
     store.verify(old.version)  # a damaged index could hide a key
     keys = [prefix + each for each in ids if len(prefix + each) <= MAX_KEY_BYTES]
     held: dict[int, list[bytes]] = {}

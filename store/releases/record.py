@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..documents import decode_checked, encode_checked, typed
 from ..errors import DamagedError
 from ..manifest import Manifest
-from ..sealed import seal, typed, unseal
 from .claim import Claim
 
 _WITHDRAWALS_REMEMBERED = 50
 
 
 @dataclass
-class Kept:
+class KeptVersion:
     """A finished version."""
 
     created: str
@@ -28,7 +28,7 @@ class Kept:
     former_names: list[str] = field(default_factory=list)  # before `forget` derived it
 
     @classmethod
-    def of(cls, manifest: Manifest, started: int) -> "Kept":
+    def of(cls, manifest: Manifest, started: int) -> "KeptVersion":
         facts = manifest.created, manifest.keys, manifest.size, manifest.fingerprint
         return cls(*facts, manifest.newest_event, started)
 
@@ -63,7 +63,7 @@ class Release:
 
     live: str | None = None
     fallback: list[str] = field(default_factory=list)  # the rollback target comes last
-    versions: dict[str, Kept] = field(default_factory=dict)
+    versions: dict[str, KeptVersion] = field(default_factory=dict)
     withdrawn: dict[str, str] = field(default_factory=dict)  # fingerprints, which outlive pruning
     building: dict[str, Claim] = field(default_factory=dict)
     deleting: dict[str, Claim] = field(default_factory=dict)
@@ -149,11 +149,11 @@ class Release:
         return {name: getattr(self, name) for name in fields}
 
     def encode(self) -> bytes:
-        return seal(vars(self))
+        return encode_checked(vars(self))
 
     @classmethod
     def decode(cls, data: bytes, file: str, number: int) -> "Release":
-        release = unseal(data, file, cls._parse)
+        release = decode_checked(data, file, cls._parse)
         if release.number != number:
             raise DamagedError(file, f"it holds record {release.number}")
         return release

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from mmh3 import mmh3_x64_128_digest
 from xxhash import xxh3_64_intdigest
 
+from ..documents import check_format
 from ..errors import DamagedError
-from ..sealed import check_format
 
 FORMAT = 1  # of tables, which stores of formats 1 and 2 share
 BLOCK_BITS = 13
 BLOCK_SIZE = 1 << BLOCK_BITS
 
-# A key's hash is the first 8 bytes of this digest, little-endian. Its top 16 bits choose the
-# shard, the next 16 are the tag, and the low 32 choose the slot.
+# A key's hash is the first 8 bytes of this digest, little-endian. `lookup.shard_of` takes its top
+# 16 bits, the next 16 are the tag, and the low 32 choose the slot.
 key_digest = mmh3_x64_128_digest
 
 MAGIC = b"nightkv\n"

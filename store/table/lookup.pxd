@@ -115,3 +115,5 @@ cdef bytes _as_bytes(object key)
 
 @cython.locals(encoded=bytes)
 cdef bytes _checked_key(object key)
+
+cpdef u64 shard_of(u64 hashed, u64 shards) noexcept

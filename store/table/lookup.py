@@ -5,6 +5,7 @@ This is plain Python. Where there is a C compiler, Cython compiles it with the t
 """
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from .. import limits
 from ..errors import NightkvError
@@ -354,7 +355,12 @@ class Shards:
 
     def _shard(self, hashed: int) -> Table:
         tables = self._open_tables()
-        return tables[(hashed >> 48) * len(tables) >> 16]
+        return tables[shard_of(hashed, len(tables))]
+
+
+def shard_of(hashed: int, shards: int) -> int:
+    """Which of a version's tables has a key."""
+    return (hashed >> 48) * shards >> 16
 
 
 def _past(prefix: bytes) -> bytes | None:
@@ -363,10 +369,16 @@ def _past(prefix: bytes) -> bytes | None:
     return stem[: len(stem) - 1] + bytes([stem[len(stem) - 1] + 1]) if stem else None
 
 
-def _as_bytes(key: bytes | str) -> bytes:
+def _as_bytes(key: Any) -> bytes:
     if type(key) is bytes:
         return key
-    return key.encode() if isinstance(key, str) else bytes(memoryview(key))
+    if isinstance(key, str):
+        return key.encode()
+    if hasattr(key, "__index__") and not isinstance(key, bool):
+        return b"%d" % key
+    if not isinstance(key, (bytes, bytearray, memoryview)):
+        raise TypeError(f"a key is a str, bytes or an int, not {type(key).__name__}")
+    return bytes(key)
 
 
 def _checked_key(key: bytes | str) -> bytes:

@@ -27,14 +27,15 @@ from nightkv.builder import (
     Recommend,
     Top,
     build,
-    machine,
     publish_frame,
     run_in_memory,
 )
 from nightkv.builder.job_file import load_job
+from nightkv.builder.output import tables
+from nightkv.builder.runtime import machine, sorting
 from nightkv.store import NightkvError, Store
 from support import NIGHTKV, PROJECT, contents, flip, nightkv, put, wait_for
-from support.logs import run, shop_events, write_csv
+from support.logs import night, run, shop_events, write_csv
 
 WORD_COUNT = PROJECT / "examples/word_count.py"
 
@@ -375,7 +376,7 @@ def test_an_overlong_id_is_a_malformed_row(tmp_path, job):
     rows = shop_events()
     result = run(job, write_csv(tmp_path / "log.csv", [*rows, ("u" * 5_000, "i1", "view", 0)]))
     assert result == run(job, write_csv(tmp_path / "clean.csv", rows))
-    (fault,) = result.flow.inputs.report()["malformed"]
+    (fault,) = result.report["malformed"]
     assert f"log.csv, line {len(rows) + 2}: 'user_id' has 5,000 bytes" in fault
 
 
@@ -391,7 +392,7 @@ def test_lists_of_floats_as_bytes(tmp_path):
             run(Load("bytes", value="other"), file)
     with pytest.raises(InputError, match="does not choose"):
         run(Load(), tmp_path / "in.parquet", columns=("key", "value"))
-    idle = run(Load(), tmp_path / "in.parquet", separator=";", date_order="dmy").flow.inputs
+    idle = run(Load(), tmp_path / "in.parquet", separator=";", date_order="dmy").flow.runner.inputs
     assert idle.report()["without effect"] == ["--separator", "--date-order"]
 
 
@@ -428,3 +429,33 @@ def test_a_containers_limits_are_heeded(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
     monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "own")
     assert (machine.available_cores(), machine.available_memory(2 << 30)) == (1, 600_000_000)
+
+
+@pytest.mark.parametrize(
+    "job", [Recommend(tune=False), Top(key="user_id")], ids=["recommend", "top"]
+)
+def test_spilling_changes_no_table_and_many_tables_lose_no_key(root, days, job, monkeypatch):
+    whole = night(job, root / "whole", days).manifest
+    merges = []
+    monkeypatch.setattr(sorting, "SORT_RUN", 8_000)
+    monkeypatch.setattr(sorting, "_merged", lambda *a, f=sorting._merged: merges.append(1) or f(*a))
+    assert night(job, root / "spilled", days).manifest.fingerprint == whole.fingerprint and merges
+    monkeypatch.setattr(tables, "_SHARD_SIZE", 20_000)
+    assert len(night(job, root / "many", days).manifest.tables) >= 4
+    pairs, many = dict(Store(root / "whole").snapshot().scan()), Store(root / "many").snapshot()
+    assert {key: many.get(key) for key in pairs} == pairs == dict(many.scan())
+
+
+def test_a_job_is_told_of_a_returned_pair_and_of_an_empty_key():
+    class Returns(Job):
+        def map(self, record):
+            return "ab", "cd"
+
+    class Blank(Job):
+        def map(self, record):
+            yield "", record
+
+    with pytest.raises(JobError, match=r"Returns.map \(.*test_builds.py, line \d+\).*yield"):
+        run_in_memory(Returns(), [{"a": 1}])
+    with pytest.raises(JobError, match=r"rare.*empty key"):
+        run_in_memory(Blank(), [{"a": "rare"}])

@@ -38,7 +38,7 @@ ROLES = {"U": "user", "I": "item", "T": "time", "E": "event", "Q": "weight"}
 
 def report(inputs, options=None, **parameters):
     result = run(Recommend(tune=False, **parameters), inputs, **options or {})
-    return result.flow.inputs.report() | result.flow.report | {"lists": result}
+    return result.report | result.flow.report | {"lists": result}
 
 
 def table(path, **columns):

@@ -11,19 +11,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from nightkv.builder import BudgetError, InputError, Job, JobError, Pairs, Top, peek, run_in_memory
-from nightkv.builder.engines.engine import Engine
-from nightkv.builder.flow import dataset, joins, shuffle, sorting
-from nightkv.builder.flow.flow import Flow
-from nightkv.builder.flow.spill import PieceWriter
-from nightkv.builder.inputs.inputs import Inputs
-from nightkv.builder.options import InputOptions
-from nightkv.builder.tally import Tally
+from nightkv.builder import (
+    BudgetError,
+    BuildOptions,
+    InputError,
+    Job,
+    JobError,
+    Pairs,
+    Top,
+    peek,
+    run_in_memory,
+)
+from nightkv.builder.api import dataset, joins
+from nightkv.builder.api import flow as flows
+from nightkv.builder.runtime import shuffle, sorting
+from nightkv.builder.runtime.engine import Engine
+from nightkv.builder.runtime.spill import PieceWriter
 
 
 def new_flow(folder, budget=2 << 30):
-    engine = Engine(str(folder), budget)
-    return Flow(engine, Inputs({}, InputOptions(), engine.new_file), Tally())
+    return flows.new_flow(Job(), Engine(str(folder), budget), {}, BuildOptions())
 
 
 @pytest.fixture
@@ -126,8 +133,10 @@ def test_sides_partitioned_alike_are_not_shuffled_again(tmp_path):
     left, right = (
         flow.from_frame(pl.DataFrame({"k": [1, 2], name: [3, 4]})).partition("k") for name in "ab"
     )
+    stages = []
+    flow.runner.on_stage = lambda name, _: stages.append(name)
     assert left.join(right, "k", strategy="hash").collect().height == 2
-    assert [stage["by"] for stage in flow.stages] == [("k",), ("k",), ()]
+    assert stages == ["hash join"]
 
 
 def test_a_broadcast_side_that_cannot_fit_is_refused(tmp_path):
@@ -338,4 +347,4 @@ def test_equal_keys_match_in_any_precision_and_blank_ones_never(
     left, right = (flow.from_frame(side.to_frame("k")) for side in (left, right))
     rows = len(left.collect())
     assert len(left.join(right, "k", strategy=strategy).collect()) == matches
-    assert flow.report["joins"] == {"k": [matches, rows]}
+    assert flow.runner.accounts.joins == {"k": [matches, rows]}

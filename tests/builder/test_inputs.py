@@ -24,7 +24,7 @@ from hypothesis import strategies as st
 
 from nightkv.builder import Column, InputError, Job, Load, Top, run_in_memory
 from nightkv.builder.inputs import text as text_module
-from nightkv.builder.inputs.formats import textual
+from nightkv.builder.inputs.formats import line_based
 from nightkv.builder.jobs import usual_names
 from support import put
 from support.logs import run, write_csv
@@ -313,7 +313,7 @@ def test_malformed_rows_are_counted_and_shown_and_cost_no_other_row(tmp_path, na
     assert read(path) == rows
     result = run(Rows(), path)
     assert (result.files[0].rows, result.files[0].skipped) == (201, {"malformed": 1})
-    assert result.flow.inputs.report()["malformed"][0].startswith(f"{path}, line 51: ")
+    assert result.report["malformed"][0].startswith(f"{path}, line 51: ")
     with pytest.raises(InputError, match=r"(?s)1 of the 201 rows.*0\.1%.*line 51"):
         read(path, max_malformed=0.001)
 
@@ -399,7 +399,7 @@ def test_chunks_end_where_records_do(tmp_path_factory, rows, size):
     model = {f"x^{n}": {"a": a, "b": b} for n, (a, b) in enumerate(rows)}
     content = as_csv([[key, *row.values()] for key, row in model.items()], ["key", "a", "b"])
     with pytest.MonkeyPatch.context() as patch:
-        for module in (text_module, textual):
+        for module in (text_module, line_based):
             patch.setattr(module, "CHUNK", size)
         assert run(Load(), saved(tmp_path_factory.mktemp("csv"), content), quotes="csv") == model
 

@@ -8,7 +8,7 @@ import pytest
 
 from nightkv.builder import Column, InputError, Job, Top
 from nightkv.builder.inputs import survey, text
-from nightkv.builder.inputs.formats import json_documents, textual
+from nightkv.builder.inputs.formats import json_documents, line_based
 from support.logs import run, write_csv
 
 CELLS = [
@@ -44,7 +44,7 @@ def read(files, kind="text"):
 
 
 def in_chunks_of(patch, size):
-    for module in (text, textual, json_documents):
+    for module in (text, line_based, json_documents):
         patch.setattr(module, "CHUNK", size)
 
 
@@ -126,4 +126,4 @@ def test_many_small_files_keep_their_own_accounts_and_folders(tmp_path):
     }
     skipped = {n: file.skipped for n, file in enumerate(result.files) if file.skipped}
     assert skipped == {77: {"no item": 1}, 205: {"malformed": 1}}
-    assert "205.gz, line 2: " in result.flow.inputs.report()["malformed"][0]
+    assert "205.gz, line 2: " in result.report["malformed"][0]

@@ -123,7 +123,7 @@ def test_the_window_gives_what_a_log_cut_to_it_would(lists):
     inside = [row for row in EVENTS if since <= row[3] <= as_of]
     assert overlap(windowed, lists(inside)) > 0.99
     assert set(windowed) == set(lists(inside))
-    assert sum(windowed.flow.skipped_later.values()) == len(EVENTS) - len(inside)
+    assert sum(windowed.flow.runner.accounts.skipped_later.values()) == len(EVENTS) - len(inside)
 
 
 def test_recent_events_count_for_more_and_a_stray_time_changes_little(lists):

@@ -3,6 +3,7 @@
 import gzip
 import json
 import tarfile
+import zipfile
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -20,6 +21,7 @@ from nightkv.builder import (
     InputError,
     InputOptions,
     Load,
+    Recommend,
     Top,
     publish_frame,
     rebuild,
@@ -189,3 +191,56 @@ def test_a_long_list_of_files_lies_beside_the_manifest(tmp_path, root, store):
     assert (
         "599.csv" in nightkv("rollback", copy.location).stdout and rebuild(copy, built.version)[0]
     )
+
+
+def test_a_table_in_a_zip_archive_is_not_read_past_its_log(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "table.zip", "w") as archive:
+        archive.writestr("t/_delta_log/0.json", "{}")
+        archive.writestr("t/part.csv", "key,value\na,1\n")
+    with pytest.raises(InputError, match=r"_delta_log.*unpack"):
+        run(Load(), path)
+
+
+def test_a_workbook_is_read_as_it_is_shown(tmp_path):
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        sheet, hidden = book.add_worksheet(), book.add_worksheet()
+        sheet.write_row(0, 0, ["key", "clock", "number", "text"])
+        sheet.write_row(1, 0, ["a", 0, 1.23456789012345e18, "1234567890123456789"])
+        sheet.write(1, 1, 0.5, book.add_format({"num_format": "hh:mm"}))
+        hidden.write_column(0, 0, ["key", "b"])
+        hidden.hide()
+    shown = {"clock": "12:00:00", "number": "1.23456789012345E+18", "text": "1234567890123456789"}
+    assert run(Load(), path) == {"a": shown}
+
+
+def test_a_delta_table_has_its_own_schema_in_every_file(tmp_path):
+    deltalake = pytest.importorskip("deltalake")
+    for more in ({"key": "a"}, {"key": "b", "later": True}):
+        rows = pl.DataFrame({"n": 1, "v": 2} | more)
+        deltalake.write_deltalake(
+            tmp_path, rows, partition_by="n", mode="append", schema_mode="merge"
+        )
+    assert run(Load(), tmp_path) == {
+        "a": {"n": 1, "v": 2, "later": None},
+        "b": {"n": 1, "v": 2, "later": True},
+    }
+
+
+@pytest.mark.parametrize("write", ["write_ndjson", "write_parquet"])
+def test_a_list_within_a_list_is_unnested(tmp_path, write):
+    orders = [{"user": "u", "lines": [{"sku": "a"}, {"sku": "b"}]}, {"user": "v", "lines": []}]
+    getattr(pl.DataFrame({"orders": [orders]}), write)(path := tmp_path / "orders")
+    lists = run(Top(key="orders.user", item="orders.lines.sku"), path, unnest="orders.lines")
+    assert lists == {"u": [{"item": "a", "count": 1}, {"item": "b", "count": 1}]}
+
+
+@pytest.mark.parametrize("dates", [["26/03/01"], [f"15/03/{day}" for day in range(16, 26)]])
+def test_a_year_that_may_be_first_is_not_taken_for_a_day(tmp_path, dates):
+    (path := tmp_path / "log.csv").write_text(
+        "user,item,date\n" + "\n".join(f"u,i,{d}" for d in dates)
+    )
+    with pytest.raises(InputError, match="--time-format"):
+        run(Recommend(), path)
+    assert run(Recommend(), path, time_format="%y/%m/%d").flow.newest_event[2:4] == dates[0][:2]

@@ -139,7 +139,7 @@ def test_lookup(server):
         b"",
         b"[]",
         b'{"keys": "a"}',
-        b'{"keys": [1]}',
+        b'{"keys": [1.5]}',
         b'{"keys": [[]]}',
         b'{"keys": [""]}',
         b"\xff",

@@ -2,16 +2,12 @@
 
 import csv
 import random
-import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-from nightkv.builder import InputOptions, builds, trial
-from nightkv.builder.builds import by_name
-from nightkv.builder.engines.engine import Engine
+from nightkv.builder import InputOptions, builds, dry_runs
 from nightkv.builder.engines.local import LocalEngine
-from nightkv.builder.flow.flow import Flow
-from nightkv.builder.inputs.inputs import Inputs
+from nightkv.builder.runtime.engine import Engine
 
 START, DAY = 1_767_225_600, 86_400  # 2026-01-01
 
@@ -41,12 +37,9 @@ def write_csv(path, rows, header=("user_id", "item_id", "event", "timestamp"), *
 
 def run(job, inputs, **options):
     """What a job would store, from real files but in this process. `.flow` has the accounts."""
-    with tempfile.TemporaryDirectory() as scratch:
-        engine = Engine(scratch, 2 << 30)
-        given = Inputs(by_name(inputs), InputOptions(**options), engine.new_file)
-        flow = Flow(engine, given, job._tally)
-        result = trial._stored(job, flow)
-        result.flow, result.files = flow, given.infos()
+    with dry_runs.in_this_process(job, inputs, InputOptions(**options)) as flow:
+        result, inputs = dry_runs.stored_by(job, flow), flow.runner.inputs
+        result.flow, result.files, result.report = flow, inputs.infos(), inputs.report()
         return result
 
 

@@ -165,3 +165,14 @@ def test_a_missing_extra_is_named(tmp_path, module, command, extra):
         [sys.executable, "-c", code, *command.split()], capture_output=True, text=True, cwd=tmp_path
     )
     assert done.returncode == 1 and f"[{extra}]" in done.stderr
+
+
+def test_json_is_given_on_failure_too(tmp_path):
+    for number in "12":
+        (rows := tmp_path / "rows.csv").write_text(f"key,value\na,{number}\n")
+        nightkv("build", "load", store := tmp_path / "store", rows, "--version", number)
+    assert json.loads(nightkv("verify", store, "--json").stdout) == {"sound": ["1", "2"]}
+    assert json.loads(nightkv("rollback", store, "--json").stdout)["live"] == "1"
+    for status, *arguments in ((1, "rollback", store), (2, "build", "load", store, "--workers=0")):
+        failed = nightkv(*arguments, "--json", status=status)
+        assert json.loads(failed.stdout)["error"] in failed.stderr

@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 import tomllib
@@ -6,6 +7,7 @@ from importlib.util import resolve_name
 
 import pytest
 
+from nightkv import builder
 from support import PROJECT
 
 MAY_IMPORT = {
@@ -16,21 +18,60 @@ MAY_IMPORT = {
 }
 
 
+# Within a part, each may import only those before it. A file that is not named comes last.
+LAYERS = {
+    "builder": [
+        "errors",
+        "options",
+        "rows",
+        "inputs",
+        "runtime",
+        "engines",
+        "api",
+        "output",
+        "jobs",
+    ],
+    "server": ["options", "swap", "queries", "http"],
+}
+
+
+def imports_in(folder):
+    """Each file's path in the project, with each dotted name that it imports from nightkv."""
+    for file in (PROJECT / folder).rglob("*.py"):
+        path = file.relative_to(PROJECT).with_suffix("").parts
+        for node in ast.walk(ast.parse(file.read_text())):
+            names = []
+            if isinstance(node, ast.ImportFrom):
+                package = ".".join(["nightkv", *path[:-1]])
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                names = [f"{module}.{alias.name}" for alias in node.names]
+            elif isinstance(node, ast.Import):
+                names = [alias.name for alias in node.names]
+            yield from ((path, n.split(".")[1:]) for n in names if n.startswith("nightkv."))
+
+
 @pytest.mark.parametrize("part", MAY_IMPORT)
 def test_a_part_imports_only_those_below_it(part):
-    imported = set()
-    for file in (PROJECT / part).rglob("*.py"):
-        package = ".".join(["nightkv", *file.parent.relative_to(PROJECT).parts])
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                module = resolve_name("." * node.level + (node.module or ""), package)
-                imported |= {f"{module}.{alias.name}" for alias in node.names}
-            elif isinstance(node, ast.Import):
-                imported |= {alias.name for alias in node.names}
-    assert {name.split(".")[1] for name in imported if name.startswith("nightkv.")} == {
-        part,
-        *MAY_IMPORT[part],
-    }
+    assert {name[0] for _, name in imports_in(part)} == {part, *MAY_IMPORT[part]}
+
+
+@pytest.mark.parametrize("part", LAYERS)
+def test_imports_between_folders_run_one_way(part):
+    layers = LAYERS[part]
+    assert {file.parent.name for file in (PROJECT / part).glob("*/__init__.py")} <= {*layers}
+    for path, name in imports_in(part):
+        if name[0] == part and path[1] in layers and path[1] != "jobs":
+            assert name[1] in layers[: layers.index(path[1]) + 1], (path, name)
+
+
+def test_the_built_in_jobs_use_only_what_the_manual_offers():
+    manual = "".join(page.read_text() for page in (PROJECT / "docs").glob("*.md"))
+    for path, name in imports_in("builder/jobs"):
+        if name[0] == "builder" and name[1] != "jobs":
+            assert len(name) == 2 and name[1] in builder.__all__ and name[1] in manual, (path, name)
+    for file in (PROJECT / "builder/jobs").rglob("*.py"):
+        reached = re.findall(r"\w\.(?:runner|plan|tally|exchange|partitions)\b", file.read_text())
+        assert not reached + re.findall(r"\b(?:job|flow|context)\._\w+", file.read_text()), file
 
 
 def test_reading_and_serving_load_no_dataframe_library():

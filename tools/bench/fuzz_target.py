@@ -15,7 +15,7 @@ from typing import Any
 import atheris
 
 with atheris.instrument_imports(include=["nightkv.store"]):
-    from ...store import Manifest, NightkvError, sealed
+    from ...store import Manifest, NightkvError, documents
     from ...store.manifest import TableInfo
     from ...store.releases.record import Release
     from ...store.storage import Folder, Mapped
@@ -47,7 +47,7 @@ class _InMemory(Folder):
 def one_input(data: bytes) -> None:
     if data.startswith(b"{"):
         rest = data.partition(b"\n")[2]
-        for document in (data, sealed._first_line(rest) + b"\n" + rest):
+        for document in (data, documents._first_line(rest) + b"\n" + rest):
             with suppress(NightkvError):
                 manifest = Manifest.decode(document, "manifest", "text")
                 _ = manifest.fingerprint, manifest.keys, manifest.size, manifest.rows_used

@@ -1,5 +1,3 @@
-import atexit
-import gc
 import glob
 import json
 import os
@@ -139,7 +137,7 @@ def _built_in(name: str) -> Callable[..., "Job"]:
 def _run(
     make_job: Callable[..., "Job"], sources: dict[str, list[str]], given: dict[str, Any]
 ) -> None:
-    _start_lightly()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin as they start
     from ... import builder
     from ..progress import showing_progress
 
@@ -165,13 +163,6 @@ def _run(
         with showing_progress() as progress:
             outcome = builder.build(lambda: make_job(**given), store, sources, options, progress)
         _report(store, outcome, time.monotonic() - started, as_json)
-
-
-def _start_lightly() -> None:
-    """Spare the driver a tenth of a second, which the workers can use."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin as they start
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)  # or Python looks for cycles on its way out
 
 
 def _report(store: Store, outcome: "Outcome", seconds: float, as_json: bool) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
@@ -46,7 +47,7 @@ def dump(store: Store, prefix: str, version: str | None) -> None:
 
     Example: nightkv dump data/shop --prefix item/
     """
-    from ...store.spelling import pair_as_json
+    from ...store.json_values import pair_as_json
 
     snapshot = store.snapshot(version)
     kind = snapshot.value_type
@@ -190,23 +191,27 @@ def diff(store: Store, before: str | None, after: str | None, samples: int, as_j
 @command()
 @store_argument
 @click.option("--version", help="Check only this version.")
-def verify(store: Store, version: str | None) -> None:
+@json_option
+def verify(store: Store, version: str | None, as_json: bool) -> None:
     """Check every byte of the kept versions and of the release log."""
     if version:
         version = store.manifest(store.name_of(version)).version
-    faults, names = ([], [version]) if version else _verify_log(store)
+    tell = say if as_json else show
+    faults, names = ([], [version]) if version else _verify_log(store, tell)
     for name in names:
         try:
             manifest = store.verify(name).with_inputs(store.folder(name))
-            show(f"{name}: sound, {manifest.keys:,} keys, {show_size(manifest.size)}")
+            tell(f"{name}: sound, {manifest.keys:,} keys, {show_size(manifest.size)}")
         except NightkvError as error:
-            show(f"{name}: damaged")
+            tell(f"{name}: damaged")
             faults.append(str(error))
     if faults:
         raise NightkvError("\n".join(faults))
+    if as_json:
+        show_json({"sound": names})
 
 
-def _verify_log(store: Store) -> tuple[list[str], list[str]]:
+def _verify_log(store: Store, tell: Callable[[str], None]) -> tuple[list[str], list[str]]:
     """The log's faults, and the kept versions. Damage that a rollback wrote past is settled."""
     records = list(store.log.history())
     sound = [release for release in records if release.action != "damaged"]
@@ -219,7 +224,7 @@ def _verify_log(store: Store) -> tuple[list[str], list[str]]:
             faults.append(release.reason)
     missing = set(range(1, records[0].number)) - {release.number for release in records}
     faults += [f"{store.log.folder.locate(file_name(n))} is missing" for n in sorted(missing)[:10]]
-    show(f"release log: {len(sound):,} of {records[0].number:,} records are sound")
+    tell(f"release log: {len(sound):,} of {records[0].number:,} records are sound")
     return faults, list(state.versions)
 
 

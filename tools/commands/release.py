@@ -7,8 +7,8 @@ import click
 from ...store import Store
 from ...store.releases import commands, retention
 from ...store.report import some
-from ..console import say, show
-from ..parameters import STORE, retention_options, store_argument
+from ..console import say, show, show_json
+from ..parameters import STORE, json_option, retention_options, store_argument
 from ..usage import command, refuse
 
 _INPUTS_LISTED = 20
@@ -28,7 +28,10 @@ reason_option = click.option("--reason", default="", help="Why, for the history.
     "--force", is_flag=True, help="With --to: allow any version, and write past a damaged record."
 )
 @reason_option
-def rollback(store: Store, to: str | None, no_hold: bool, force: bool, reason: str) -> None:
+@json_option
+def rollback(
+    store: Store, to: str | None, no_hold: bool, force: bool, reason: str, as_json: bool
+) -> None:
     """Withdraw the live version, return to the last good one, and hold the store.
 
     Example: nightkv rollback data/shop --reason "prices are wrong"
@@ -36,6 +39,10 @@ def rollback(store: Store, to: str | None, no_hold: bool, force: bool, reason: s
     if to is None:
         refuse(["--force"], "without --to")
     done = commands.rollback(store, to, hold=not no_hold, force=force, reason=reason)
+    if as_json:
+        facts = {name: getattr(done, name) for name in ("live", "withdrawn", "held", "passed_over")}
+        show_json(facts | {"suspect_inputs": [file.path for file in done.suspect_inputs]})
+        return
     for fault in done.passed_over:
         say(f"Passed over: {fault}.")
     show(
@@ -98,7 +105,7 @@ def prune(
 
     The live version, its rollback target and builds in progress always stay.
     """
-    from ...builder.workspace import make_room, workspace_of
+    from ...builder.runtime.workspace import make_room, workspace_of
 
     if not dry_run and make_room(workspace_of(store, work_dir)):
         show("Cleared the ledger, as the disk is nearly full.")

@@ -13,9 +13,9 @@ from .databases import Lmdb, Version
 from .delimited import Delimited
 from .json_records import Json, is_json
 from .logs import AccessLog, Lines, layout_of
-from .reader import Reader
+from .reader import FileReader
 
-_READERS: dict[str, type[Reader]] = {
+_READERS: dict[str, type[FileReader]] = {
     "csv": Delimited,
     "tsv": Delimited,
     "workbook": Delimited,
@@ -28,7 +28,7 @@ _READERS: dict[str, type[Reader]] = {
 }
 _ENDINGS = {"csv": "csv", "tsv": "csv", "psv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
 _ENDINGS |= {"json": "jsonl", "parquet": "parquet"}
-_COLUMNAR: dict[bytes, type[Reader]] = {b"PAR1\x15": Parquet, b"ARROW1\0": Arrow, b"ORC": Orc}
+_COLUMNAR: dict[bytes, type[FileReader]] = {b"PAR1\x15": Parquet, b"ARROW1\0": Arrow, b"ORC": Orc}
 _NOT_READ = {  # by where a file has which bytes
     (257, b"ustar"): "a tar archive: unpack it",
     (0, b"Obj\x01"): "an Avro file: export it as Parquet or JSON",
@@ -44,7 +44,7 @@ def ending_of(file: InputFile) -> str | None:
     return _ENDINGS.get(uncompressed_name(file.origin.lower()).rpartition(".")[2])
 
 
-def reader_for(file: InputFile, options: InputOptions, columns: Sequence[Column]) -> Reader:
+def reader_for(file: InputFile, options: InputOptions, columns: Sequence[Column]) -> FileReader:
     if file.format in _READERS:
         return _READERS[file.format]([file], options)
     if options.format in ("lmdb", "store"):

@@ -9,19 +9,19 @@ from typing import IO, Any
 
 import polars as pl
 
-from ...batches import Frames, batched, sliced
 from ...errors import InputError
-from ...memory import CHUNK, MIB
+from ...rows.batches import Frames, batched, sliced
+from ...rows.memory import CHUNK, MIB
 from ..accounts import Accounts
 from ..columns import Column
-from .reader import Reader, numbered, unnested
+from .reader import FileReader, numbered, unnested
 
 _PART = 96 * MIB  # of row groups, as their footer gives their sizes
 # A footer gives only a mean, and neither the longest rows nor what a dictionary expands to.
 _BATCH, _MOST_ROWS, _MOST_ROWS_OF_A_LARGE_GROUP = 2 * MIB, 8_192, 256
 
 
-class Columnar(Reader):
+class Columnar(FileReader):
     takes = ("unnest",)
 
     def survey(self, columns: Sequence[Column]) -> None:

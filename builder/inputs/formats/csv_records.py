@@ -17,13 +17,13 @@ _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 
 
-class Records(NamedTuple):
+class Boundaries(NamedTuple):
     ends: NDArray[np.intp]  # just past each one's newline
     widths: NDArray[np.intp]
     lines: NDArray[np.intp]  # where each one starts, from 0
 
 
-def measure(data: bytes, separator: int, quoted: bool) -> Records | None:
+def measure(data: bytes, separator: int, quoted: bool) -> Boundaries | None:
     """None if a quote is out of place, so that counting quotes would mislead."""
     text = np.frombuffer(data, np.uint8)
     marks = np.flatnonzero((text == separator) | (text == _NEWLINE))
@@ -37,7 +37,7 @@ def measure(data: bytes, separator: int, quoted: bool) -> Records | None:
         lines = np.concatenate([[0], lines[outside[newlines]][:-1] + 1])
         marks = marks[outside]
         newlines = np.flatnonzero(text[marks] == _NEWLINE)
-    return Records(marks[newlines] + 1, np.diff(newlines, prepend=-1), lines)
+    return Boundaries(marks[newlines] + 1, np.diff(newlines, prepend=-1), lines)
 
 
 class Grammar:

@@ -9,18 +9,18 @@ import msgspec
 import polars as pl
 
 from ....store import Snapshot, Store
-from ...batches import Frames, binary_frames
 from ...errors import InputError
-from ...values import json_column
+from ...rows.batches import Frames, binary_frames
+from ...rows.values import json_column
 from ..accounts import Accounts
 from ..columns import Column, Kind
-from .reader import REST, Reader, Record, numbered
+from .reader import REST, FileReader, Record, numbered
 
 _PATHS = {"key": ("key",), "value": ("value",)}
 _DATABASE_HEADER = 48  # bytes; the main database lists each named one as a key with such a value
 
 
-class Lmdb(Reader):
+class Lmdb(FileReader):
     def survey(self, columns: Sequence[Column]) -> None:
         self.parts, self.paths = [None], dict(_PATHS)
 
@@ -42,7 +42,7 @@ class Lmdb(Reader):
 
 
 @dataclass
-class Version(Reader):
+class Version(FileReader):
     value_type: str = "bytes"
 
     def survey(self, columns: Sequence[Column]) -> None:

@@ -9,12 +9,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ....store.contents import plain
-from ...batches import Frames
+from ...rows.batches import Frames
 from ..accounts import Accounts
 from ..columns import LINE, Column
 from ..text import Chunk, count_lines, encoding_error, is_utf8, with_last_newline
 from . import csv_header, csv_records
-from .textual import Part, TextReader
+from .line_based import Stretch, TextReader
 
 _STAND_IN = b"\x1f"  # for a separator of several bytes, which Polars doesn't take
 _DIRECTIVES = re.compile(rb"(?:#[A-Z][\w-]*:.*\n)*")
@@ -75,7 +75,7 @@ class Delimited(TextReader):
             )
         )
 
-    def frames(self, part: Part, accounts: Accounts, names: list[str] | None = None) -> Frames:
+    def frames(self, part: Stretch, accounts: Accounts, names: list[str] | None = None) -> Frames:
         if not self.paths:
             return
         # It takes two columns to tell a repeated header from a row.

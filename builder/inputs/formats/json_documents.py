@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from ...errors import InputError
-from ...memory import CHUNK
+from ...rows.memory import CHUNK
 from ..text import MAX_RECORD, Chunk
 
 _skip = re.compile(r"[\s,]*").match

@@ -13,15 +13,15 @@ import numpy as np
 import polars as pl
 from msgspec import Raw
 
-from ...batches import Frames, stacked
 from ...errors import InputError
-from ...values import as_text, check_exact, json_column
+from ...rows.batches import Frames, stacked
+from ...rows.values import as_text, check_exact, json_column
 from ..accounts import Accounts
 from ..columns import LINE, Column, Kind, simple
 from ..text import HEAD, Chunk, encoding_error, is_utf8, open_text
 from .json_documents import as_lines
+from .line_based import Stretch, TextReader, lines_of
 from .reader import REST, Path, Record, unnested
-from .textual import Part, TextReader, lines_of
 
 Decoder = msgspec.json.Decoder[Any]
 _OBJECTS: Decoder = msgspec.json.Decoder(dict[str, Any])
@@ -68,7 +68,7 @@ class Json(TextReader):
             not text or (is_json(text[:4096]) and not _DOCUMENT_START.match(text))
         )
 
-    def chunks(self, part: Part, accounts: Accounts) -> Iterator[Chunk]:
+    def chunks(self, part: Stretch, accounts: Accounts) -> Iterator[Chunk]:
         if not self.is_document:
             yield from super().chunks(part, accounts)
             return
@@ -88,7 +88,7 @@ class Json(TextReader):
                 firsts = (mentions.list.len() > 0) & mentions.list.join("").is_first_distinct()
                 self._learn_from([line.encode() for line in lines.filter(firsts).head(500)])
 
-    def records(self, part: Part, accounts: Accounts) -> Iterator[Iterable[Record]]:
+    def records(self, part: Stretch, accounts: Accounts) -> Iterator[Iterable[Record]]:
         constants = [file.constants for file in self.files]
         for chunk in self.chunks(part, accounts):
             for piece in _pieces(chunk):
@@ -119,14 +119,14 @@ class Json(TextReader):
             )
         self.schema = stacked(empties).schema
 
-    def frames(self, part: Part, accounts: Accounts, names: list[str] | None = None) -> Frames:
+    def frames(self, part: Stretch, accounts: Accounts, names: list[str] | None = None) -> Frames:
         for chunk in self.chunks(part, accounts):
             objects, lines = self._objects(chunk, _OBJECTS, accounts)
             if objects and self.schema:
                 frame = pl.read_ndjson(_as_text_lines(objects), schema=self.schema)
                 yield unnested(frame.with_columns(pl.Series(LINE, lines)), self.options.unnest)
 
-    def select(self, part: Part, accounts: Accounts, names: Mapping[str, Kind]) -> Frames:
+    def select(self, part: Stretch, accounts: Accounts, names: Mapping[str, Kind]) -> Frames:
         paths = {name: self.paths[name] for name in names if name in self.paths}
         is_typed = not self.options.unnest and set(names.values()) <= {
             "id",
@@ -249,6 +249,8 @@ def _unnested(row: dict[str, Any], name: str) -> list[dict[str, Any]]:
     """The row once for each entry of its list, with that entry in the list's place."""
     top, _, below = name.partition(".") if name not in row else (name, "", "")
     inner = row.get(top)
+    if below and isinstance(inner, list):
+        return [each for entry in _unnested(row, top) for each in _unnested(entry, name)]
     if below:
         inner = _unnested(inner, below) if isinstance(inner, dict) else None
     if not isinstance(inner, list):

@@ -7,13 +7,13 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from ...batches import Frames
 from ...errors import InputError
+from ...rows.batches import Frames
 from ..accounts import Accounts
 from ..columns import LINE, Column
 from ..text import encoding_error, is_utf8
 from .json_records import is_json
-from .textual import Part, TextReader, lines_of
+from .line_based import Stretch, TextReader, lines_of
 
 _QUOTED = r'(?:[^"\\]|\\.)*'
 _LAYOUTS = {
@@ -49,7 +49,7 @@ class Lines(TextReader):
     def admits(self, text: bytes) -> bool:
         return not (is_json(text[:4096]) or layout_of(text) or b"\0" in text[:4096])
 
-    def frames(self, part: Part, accounts: Accounts, names: list[str] | None = None) -> Frames:
+    def frames(self, part: Stretch, accounts: Accounts, names: list[str] | None = None) -> Frames:
         for chunk in self.chunks(part, accounts):
             if not is_utf8(chunk.data):
                 bad = next(n for n, line in enumerate(chunk.data.split(b"\n")) if not is_utf8(line))
@@ -79,7 +79,7 @@ class AccessLog(TextReader):
     def admits(self, text: bytes) -> bool:
         return super().admits(text) and (bool(self.header) or layout_of(text) == self.layout)
 
-    def frames(self, part: Part, accounts: Accounts, names: list[str] | None = None) -> Frames:
+    def frames(self, part: Stretch, accounts: Accounts, names: list[str] | None = None) -> Frames:
         for chunk in self.chunks(part, accounts):
             # Clients send any bytes they like. They are escaped, as the servers themselves do.
             if not is_utf8(chunk.data):

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 import polars as pl
 
-from ...batches import Frames
 from ...errors import InputError
 from ...options import InputOptions
+from ...rows.batches import Frames
 from ..accounts import Accounts
 from ..columns import LINE, Column, Kind
 from ..file import InputFile
@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 2048
 
 
 @dataclass
-class Reader(ABC):
+class FileReader(ABC):
     """Reads a file in parts that tasks can take separately, or many small files as one.
 
     Frames have the file's own names, and `LINE`. Rows that are left out go on the accounts.
@@ -58,8 +58,13 @@ class Reader(ABC):
 
     def advice(self) -> str:
         """What else to try when a column is not found."""
-        if self.containers and not self.options.unnest:
-            return ". For a list of events or items within each row, give --unnest"
+        if (unnest := self.options.unnest) and not any(f"{unnest}." in n for n in self.paths):
+            return f". --unnest found no list of objects in {unnest!r}"
+        if self.containers:
+            return (
+                ". Name a field of an object with a dot. For a list of events or items within each "
+                "row, give --unnest LIST, or --unnest LIST.LIST for one within another"
+            )
         return ""
 
     def find_more_paths(self, names: Iterable[str]) -> None:  # noqa: B027 (few files have more)
@@ -98,9 +103,7 @@ class Reader(ABC):
     ) -> dict[str, pl.Series]:
         """The columns that the files' folders stand for."""
         return {
-            name: pl.Series([file.constants.get(name) for file in self.files], dtype=pl.String)[
-                accounts.file_of(lines)
-            ]
+            name: _typed([file.constants.get(name) for file in self.files])[accounts.file_of(lines)]
             for name in self.constant_names()
             if name not in but
         }
@@ -130,6 +133,8 @@ def at(frame: pl.DataFrame, path: Path) -> pl.Series:
 def unnested(frame: pl.DataFrame, name: str | None) -> pl.DataFrame:
     """A row for each entry of a list, with that entry in the list's place. Other rows stay."""
     path = (name,) if name in frame.columns else tuple(str(name).split("."))
+    if len(path) > 1 and frame.schema.get(path[0]) == pl.List:
+        frame = unnested(frame, path[0])
     try:
         lists = at(frame, path) if name else None
     except (pl.exceptions.PolarsError, KeyError):
@@ -170,6 +175,10 @@ def _record_maker(*names: str) -> Callable[..., Record]:
 
 def numbered(frame: pl.DataFrame, first: int) -> pl.DataFrame:
     return frame.with_columns(pl.int_range(first, first + len(frame), eager=True).alias(LINE))
+
+
+def _typed(values: list[Any]) -> pl.Series:
+    return nulls(len(values)) if (column := pl.Series(values)).dtype == pl.Null else column
 
 
 def nulls(rows: int) -> pl.Series:

@@ -6,13 +6,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ...errors import InputError
-from ...flow.broadcast import Broadcast
-from ...flow.flow import Flow
-from ...inputs.columns import Column
-from ...values import as_json, json_column
+from ... import Broadcast, Column, Flow, InputError, InputOptions, as_json, json_column
 from ..usual_names import ITEM, WEAK_ITEM
-from .census import Census
+from .reporting import say_catalogue
+from .summary import LogSummary
 
 CATALOGUE = "catalogue"  # the input's name
 
@@ -27,10 +24,17 @@ class Catalogue:
         return self.table.frame()["on_sale"].to_numpy()
 
     @classmethod
-    def read(cls, flow: Flow, census: Census, item: str | None, copied: list[str]) -> "Catalogue":
-        items = census.items.frame().with_columns(on_sale=True)
-        if CATALOGUE in flow.inputs:
-            listed = _listed(flow, item, copied).with_columns(on_sale=True)
+    def read(
+        cls,
+        flow: Flow,
+        summary: LogSummary,
+        item: str | None,
+        copied: list[str],
+        options: InputOptions,
+    ) -> "Catalogue":
+        items = summary.items.frame().with_columns(on_sale=True)
+        if flow.has(CATALOGUE):
+            listed = _listed(flow, item, copied, options).with_columns(on_sale=True)
             items = items.drop("on_sale").join(listed, "item", how="left", maintain_order="left")
             lacking = items.filter(pl.col("on_sale").is_null())["item"]
             if len(listed) and len(lacking) == len(items) > 0:
@@ -43,13 +47,14 @@ class Catalogue:
                 "lacking": len(lacking),
                 "such as": lacking.head(3).to_list(),
             }
+            say_catalogue(flow)
         on_sale = items.drop_in_place("on_sale").fill_null(False)
         fields = items.with_columns(json_column(items[name]) for name in copied).to_struct()
         entries = as_json(fields).str.strip_suffix("}") + ',"score":'
         return cls(flow.broadcast(pl.DataFrame({"on_sale": on_sale, "entry": entries})))
 
 
-def _listed(flow: Flow, item: str | None, copied: list[str]) -> pl.DataFrame:
+def _listed(flow: Flow, item: str | None, copied: list[str], options: InputOptions) -> pl.DataFrame:
     """A row an item, with the copied columns as JSON. Of repeated rows, the last value counts."""
     if taken := {"item", "score", "on_sale"} & set(copied):
         raise InputError(f"a catalogue column can't be copied under the name {min(taken)!r}")
@@ -70,7 +75,7 @@ def _listed(flow: Flow, item: str | None, copied: list[str]) -> pl.DataFrame:
         items, *others = rows
         return pl.DataFrame({"item": items} | dict(zip(copied, map(as_json, others), strict=True)))
 
-    rows = flow.read(CATALOGUE, columns).map(as_texts).keep().collect("the catalogue")
+    rows = flow.read(CATALOGUE, columns, options).map(as_texts).keep().collect("the catalogue")
     if not rows.width:
         rows = pl.DataFrame(schema=dict.fromkeys(["item", *copied], pl.String))
     cells = pl.exclude("item")

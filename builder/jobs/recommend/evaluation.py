@@ -1,6 +1,5 @@
 """`nightkv evaluate`: the recommender beside its baselines, on events that it has not seen."""
 
-import tempfile
 from dataclasses import replace
 from typing import Any
 
@@ -8,16 +7,17 @@ import numpy as np
 import polars as pl
 
 from ....store import clock
-from ...batches import Frames
-from ...builds import Sources, by_name
-from ...engines import start_engine
-from ...errors import InputError
-from ...flow.dataset import Partitioned
-from ...flow.flow import Flow
-from ...flow.task import Context
-from ...inputs.inputs import Inputs
-from ...options import BuildOptions
-from ...progress import Progress
+from ... import (
+    BuildOptions,
+    Flow,
+    Frames,
+    InputError,
+    Partitioned,
+    Progress,
+    Sources,
+    TaskContext,
+    open_flow,
+)
 from .histories import Histories, HistoryMaker
 from .job import Recommend, Trained
 from .timeline import times_at_shares
@@ -36,46 +36,41 @@ def evaluate(
 
     The test events are the input named `test`, or else the latest `test_share` of all.
     """
-    options = options or BuildOptions()
-    with (
-        tempfile.TemporaryDirectory(prefix="nightkv-", dir=options.work_dir) as scratch,
-        start_engine(options, scratch) as engine,
-    ):
-        given = Inputs(by_name(inputs), options.reading, engine.new_file)
-        flow = Flow(engine, given, job._tally, progress=progress)
+    with open_flow(job, inputs, options, progress) as flow:
         events, maker, split = _split(job, flow, test_share)
-        trained = job._train(events, maker)
+        trained = job.train(flow, events, maker)
+        flow.report.pop("lines")
         return {"split": split, "top": job.top, **_measure(trained, job.top), **flow.report}
 
 
 def _split(job: Recommend, flow: Flow, test_share: float) -> tuple[Partitioned, HistoryMaker, str]:
-    events = job._reader().read(flow)
+    events = job.reader().read(flow)
     if not events.rows:
         raise InputError("the input has no usable event")
-    census = job._census(events)
-    if TEST_INPUT in flow.inputs:
-        test = job._reader().read(flow, TEST_INPUT)
+    summary = job.summary_of(flow, events)
+    if flow.has(TEST_INPUT):
+        test = job.reader().read(flow, TEST_INPUT)
         if not test.rows:
             raise InputError("the test file has no usable event")
         marked = test.map(lambda rows: rows.with_columns(test=True, time=pl.lit(None, pl.Int64)))
         events = events.concat(marked.partition("user")).partition("user")
         # Test items need numbers too, but the window is that of the training events alone.
-        census = replace(job._census(events), typical_amount=census.typical_amount)
-        return events, replace(job._maker(census), held_out=pl.col("test")), "the test file"
-    cutoffs = times_at_shares(events, census.window, [1 - test_share])
-    if not cutoffs or census.window.newest is None:
+        summary = replace(job.summary_of(flow, events), typical_amount=summary.typical_amount)
+        return events, replace(job.maker(summary), held_out=pl.col("test")), "the test file"
+    cutoffs = times_at_shares(events, summary.window, [1 - test_share])
+    if not cutoffs or summary.window.newest is None:
         raise InputError("the events have no times to split by: give --time, or a file with --test")
     (cutoff,) = cutoffs
-    span = max(1, census.window.span - (census.window.newest - cutoff))
-    census = replace(census, window=replace(census.window, newest=cutoff, span=span))
-    maker = replace(job._maker(census), held_out=pl.col("time") >= cutoff)
+    span = max(1, summary.window.span - (summary.window.newest - cutoff))
+    summary = replace(summary, window=replace(summary.window, newest=cutoff, span=span))
+    maker = replace(job.maker(summary), held_out=pl.col("time") >= cutoff)
     return events, maker, f"the events from {clock.stamp(cutoff)} on"
 
 
 def _measure(trained: Trained, top: int) -> dict[str, Any]:
     model = trained.model
 
-    def measured(frames: Frames, context: Context) -> Frames:
+    def measured(frames: Frames, context: TaskContext) -> Frames:
         from . import kernels, metrics
         from .lists import scorer_of
         from .model import Scorer

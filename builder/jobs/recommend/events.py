@@ -7,16 +7,11 @@ import polars as pl
 
 from ....store.contents import plain
 from ....store.limits import MAX_KEY_BYTES
-from ...batches import Frames
-from ...flow.dataset import Partitioned
-from ...flow.flow import Flow
-from ...flow.task import Context
-from ...inputs.columns import Column
-from ...tally import Tally
+from ....store.lists import USER
+from ... import Column, Flow, Frames, Partitioned, TaskContext
 from .. import usual_names
 
 VIEW, CART, PURCHASE = 1.0, 3.0, 5.0
-EVENT_NAMES = "event names"
 UNKNOWN_EVENT = "unknown event, counted as a view: "
 _NAMES = {
     VIEW: "view views viewed click clicks clicked pv pageview productview productviewed viewitem "
@@ -33,7 +28,7 @@ _NAMES = {
 }
 _WEIGHTS = {name: weight for weight, names in _NAMES.items() for name in names.split()}
 _UNKNOWN_REPORTED = 10
-_LONGEST_ID = MAX_KEY_BYTES - len("user/")
+_LONGEST_ID = MAX_KEY_BYTES - len(USER)
 
 
 @dataclass(frozen=True)
@@ -76,13 +71,14 @@ class EventReader:
         ]
         wanted = [column for column in columns if column.required or column.name != "none"]
         rows = flow.read(name, wanted)
-        events = partial(self._events, flow.inputs.has(name, "event"))
+        events = partial(self._events, flow.has(name, "event"))
         return rows.transform(events).partition("user")
 
-    def _events(self, has_events: bool, frames: Frames, context: Context) -> Frames:
+    def _events(self, has_events: bool, frames: Frames, context: TaskContext) -> Frames:
+        context.set_result(names := set[str]())  # of the events
         for rows in frames:
             strength, bought = (
-                self._by_event(rows, context.tally)
+                self._by_event(rows, context, names)
                 if has_events
                 else (pl.lit(PURCHASE), pl.lit(True))
             )
@@ -96,17 +92,19 @@ class EventReader:
                 **{"amount": amount.cast(pl.Float32)} if self.weight not in (None, "none") else {},
             )
             if unliked := int((events["strength"] == 0).sum()):
-                context.tally.counters["rows that are no sign of liking"] += unliked
+                context.count("rows that are no sign of liking", unliked)
             yield events
 
-    def _by_event(self, rows: pl.DataFrame, tally: Tally) -> tuple[pl.Expr, pl.Expr]:
+    def _by_event(
+        self, rows: pl.DataFrame, context: TaskContext, names: set[str]
+    ) -> tuple[pl.Expr, pl.Expr]:
         weights = _WEIGHTS | {plain(name): weight for name, weight in self.event_weights.items()}
         counts = dict(
             rows["event"].drop_nulls().value_counts().sort("count", "event", descending=True).rows()
         )
         for name in [name for name in counts if plain(name) not in weights][:_UNKNOWN_REPORTED]:
-            tally.counters[UNKNOWN_EVENT + name[:60]] += counts[name]
-        tally.notes.setdefault(EVENT_NAMES, set()).update(map(plain, counts))
+            context.count(UNKNOWN_EVENT + name[:60], counts[name])
+        names.update(map(plain, counts))
         strengths = {name: float(weights.get(plain(name), VIEW)) for name in counts}
         purchases = [
             name for name in counts if (weights | _WEIGHTS).get(plain(name), 0) >= PURCHASE

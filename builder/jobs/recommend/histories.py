@@ -8,15 +8,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ...batches import Frames
-from ...flow.dataset import Dataset
-from ...flow.shuffle import buckets_of
-from ...flow.sorting import in_groups
-from ...flow.task import Context
-from ...tally import Tally
+from ... import Dataset, Frames, TaskContext, buckets_of
 from ..coding import Codebook, grouped
 from .arithmetic import power
-from .census import Census
+from .summary import LogSummary
 
 Exclude = Literal["seen", "bought", "none"]
 MAX_ITEMS = 1_000  # of one history that count; a user with more is capped
@@ -87,27 +82,26 @@ class Histories(NamedTuple):
 
 @dataclass(frozen=True)
 class HistoryMaker:
-    census: Census
+    summary: LogSummary
     exclude: Exclude
     blocked: list[str]
     held_out: pl.Expr | None = None  # marks the events to test on, not to learn from
     now: int | None = None  # when ages count from, if not from the newest event
-    counted: bool = True  # false for a trial, whose rows the report must not count again
+    counted: bool = True  # false for a validation, whose rows the report must not count again
 
     def apply(self, events: Dataset) -> Dataset:
         """Frames of blocks of histories."""
-        return events.holding(self.census.resident, "the list of items").transform(self._histories)
+        return events.holding(self.summary.resident, "the list of items").transform(self._histories)
 
-    def _histories(self, frames: Frames, context: Context) -> Frames:
-        tally = context.tally if self.counted else Tally()
-        items = Codebook(self.census.items.frame()["item"])
-        rows = (self._rows(events, items, tally) for events in frames)
-        for group in in_groups(rows, ["user"], context.scratch, _combined):
+    def _histories(self, frames: Frames, context: TaskContext) -> Frames:
+        items = Codebook(self.summary.items.frame()["item"])
+        rows = (self._rows(events, items, context) for events in frames)
+        for group in context.in_groups(rows, ["user"], _combined):
             if len(group):
-                yield self._weighted(_Pairs.of(group), tally)
+                yield self._weighted(_Pairs.of(group), context)
 
-    def _rows(self, events: pl.DataFrame, items: Codebook, tally: Tally) -> pl.DataFrame:
-        window, time = self.census.window, pl.col("time")
+    def _rows(self, events: pl.DataFrame, items: Codebook, context: TaskContext) -> pl.DataFrame:
+        window, time = self.summary.window, pl.col("time")
         unwanted = {
             "before --since": None if window.since is None else time < window.since,
             "after --as-of": None if window.until is None else time > window.until,
@@ -116,12 +110,12 @@ class HistoryMaker:
         for reason, condition in unwanted.items():
             if condition is not None:
                 kept = events.remove(condition)
-                tally.skip(reason, len(events) - len(kept))
+                context.skip(reason, (len(events) - len(kept)) * self.counted)
                 events = kept
         strength, now = pl.col("strength"), self.now or window.newest or 0
         if "amount" in events.columns:
             # From 0 to 2, and 1 for a typical amount: a huge order counts as two usual ones.
-            typical = self.census.typical_amount
+            typical = self.summary.typical_amount
             strength *= (2 - 2 * typical / (pl.col("amount").abs() + typical)).fill_null(1)
         held = pl.lit(False) if self.held_out is None else self.held_out.fill_null(False)
         age = (now - time).clip(0).fill_null(window.span)  # an event with no time counts as old
@@ -135,7 +129,7 @@ class HistoryMaker:
             tested=(held & (strength > 0)).cast(pl.UInt8),
         )
 
-    def _weighted(self, pairs: "_Pairs", tally: Tally) -> pl.DataFrame:
+    def _weighted(self, pairs: "_Pairs", context: TaskContext) -> pl.DataFrame:
         strength, age, events, buys, tested = pairs.columns.values()
         offsets = np.searchsorted(pairs.user, np.arange(len(pairs.users) + 1))
         starts = offsets[:-1]
@@ -154,7 +148,8 @@ class HistoryMaker:
             "purchases": buys.sum(),
             "repeat purchases": buys.sum() - np.count_nonzero(buys),
         }
-        tally.counters.update({name: int(count) for name, count in counts.items()})
+        for name, count in counts.items() if self.counted else ():
+            context.count(name, int(count))
         barred = {"seen": events, "bought": buys, "none": np.zeros_like(buys)}[self.exclude] > 0
         histories = Histories(offsets, pairs.item, weight, age, barred, (tested > 0) & ~barred)
         if liked.all():

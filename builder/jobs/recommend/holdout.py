@@ -8,16 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from ...batches import Frames, stacked
-from ...flow.dataset import Dataset, Partitioned
-from ...flow.task import Context
-from ...machine import available_cores
+from ... import Dataset, Frames, Partitioned, TaskContext
 from .catalogue import Catalogue
 from .histories import Histories, HistoryMaker
 from .settings import Settings
 from .timeline import HOUR, times_at_shares
 
-TUNED = "tuned"
 _SAMPLE_EVENTS = 1_000_000
 _MOST_FOLDS = 5
 _MOST_THREADS = 4
@@ -25,10 +21,14 @@ _HELD_OUT = 0.1
 
 
 def tuning_stage(
-    events: Partitioned, maker: HistoryMaker, catalogue: Catalogue, pinned: Mapping[str, Any]
+    workers: int,
+    events: Partitioned,
+    maker: HistoryMaker,
+    catalogue: Catalogue,
+    pinned: Mapping[str, Any],
 ) -> Dataset:
-    """One task that gives no rows, and notes the settings that it chose and how they scored."""
-    census, sample = maker.census, events.sample(_SAMPLE_EVENTS / events.rows)
+    """One task that gives no rows. Its result is the chosen settings and their score."""
+    summary, sample = maker.summary, events.sample(_SAMPLE_EVENTS / events.rows)
     if (unseen := maker.held_out) is not None:  # an evaluation's test events stay unseen here too
         sample = sample.map(lambda rows: rows.remove(unseen))
     count = max(1, min(_MOST_FOLDS, _SAMPLE_EVENTS // events.rows))
@@ -36,21 +36,21 @@ def tuning_stage(
     numbered = (_numbered(fold, number) for number, fold in enumerate(folds))
     histories = reduce(Dataset.concat, numbered).named("hold out").keep()
     fold_count = len(folds)
-    slots = events.plan.flow.engine.slots  # the other workers soon wait, so it takes their cores
 
-    def tuned(frames: Frames, context: Context) -> list[pl.DataFrame]:
-        from .trials import MOST_NEIGHBOURS, Fold, Trial
+    def tuned(frames: Frames, context: TaskContext) -> list[pl.DataFrame]:
         from .tuning import tune
+        from .validation import MOST_NEIGHBOURS, Fold, Validation
 
-        if len(blocks := stacked(frames)):
+        if len(blocks := pl.concat([*frames] or [pl.DataFrame()])):
             parts = ([h for _, h in Histories.in_blocks([f])] for f in blocks.partition_by("fold"))
             on_sale = catalogue.on_sale()
             sources = MOST_NEIGHBOURS // fold_count // pinned.get("neighbours", Settings.neighbours)
-            with ThreadPoolExecutor(min(slots, available_cores(), _MOST_THREADS)) as pool:
-                trial = Trial(
+            # The other workers soon wait, so this takes their cores.
+            with ThreadPoolExecutor(min(workers, context.cores, _MOST_THREADS)) as pool:
+                validation = Validation(
                     [Fold(Histories.joined(p), on_sale, pool.map, sources) for p in parts]
                 )
-                context.tally.notes[TUNED] = tune(trial, census.window.span, pinned)
+                context.set_result(tune(validation, summary.window.span, pinned))
         return []
 
     return histories.replicate(1).transform(tuned)
@@ -62,7 +62,7 @@ def _folds(sample: Dataset, maker: HistoryMaker, count: int) -> list[Dataset]:
     What was in fashion at one moment is a single observation, however many users there are.
     Without times, a random tenth is held out.
     """
-    window, time = maker.census.window, pl.col("time")
+    window, time = maker.summary.window, pl.col("time")
     shares = [1 - _HELD_OUT * (number + 1) for number in range(count)]
     oldest = (window.newest or 0) - window.span
     cutoffs = times_at_shares(sample, window, shares) if window.span else []

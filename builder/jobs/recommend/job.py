@@ -6,19 +6,15 @@ import polars as pl
 
 from ....store import clock
 from ....store.contents import plain
-from ...batches import Frames
-from ...errors import JobError
-from ...flow.dataset import Dataset, Kept, Partitioned
-from ...flow.flow import Flow
-from ...job import Job
-from ...options import InputOptions
-from ...values import as_id
+from ....store.lists import ITEM, POPULAR, USER
+from ... import Dataset, Flow, Frames, InputOptions, Job, JobError, Kept, Partitioned, as_id
 from .catalogue import CATALOGUE, Catalogue
-from .census import Census, take_census
-from .events import EVENT_NAMES, EventReader
+from .events import EventReader
 from .histories import Exclude, HistoryMaker
-from .holdout import TUNED, tuning_stage
+from .holdout import tuning_stage
+from .reporting import say_training
 from .settings import Settings
+from .summary import LogSummary, summarise
 from .timeline import parse_moment
 from .training import Model, train
 
@@ -58,15 +54,15 @@ class Recommend(Job):
     pinned: dict[str, float | None] | None = None  # fields of `Settings`
 
     cache = True
-    _parts = ("user/", "item/", "popular")
 
     def run(self, flow: Flow) -> Dataset:
-        events, flow.items = self._reader().read(flow), 0
+        events, flow.items = self.reader().read(flow), 0
+        flow.parts = [part.decode() for part in (USER, ITEM, POPULAR)]
         if not events.rows:
             return flow.from_frame(pl.DataFrame(schema={"key": pl.String, "value": pl.Null}))
-        census = self._census(events)
-        flow.without_effect += self._idle_settings(events, census)
-        histories, catalogue, model = self._train(events, self._maker(census))
+        summary = self.summary_of(flow, events)
+        flow.without_effect += self._idle_settings(events, summary)
+        histories, catalogue, model = self.train(flow, events, self.maker(summary))
         top, flow.items = self.top, int(model.popularity().eligible.sum())
 
         # Numba is imported within the tasks: the driver has no use for it.
@@ -78,74 +74,76 @@ class Recommend(Job):
         def for_items(frames: Frames, _: object) -> Frames:
             from .lists import item_lists
 
-            return item_lists(frames, model, census, catalogue, top)
+            return item_lists(frames, model, summary, catalogue, top)
 
-        numbers = pl.DataFrame({"item": np.arange(census.item_count, dtype=np.uint32)})
+        numbers = pl.DataFrame({"item": np.arange(summary.item_count, dtype=np.uint32)})
         items = flow.from_frame(numbers, rows_a_task=_ITEMS_A_TASK).transform(for_items)
         lists = histories.transform(for_users).concat(items).named("score")
-        return lists.holding(census.resident + catalogue.table.resident, "the catalogue")
+        return lists.holding(summary.resident + catalogue.table.resident, "the catalogue")
 
-    def _reader(self) -> EventReader:
+    def reader(self) -> EventReader:
         columns = self.user, self.item, self.time, self.event, self.weight
         return EventReader(*columns, self.event_weights or {})
 
-    def _census(self, events: Partitioned) -> Census:
+    def summary_of(self, flow: Flow, events: Partitioned) -> LogSummary:
         as_of = parse_moment(self.as_of, "--as-of") if self.as_of else None
-        census = take_census(events, self.since, as_of)
-        if census.window.newest is not None:
-            events.plan.flow.newest_event = clock.stamp(census.window.newest)
-        events.plan.flow.timeline = census.timeline
-        return census
+        summary = summarise(flow, events, self.since, as_of)
+        if summary.window.newest is not None:
+            flow.newest_event = clock.stamp(summary.window.newest)
+        flow.timeline = summary.timeline
+        return summary
 
-    def _idle_settings(self, events: Partitioned, census: Census) -> list[str]:
-        names = {name for notes in events.notes() for name in notes.get(EVENT_NAMES, ())}
+    def _idle_settings(self, events: Partitioned, summary: LogSummary) -> list[str]:
+        names = set[str]().union(*events.results())
         weights = [name for name in self.event_weights or () if plain(name) not in names]
-        blocked = pl.Series(self._maker(census).blocked, dtype=pl.String)
-        absent = blocked.filter(~blocked.is_in(census.items.frame()["item"].implode()))
+        blocked = pl.Series(self.maker(summary).blocked, dtype=pl.String)
+        absent = blocked.filter(~blocked.is_in(summary.items.frame()["item"].implode()))
         timed = [f"--pin {name}" for name in self.pinned or () if name.endswith("half_life")]
         timed += ["--as-of"] * bool(self.as_of)
         return [
             *(f"--event-weight {name}" for name in weights),
             *(f"--block-items {item}" for item in absent[:10]),
-            *(timed if census.window.newest is None else ()),
+            *(timed if summary.window.newest is None else ()),
         ]
 
-    def _maker(self, census: Census) -> HistoryMaker:
+    def maker(self, summary: LogSummary) -> HistoryMaker:
         blocked = as_id(pl.Series(self.block_items or [], dtype=pl.String))
-        return HistoryMaker(census, self.exclude, blocked.to_list())
+        return HistoryMaker(summary, self.exclude, blocked.to_list())
 
-    def _train(self, events: Partitioned, maker: HistoryMaker) -> Trained:
-        flow, census = events.plan.flow, maker.census
-        catalogue = self._catalogue(flow, census)
+    def train(self, flow: Flow, events: Partitioned, maker: HistoryMaker) -> Trained:
+        summary = maker.summary
+        catalogue = self._catalogue(flow, summary)
         pinned = self._pinned()
-        settings = replace(Settings.usual(census.window.span), **pinned)
+        settings = replace(Settings.usual(summary.window.span), **pinned)
         stage = maker.apply(events).named("histories")
         if self.tune:  # the histories don't depend on its choice, so they use the other cores
-            stage = tuning_stage(events, maker, catalogue, pinned).named("tune").concat(stage)
-        histories = stage.keep()
-        if TUNED in (notes := histories.notes()[0]):
-            settings, flow.report["tuning"] = notes[TUNED]
-        flow.report["model"] = asdict(settings)
-        return Trained(histories, catalogue, train(histories, maker, catalogue, settings))
-
-    def _catalogue(self, flow: Flow, census: Census) -> Catalogue:
-        logs, header = flow.inputs.options, self.catalogue_header
-        if CATALOGUE in flow.inputs:
-            own = InputOptions(
-                # A file without a header is taken to be written like the logs.
-                separator=self.catalogue_separator or (logs.separator if header else None),
-                quotes=self.catalogue_quotes,
-                columns=tuple(header) if header else None,
-                encoding=self.catalogue_encoding,
-                placeholders=logs.placeholders,
-                max_malformed=logs.max_malformed,
+            stage = (
+                tuning_stage(flow.workers, events, maker, catalogue, pinned)
+                .named("tune")
+                .concat(stage)
             )
-            flow.inputs.read_with(CATALOGUE, own)
-        else:
-            for name, value in self.parameters().items():
-                if name.startswith("catalogue_") and value:
-                    raise JobError(f"--{name.replace('_', '-')} needs --catalogue")
-        return Catalogue.read(flow, census, self.catalogue_item, self.catalogue_columns or [])
+        histories = stage.keep()
+        for tuned in histories.results():
+            settings, flow.report["tuning"] = tuned
+        flow.report["model"] = asdict(settings)
+        say_training(flow, self.exclude)
+        return Trained(histories, catalogue, train(flow, histories, maker, catalogue, settings))
+
+    def _catalogue(self, flow: Flow, summary: LogSummary) -> Catalogue:
+        for name, value in self.parameters().items():
+            if name.startswith("catalogue_") and value and not flow.has(CATALOGUE):
+                raise JobError(f"--{name.replace('_', '-')} needs --catalogue")
+        logs, header = flow.reading, self.catalogue_header
+        own = InputOptions(
+            # A file without a header is taken to be written like the logs.
+            separator=self.catalogue_separator or (logs.separator if header else None),
+            quotes=self.catalogue_quotes,
+            columns=tuple(header) if header else None,
+            encoding=self.catalogue_encoding,
+            placeholders=logs.placeholders,
+            max_malformed=logs.max_malformed,
+        )
+        return Catalogue.read(flow, summary, self.catalogue_item, self.catalogue_columns or [], own)
 
     def _pinned(self) -> dict[str, Any]:
         pinned: dict[str, Any] = dict(self.pinned or {})

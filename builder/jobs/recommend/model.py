@@ -90,7 +90,7 @@ class Scorer:
     ) -> None:
         self._near, self._popularity, self._settings = near, popularity, settings
         discount = popularity.discount(settings.source_power * settings.sharpness)
-        self._voice = np.sqrt(discount / np.maximum(totals, 1e-12)).astype(np.float32)
+        self._source_weight = np.sqrt(discount / np.maximum(totals, 1e-12)).astype(np.float32)
 
     @classmethod
     def without_neighbours(cls, popularity: Popularity) -> "Scorer":
@@ -102,7 +102,7 @@ class Scorer:
         fading = halved(
             histories.age - histories.each_row(youngest), self._settings.history_half_life
         )
-        weights = histories.weight * fading * self._voice[histories.item]
+        weights = histories.weight * fading * self._source_weight[histories.item]
         return self._ranked(histories, weights, self._near, self._settings.blend, top, sources)
 
     def for_items(self, items: Array, top: int) -> Lists:

@@ -10,9 +10,7 @@ import polars as pl
 
 from ....store import clock
 from ....store.contents import Timeline
-from ...batches import Frames, stacked
-from ...errors import JobError
-from ...flow.dataset import Dataset
+from ... import Dataset, Frames, JobError
 
 HOUR, DAY = 3_600, 86_400
 
@@ -35,7 +33,7 @@ def hourly(times: pl.Series) -> pl.DataFrame:
 
 
 def merged(histograms: list[pl.DataFrame]) -> pl.DataFrame:
-    hours = stacked(histograms).group_by("hour").agg(pl.col("last").max(), pl.col("events").sum())
+    hours = pl.concat(histograms).group_by("hour").agg(pl.col("last").max(), pl.col("events").sum())
     return hours.sort("hour")
 
 
@@ -90,7 +88,7 @@ def times_at_shares(events: Dataset, window: Window, shares: Sequence[float]) ->
     def count(bucket: pl.Expr, keep: pl.Expr) -> pl.DataFrame:
         def counted(frames: Frames, _: object) -> Frames:
             counts = (f.filter(keep).group_by(bucket.alias("at")).len() for f in frames)
-            yield stacked(counts).group_by("at").sum().sort("at")
+            yield pl.concat(counts).group_by("at").sum().sort("at")
 
         counts = events.transform(counted).named("split").collect()
         return counts.cast(pl.Int64).group_by("at").sum().sort("at")

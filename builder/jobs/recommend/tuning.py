@@ -8,7 +8,7 @@ from typing import Any
 from . import metrics
 from .model import Array
 from .settings import Settings
-from .trials import SHAPING, TOP, Trial
+from .validation import SHAPING, TOP, Validation
 
 _FEWEST_USERS = 100  # with fewer to test on, a choice would be noise
 _MOST_EFFORT = 28_000_000  # a few seconds
@@ -30,43 +30,45 @@ def ladders(span: int) -> dict[str, list[Any]]:
     }
 
 
-def tune(trial: Trial, span: int, pinned: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
+def tune(
+    validation: Validation, span: int, pinned: Mapping[str, Any]
+) -> tuple[Settings, dict[str, Any]]:
     """Climb each setting's ladder in turn, for as long as a step helps by more than chance."""
     best = replace(Settings.usual(span), **pinned)
-    if trial.users < _FEWEST_USERS:
-        return best, {"skipped": f"only {trial.users} users to test on"}
+    if validation.users < _FEWEST_USERS:
+        return best, {"skipped": f"only {validation.users} users to test on"}
     free = {name: values for name, values in ladders(span).items() if name not in pinned}
     if "half_life" in free:
-        best = replace(best, half_life=max(free["half_life"], key=trial.baseline))
-    trending = trial.baseline(best.half_life)
-    if "blend" in free and trending > metrics.mean(trial.recall(best)):
+        best = replace(best, half_life=max(free["half_life"], key=validation.baseline))
+    trending = validation.baseline(best.half_life)
+    if "blend" in free and trending > metrics.mean(validation.recall(best)):
         best = replace(best, blend=3.0)  # too far up its ladder to reach by small, sure steps
     for _ in range(3):
         before = best
         for name, ladder in free.items():
-            if name not in SHAPING or trial.effort < _MOST_EFFORT:
-                best = _climb(trial, best, name, ladder)
+            if name not in SHAPING or validation.effort < _MOST_EFFORT:
+                best = _climb(validation, best, name, ladder)
         if best == before:
             break
     return best, {
-        "users": trial.users,
+        "users": validation.users,
         "recall_at": TOP,
-        "recall": round(metrics.mean(trial.recall(best)), 4),
-        "popular": round(trial.baseline(None), 4),
+        "recall": round(metrics.mean(validation.recall(best)), 4),
+        "popular": round(validation.baseline(None), 4),
         "trending": round(trending, 4) if span else None,
     }
 
 
-def _climb(trial: Trial, start: Settings, name: str, ladder: list[Any]) -> Settings:
+def _climb(validation: Validation, start: Settings, name: str, ladder: list[Any]) -> Settings:
     place = ladder.index(getattr(start, name))
     for steps in (ladder[place + 1 :], ladder[:place][::-1]):
         best = start
         for value in steps:
             candidate = replace(start, **{name: value})
-            if metrics.mean(trial.recall(candidate) - trial.recall(best)) <= 0:
+            if metrics.mean(validation.recall(candidate) - validation.recall(best)) <= 0:
                 break
             best = candidate
-        if best != start and _beyond_chance(trial.recall(best) - trial.recall(start)):
+        if best != start and _beyond_chance(validation.recall(best) - validation.recall(start)):
             return best
     return start
 

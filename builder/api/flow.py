@@ -1,0 +1,138 @@
+"""What a job's `run` is given."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+import polars as pl
+
+from ...store.contents import Timeline
+from ...store.forgotten import Forgotten
+from ..errors import JobError
+from ..inputs import reading
+from ..inputs.columns import Column
+from ..inputs.inputs import Inputs
+from ..options import BuildOptions, InputOptions
+from ..rows.batches import sliced
+from ..rows.memory import CHUNK
+from ..runtime.broadcast import Broadcast, mapped_array
+from ..runtime.engine import Engine
+from ..runtime.ledger import Ledger
+from ..runtime.progress import Progress
+from ..runtime.runner import Plan, Runner
+from ..runtime.shuffle import power_of_two
+from ..runtime.task import Task
+from .dataset import Dataset
+from .job import Job
+from .pairs import Pairs, Records
+
+State = TypeVar("State")
+
+
+class Flow:
+    """The way to a job's inputs, and the place for what it has to say of its result."""
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self.workers = runner.engine.slots  # how many tasks can run at once
+        self.reading = runner.inputs.options
+        self.counters: Counter[str] = runner.accounts.counters
+        self.report: dict[str, Any] = {}  # anything put here goes into the manifest
+        self.without_effect: list[str] = []  # settings that matched nothing, for the report
+        self.newest_event: str | None = None
+        self.timeline: Timeline | None = None
+        self.parts: Sequence[str] | None = None  # key prefixes; by default they are found
+        self.items: int | None = None  # that can be recommended
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a function that runs in a task can't use the flow")
+
+    def read(
+        self, name: str = "", columns: Sequence[Column] = (), options: InputOptions | None = None
+    ) -> Dataset:
+        """An input's rows as frames: all columns, or those asked for."""
+        columns, forgotten = tuple(columns), self.runner.inputs.forgotten
+        if options:
+            self.runner.inputs.read_with(name, options)
+        return Dataset(
+            self._reading(name, columns),
+            lambda task: reading.frames(task.source, task.tally, columns, forgotten),
+        )
+
+    def records(self, name: str = "") -> Records:
+        """An input's rows as dicts."""
+        return Records(
+            self._reading(name, None), lambda task: reading.records(task.source, task.tally)
+        )
+
+    def has(self, name: str, role: str | None = None) -> bool:
+        """Whether an input was given; or whether its last `read` found a column for a role."""
+        return name in self.runner.inputs and (not role or self.runner.inputs.has(name, role))
+
+    def from_frame(self, frame: pl.DataFrame, rows_a_task: int | None = None) -> Dataset:
+        parts = frame.iter_slices(rows_a_task) if rows_a_task else sliced(frame, CHUNK)
+        tasks = [Task(part) for part in parts] or [Task(frame)]
+        return Dataset(Plan(self.runner, "map", tasks), lambda context: [context.source])
+
+    def repeat(
+        self,
+        step: Callable[[State], State],
+        state: State,
+        until: Callable[[State, State], bool],
+        limit: int = 100,
+    ) -> State:
+        """Apply `step` until `until(previous, next)` holds. Fail after `limit` rounds."""
+        for rounds in range(1, limit + 1):
+            previous, state = state, step(state)
+            if until(previous, state):
+                self.counters["rounds"] += rounds
+                return state
+        raise JobError(f"the job did not converge in {limit} rounds: raise repeat's limit")
+
+    def broadcast(self, data: "pl.DataFrame | np.memmap[Any, Any]") -> Broadcast:
+        """Make a frame, or an array from `new_array`, readable by every task."""
+        if isinstance(data, pl.DataFrame):
+            return self.runner.broadcast(data)
+        return Broadcast(str(data.filename), self.runner.engine.share(str(data.filename)))
+
+    def new_array(self, shape: tuple[int, ...], dtype: Any) -> "np.memmap[Any, Any]":
+        """Zeros in a mapped scratch file, to fill and then broadcast."""
+        return mapped_array(self.runner.engine.new_file(), shape, dtype)
+
+    def say(self, label: str, text: str) -> None:
+        """Add a line to the report. It is shown in place of `report[label]`."""
+        self.report.setdefault("lines", []).append((label, text))
+
+    def _reading(self, name: str, columns: Sequence[Column] | None) -> Plan:
+        def each(name: str, function: Callable[[Any], Any], sources: list[Any]) -> list[Any]:
+            return self.runner.each(name, lambda t: function(t.source), list(map(Task, sources)))
+
+        splits = self.runner.inputs.splits(name, columns, each)
+        return Plan(self.runner, f"read {name}".strip(), list(map(Task, splits)))
+
+
+def new_flow(
+    job: Job,
+    engine: Engine,
+    sources: Mapping[str, Sequence[str]],
+    options: BuildOptions,
+    progress: Progress | None = None,
+    *,
+    ledger_in: Path | None = None,
+    forgotten: Forgotten | None = None,
+    sample: int | None = None,
+) -> Flow:
+    inputs = Inputs(sources, options.reading, engine.new_file, sample, forgotten)
+    ledger = Ledger(ledger_in, type(job)) if ledger_in else None
+    fanout = power_of_two(options.partitions)
+    return Flow(Runner(engine, inputs, job._tally, ledger, progress or Progress(), fanout))
+
+
+def run_job(job: Job, flow: Flow) -> Dataset | Pairs:
+    """The job's last rows. What it counted on the driver, outside any task, counts too."""
+    flow.runner.tally.clear()
+    rows = job.run(flow)
+    flow.runner.accounts.add(flow.runner.tally)
+    return rows

@@ -1,0 +1,151 @@
+"""Record-at-a-time MapReduce, as an adapter over datasets: pairs travel as frames."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from inspect import isgeneratorfunction
+from pickle import dumps, loads
+from typing import Any
+
+from ..errors import brief
+from ..rows.batches import PAIR_OVERHEAD, Frames
+from ..rows.memory import CHUNK
+from ..runtime.runner import Plan
+from ..runtime.sorting import in_order
+from ..runtime.task import TaskContext
+from .dataset import Dataset
+from .pair_frames import KEY, Pair, as_frames, decode_key, decoded, encode_key, groups_of
+from .sort_keys import order_among
+
+__all__ = ["Pair", "Pairs", "Records"]
+Reducer = Callable[[Any, Iterator[Any]], Iterable[Pair]]
+
+
+class Records:
+    """Rows as dicts, each with its line number if that is known."""
+
+    def __init__(self, plan: Plan, produce: Callable[[TaskContext], Iterable[Pair]]) -> None:
+        self.plan = plan
+        self.produce = produce
+
+    def map(self, function: Callable[[Any], Iterable[Pair]]) -> "Pairs":
+        produce, function = self.produce, _giving_pairs(function)
+
+        def mapped(context: TaskContext) -> Iterator[Pair]:
+            for line, record in produce(context):
+                try:
+                    for key, value in function(record) or ():  # noqa: UP028 (it checks for pairs)
+                        yield key, value
+                except Exception as error:
+                    locate = context.tally.locate
+                    where = f" at {locate(line)}" if line is not None and locate else ""
+                    error.add_note(f"The record{where}: {brief(record)}")
+                    raise
+
+        return Pairs(self.plan, mapped)
+
+
+class Pairs:
+    """Lazy (key, value) pairs. A key is a str, bytes, a number, None or a tuple of those."""
+
+    def __init__(self, plan: Plan, produce: Callable[[TaskContext], Iterable[Pair]]) -> None:
+        self.plan = plan
+        self.produce = produce
+
+    def map(self, function: Callable[[Any, Any], Iterable[Pair]]) -> "Pairs":
+        produce, function = self.produce, _giving_pairs(function)
+        numbered = Records(self.plan, lambda context: ((None, pair) for pair in produce(context)))
+        return numbered.map(lambda pair: function(*pair))
+
+    def reduce(
+        self,
+        function: Reducer,
+        combine: Reducer | None = None,
+        sort_key: Callable[[Any], Any] | None = None,
+    ) -> "Pairs":
+        """Call `function(key, values)` once a key. Values stream in, in order of `sort_key`."""
+        function, combine = _giving_pairs(function), combine and _giving_pairs(combine)
+        shuffled = self._encoded(combine, sort_key).partition(KEY)
+        order = [KEY, *order_among(shuffled.exchange.schema.columns)]
+        frames = shuffled.produce
+
+        def reduced(context: TaskContext) -> Iterator[Pair]:
+            for key, values in groups_of(in_order(frames(context), order, context.scratch)):
+                yield from _called(function, key, values)
+
+        return Pairs(shuffled.plan, reduced)
+
+    def named(self, name: str) -> "Pairs":
+        return Pairs(replace(self.plan, name=name), self.produce)
+
+    def concat(self, other: "Pairs") -> "Pairs":
+        """These pairs, then the other's."""
+        return _pairs_of(self._encoded().concat(other._encoded()))
+
+    def keep(self) -> "Pairs":
+        """Run the stage, and keep its pairs for several uses."""
+        return _pairs_of(self._encoded().keep())
+
+    def collect(self) -> list[Pair]:
+        return list(decoded([self._encoded().collect()]))
+
+    def _encoded(
+        self, combine: Reducer | None = None, sort_key: Callable[[Any], Any] | None = None
+    ) -> Dataset:
+        produce = self.produce
+
+        def frames(context: TaskContext) -> Frames:
+            pairs = _combined(produce(context), combine) if combine else produce(context)
+            return as_frames(pairs, sort_key)
+
+        return Dataset(self.plan, frames)
+
+
+def _pairs_of(encoded: Dataset) -> Pairs:
+    frames = encoded.produce
+    return Pairs(encoded.plan, lambda context: decoded(frames(context)))
+
+
+def _giving_pairs(function: Callable[..., Iterable[Pair]]) -> Callable[..., Iterable[Pair]]:
+    """A pair that is returned, not yielded, would be taken apart as if it were several."""
+    if isgeneratorfunction(function):
+        return function
+
+    def checked(*arguments: Any) -> Iterable[Pair]:
+        pairs = function(*arguments)
+        if type(pairs) is tuple and not all(isinstance(pair, tuple | list) for pair in pairs):
+            code = getattr(function, "__code__", checked.__code__)
+            raise TypeError(
+                f"{code.co_qualname} ({code.co_filename}, line {code.co_firstlineno}) returns one "
+                "pair: write `yield key, value`"
+            )
+        return pairs
+
+    return checked
+
+
+def _called(function: Reducer, key: Any, values: Iterator[Any]) -> Iterator[Pair]:
+    try:
+        for new_key, value in function(key, values) or ():  # noqa: UP028 (it checks for pairs)
+            yield new_key, value
+    except Exception as error:
+        error.add_note(f"The key: {brief(key)}")
+        raise
+
+
+def _combined(pairs: Iterable[Pair], combine: Reducer) -> Iterator[Pair]:
+    pairs = iter(pairs)
+    limit = size = 3 * CHUNK
+    while size >= limit:
+        groups, size = defaultdict(list), 0
+        for key, value in pairs:
+            if type(value) not in (int, float):
+                # A copy, because the mapper may change its object after yielding it.
+                value = loads(data := dumps(value))
+                size += 4 * len(data)
+            groups[key if type(key) is str else encode_key(key)].append(value)
+            if (size := size + PAIR_OVERHEAD) >= limit:
+                break
+        for key, values in groups.items():
+            key = key if isinstance(key, str) else decode_key(key)
+            yield from _called(combine, key, iter(values))

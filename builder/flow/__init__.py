@@ -1,1 +1,0 @@
-"""MapReduce over Polars frames: datasets, the shuffle, sorting and joins."""

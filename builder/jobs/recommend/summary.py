@@ -1,0 +1,68 @@
+"""One pass over the events for what later stages must know of them all."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from ....store.contents import Timeline
+from ... import Broadcast, Flow, Frames, Partitioned, TaskContext, detached
+from . import timeline
+from .timeline import Window
+
+# The leading bits of a positive float are a bin of a histogram, good for a median within 12%.
+_DROPPED_BITS = 20
+_MAGNITUDES = 1 << (31 - _DROPPED_BITS)
+_BYTES_AN_ITEM = 128  # of the arrays that tasks keep for each item
+
+
+@dataclass(frozen=True)
+class LogSummary:
+    items: Broadcast  # every item's ID, sorted; an item's number is its place here
+    item_count: int
+    window: Window
+    typical_amount: float
+    resident: int
+    timeline: Timeline | None
+
+
+def summarise(flow: Flow, events: Partitioned, since: str | None, as_of: int | None) -> LogSummary:
+    def count(frames: Frames, context: TaskContext) -> Frames:
+        items = pl.Series("item", [], pl.String)
+        hours = timeline.hourly(pl.Series([], dtype=pl.Int64))
+        magnitudes = np.zeros(_MAGNITUDES, np.int64)
+        for rows in frames:
+            new = rows["item"].filter(~rows["item"].is_in(items.implode())).unique()
+            items = detached(pl.concat([items, new]).to_frame())["item"] if len(new) else items
+            times = rows["time"] if as_of is None else rows["time"].filter(rows["time"] <= as_of)
+            hours = timeline.merged([hours, timeline.hourly(times)])
+            if "amount" in rows.columns:
+                given = rows["amount"].filter(rows["amount"] > 0).to_numpy()
+                magnitudes += np.bincount(
+                    given.view(np.int32) >> _DROPPED_BITS, minlength=_MAGNITUDES
+                )
+        context.set_result((hours, magnitudes))
+        yield items.sort().to_frame()
+
+    columns = [name for name in ("item", "time", "amount") if name in events.columns]
+    found = events.select(*columns, tasks=flow.workers).transform(count).named("list items").keep()
+    all_hours, magnitudes = zip(*found.results(), strict=True)
+    if found.size > 32 << 20:  # too many repeats to merge here
+        found = found.reduce("item", _distinct, _distinct).named("list items").keep()
+    items = found.collect("the list of items").unique().sort("item")
+    passed = np.cumsum(sum(magnitudes))
+    median = np.int32(np.searchsorted(passed, passed[-1] / 2) << _DROPPED_BITS).view(np.float32)
+    hours = timeline.merged(list(all_hours))
+    window = timeline.window_of(hours, since, as_of)
+    return LogSummary(
+        flow.broadcast(items),
+        len(items),
+        window,
+        float(median) or 1.0,
+        3 * int(items.estimated_size()) + _BYTES_AN_ITEM * len(items),
+        timeline.summary_of(hours, window),
+    )
+
+
+def _distinct(items: pl.DataFrame) -> pl.DataFrame:
+    return items.unique(maintain_order=True)

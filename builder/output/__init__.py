@@ -1,0 +1,1 @@
+"""From a job's last rows to a version: bytes, tables, and the manifest."""

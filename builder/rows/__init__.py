@@ -1,0 +1,1 @@
+"""What every part of the builder does with rows: sizes, batches, values and counts."""

@@ -1,0 +1,1 @@
+"""Runs stages: tasks, the shuffle, sorting, the ledger and the accounts."""

@@ -1,0 +1,58 @@
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, Self
+
+from ...store.sizes import show_size
+from ..rows import memory
+
+if TYPE_CHECKING:
+    from .spill import Piece
+    from .task import Output, Packed, Task
+
+
+class Engine:
+    """Runs tasks one by one in this process, which suits tests and debuggers."""
+
+    keeps_files = True  # a task's output is a file on the driver's machine, as the ledger needs
+
+    def __init__(self, scratch: str, budget: int) -> None:
+        self.scratch = scratch
+        self.budget = budget
+        self.slots = 1  # how many tasks can run at once
+        self._files = count()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None: ...
+
+    def run(
+        self, work: "Packed", tasks: Sequence["Task"], resident: int
+    ) -> Iterator[tuple[int, "Output"]]:
+        """Yield each task's number and output, in any order."""
+        from .task import run_task
+
+        for number, task in enumerate(tasks):
+            yield number, run_task(work.pickle, task, self.new_file(), self.scratch, memory.TASK)
+
+    def fetch(self, pieces: list["Piece"]) -> list["Piece"]:
+        """The same pieces, readable by the driver."""
+        return pieces
+
+    def share(self, path: str) -> Callable[[], str]:
+        """Send a file to every worker. Called there, the result gives its local path."""
+        return partial(str, path)
+
+    def release(self, pieces: list["Piece"]) -> None:
+        for file in {piece.file for piece in pieces}:
+            with suppress(FileNotFoundError):
+                os.unlink(file)
+
+    def check_fits(self, resident: int, what: str) -> None:
+        memory.tasks_at_once(self.budget, resident, f"{what} ({show_size(resident)} held)")
+
+    def new_file(self) -> str:
+        return os.path.join(self.scratch, str(next(self._files)))

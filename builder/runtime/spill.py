@@ -1,0 +1,68 @@
+"""Frames on their way to and from scratch files."""
+
+import os
+from typing import BinaryIO, NamedTuple
+
+import polars as pl
+from xxhash import xxh3_64
+
+from ..rows.batches import serialised, size_of
+
+BUCKETS = 1 << 16
+_SMALLEST_MAP = 128 << 10  # a process may have only so many maps
+# The types that Arrow and Polars lay out alike.
+_PLAIN = {pl.String(), pl.Binary(), pl.Boolean(), pl.Float32(), pl.Float64()}
+_PLAIN |= {pl.Int8(), pl.Int16(), pl.Int32(), pl.Int64()}
+_PLAIN |= {pl.UInt8(), pl.UInt16(), pl.UInt32(), pl.UInt64()}
+
+
+class Span(NamedTuple):
+    """A range of the buckets that keys hash to."""
+
+    low: int = 0
+    high: int = BUCKETS
+
+
+class Piece(NamedTuple):
+    """One Arrow IPC stream within a scratch file."""
+
+    file: str
+    offset: int
+    length: int
+    rows: int
+    size: int  # in memory
+    span: Span
+    mapped: bool  # whether to use it in place, rather than copy it into memory
+
+    def read(self) -> bytes:
+        descriptor = os.open(self.file, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, self.length, self.offset)
+        finally:
+            os.close(descriptor)
+
+    def load(self, columns: list[str] | None = None) -> pl.DataFrame:
+        if not self.mapped:
+            return pl.read_ipc_stream(self.read(), columns=columns)
+        import pyarrow  # Polars can't map a file, but it borrows what Arrow has mapped
+
+        with pyarrow.memory_map(self.file) as file:
+            file.seek(self.offset)
+            table = pyarrow.ipc.open_stream(file.read_buffer(self.length)).read_all()
+        return pl.DataFrame(table.select(columns) if columns else table)
+
+
+class PieceWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.name = file.name
+        self.checksum = xxh3_64()
+
+    def write(self, frame: pl.DataFrame, span: Span | None = None) -> Piece:
+        data, offset = serialised(frame), self._file.tell()
+        self._file.write(data)
+        self.checksum.update(data)
+        mapped = len(data) >= _SMALLEST_MAP and all(dtype in _PLAIN for dtype in frame.dtypes)
+        return Piece(
+            self.name, offset, len(data), len(frame), size_of(frame), span or Span(), mapped
+        )

@@ -1,1 +1,0 @@
-"""What the server answers, whichever door a request came through."""

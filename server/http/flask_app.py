@@ -1,0 +1,136 @@
+"""The Flask app: every route, for any WSGI server."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+from flask import Flask, Response, render_template, request
+from prometheus_client import CONTENT_TYPE_LATEST
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
+
+from ..options import ServerOptions
+from ..queries import limits, status
+from ..swap.in_process import InProcess
+from ..swap.shared import SharedDocument
+from . import metrics, openapi, page
+from .guard import OPEN_PATHS
+from .replies import Problem, Reply, past_limit, probe_reply
+from .service import Service
+
+_PAGE_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "form-action 'self'; frame-ancestors 'none'"
+)
+
+
+def create_app(root: str | os.PathLike[str], **options: Any) -> Flask:
+    """An app that follows the stores under `root`. Keywords are fields of `ServerOptions`.
+
+    The token is NIGHTKV_TOKEN unless one is given. Which address to listen on is the WSGI
+    server's business, so nothing here insists on one.
+    """
+    if "token" not in options:
+        options["token"] = os.environ.get("NIGHTKV_TOKEN")
+    settings = ServerOptions(**options)
+    following = InProcess(
+        os.fspath(root), settings, lambda shared: Service(shared, SharedDocument(), settings)
+    )
+    return app_for(following.get)
+
+
+def app_for(service: Callable[[], Service]) -> Flask:
+    app = Flask(__name__, static_folder=None, template_folder="../templates")
+    app.url_map.merge_slashes = False
+    app.config.update(MAX_CONTENT_LENGTH=limits.BODY_BYTES + 1, PROVIDE_AUTOMATIC_OPTIONS=False)
+    app.jinja_env.filters.update(page.FILTERS)
+
+    # Data is routed here, on the path as it was sent: Flask's own routing would decode it as text.
+    @app.before_request
+    def guard_and_answer() -> Response | None:
+        target, headers = _raw_target(request.environ), request.headers
+        header_bytes = sum(len(name) + len(value) + 4 for name, value in headers)
+        problem = past_limit(len(target), header_bytes, request.content_length or 0)
+        if not problem and target.partition(b"?")[0] not in OPEN_PATHS:
+            problem = service().guard.objection(
+                *map(_header, ("Authorization", "Host", "User-Agent"))
+            )
+        body = request.get_data() if request.method == "POST" and not problem else None
+        if problem := problem or past_limit(body=len(body or b"")):
+            return _response(problem.reply())
+        reply = service().answer(request.method.encode(), target, body, _header("If-None-Match"))
+        return reply and _response(reply if isinstance(reply, tuple) else reply())
+
+    @app.get("/v1")
+    def server_status() -> Response:
+        return _json(status.of_server(service().view))
+
+    @app.get("/v1/<name>")
+    def store_status(name: str) -> Response:
+        view = service().view
+        if store := view.current().get(name):
+            return _json(status.of_store(store, view))
+        return _response(Problem(404, f"there is no store {name[:200]!r}").reply())
+
+    @app.get("/healthz")
+    @app.get("/readyz")
+    def probe() -> Response:
+        return _response(
+            probe_reply(status.why_not_ready(service().view) if request.path == "/readyz" else None)
+        )
+
+    @app.get("/metrics")
+    def prometheus() -> Response:
+        return Response(metrics.render(service()), content_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/openapi.json")
+    def description() -> Response:
+        return _json(openapi.description(with_token=bool(service().options.token)))
+
+    @app.get("/")
+    def status_page() -> Response:
+        html = render_template("status.html", **page.content(service().view, request.args))
+        headers = {"Content-Security-Policy": _PAGE_POLICY, "Cache-Control": "no-store"}
+        return Response(html.encode(errors="backslashreplace"), headers=headers)
+
+    @app.errorhandler(HTTPException)
+    def as_problem(error: HTTPException) -> Response:
+        allow = [("allow", "GET, HEAD")] * isinstance(error, MethodNotAllowed)
+        return _response(Problem(error.code or 500, error.description or "", *allow).reply())
+
+    return app
+
+
+def _raw_target(environ: dict[str, Any]) -> bytes:
+    """The path below the app's mount point, still percent-encoded, and the query."""
+    if scope := environ.get("asgi.scope"):
+        path: bytes = scope["raw_path"]
+    else:
+        path = (
+            (environ.get("RAW_URI") or environ.get("REQUEST_URI") or "")
+            .encode("latin-1")
+            .partition(b"?")[0]
+        )
+    mount = quote(environ.get("SCRIPT_NAME", "").encode("latin-1")).encode()
+    if path.startswith(mount + b"/"):
+        path = path[len(mount) :]
+    else:  # WSGI promises no more than the decoded path
+        path = quote(environ.get("PATH_INFO", "").encode("latin-1")).encode()
+    query: bytes = environ.get("QUERY_STRING", "").encode("latin-1")
+    return path + b"?" + query if query else path
+
+
+def _header(name: str) -> bytes:
+    return request.headers.get(name, "").encode("latin-1", "replace")
+
+
+def _response(reply: Reply) -> Response:
+    head, body = reply
+    return Response(body, head.status, [(name.title(), value) for name, value in head.headers])
+
+
+def _json(document: Any) -> Response:
+    return Response(
+        json.dumps(document), mimetype="application/json", headers={"Cache-Control": "no-store"}
+    )

@@ -1,0 +1,83 @@
+"""Replies. Their heads are made in advance, so that the fast path has only to write them."""
+
+from collections.abc import Callable, Sequence
+from http import HTTPStatus
+
+import orjson
+
+from ...store import Snapshot
+from ..queries import limits
+
+Headers = Sequence[tuple[str, str]]
+CONTENT_TYPES = {
+    "json": "application/json",
+    "text": "text/plain; charset=utf-8",
+    "bytes": "application/octet-stream",
+}
+
+
+class Head:
+    """A status and headers. `wire` has them as they are sent, without Content-Length."""
+
+    __slots__ = ("headers", "status", "wire")
+
+    def __init__(self, status: int, headers: Headers) -> None:
+        self.status, self.headers = status, headers
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers)
+        self.wire = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{lines}".encode()
+
+
+Reply = tuple[Head, bytes]
+
+# A heavy reply that is not made yet. Told `again=True`, it gives the same one without counting it.
+Later = Callable[..., Reply]
+
+
+class Problem(Exception):
+    """An error reply, in the form of RFC 9457."""
+
+    def __init__(self, status: int, detail: str, *headers: tuple[str, str]) -> None:
+        self.status, self.detail, self.headers = status, detail, headers
+
+    def reply(self, more_headers: Headers = ()) -> Reply:
+        title = HTTPStatus(self.status).phrase
+        detail = self.detail.encode(errors="backslashreplace").decode()
+        body = {"type": "about:blank", "title": title, "status": self.status, "detail": detail}
+        kind = ("content-type", "application/problem+json"), ("cache-control", "no-store")
+        return Head(self.status, [*kind, *self.headers, *more_headers]), orjson.dumps(body)
+
+
+def probe_reply(why_not_ready: str | None) -> Reply:
+    if why_not_ready:
+        return Problem(503, why_not_ready).reply()
+    return Head(200, [("content-type", CONTENT_TYPES["text"])]), b"ok\n"
+
+
+def past_limit(url: int = 0, headers: int = 0, body: int = 0) -> Problem | None:
+    if url > limits.URL_BYTES:
+        return Problem(414, f"a URL is at most {limits.URL_BYTES:,} bytes")
+    if headers > limits.HEADER_BYTES:
+        return Problem(431, f"headers are at most {limits.HEADER_BYTES:,} bytes")
+    if body > limits.BODY_BYTES:
+        return Problem(413, f"a body is at most {limits.BODY_BYTES:,} bytes")
+    return None
+
+
+class Served:
+    """One version under one release, with the unchanging parts of its replies."""
+
+    def __init__(self, snapshot: Snapshot, release: int, *, is_patient: bool = False) -> None:
+        self.is_patient = is_patient  # if so, no reply is too heavy to make now
+        self.snapshot, kind = snapshot, snapshot.value_type
+        self.names = [("nightkv-version", snapshot.version), ("nightkv-release", str(release))]
+        etag = f'"{snapshot.version}-{snapshot.manifest.fingerprint[:8]}"'
+        common = [*self.names, ("etag", etag), ("cache-control", "private, no-cache")]
+        # JSON has no form for bytes, so a client must be told that these are base64.
+        in_base64 = [("nightkv-value-type", kind)] * (kind == "bytes")
+        # No browser may take a stored value for a page.
+        as_it_is = [("x-content-type-options", "nosniff")] * (kind != "json")
+        self.json_head = Head(200, [*common, ("content-type", CONTENT_TYPES["json"]), *in_base64])
+        self.value_head = Head(200, [*common, ("content-type", CONTENT_TYPES[kind]), *as_it_is])
+        self.etag, self.not_modified = etag.encode(), (Head(304, common), b"")
+        self.missing = Problem(404, "there is no such key").reply(self.names)
+        self.opening = b'{"version":"%b",' % snapshot.version.encode()

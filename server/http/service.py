@@ -1,0 +1,223 @@
+"""Routes a data request. The fast path and Flask both come through `Service.respond`."""
+
+import logging
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from time import perf_counter_ns
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from ...store import DamagedError, LimitError, NightkvError, NotFoundError
+from ..options import ServerOptions
+from ..queries.errors import Heavy, NoListsError, TooLargeError
+from ..queries.keys import ScanCursor
+from ..swap.shared import SharedDocument
+from ..swap.view import StoreView, View
+from . import routes
+from .access_log import Respond, logged
+from .arguments import Arguments, parse_query, single
+from .guard import Guard
+from .meter import FAILURES, NANOSECONDS, REFUSALS, Meter, Meters, new_meter
+from .replies import Later, Problem, Reply, Served
+
+log = logging.getLogger("nightkv")
+Function = Callable[[Served, Meter, list[bytes], Arguments, bytes | None], list[Reply]]
+
+# By the path after the store's name. One that ends in a slash takes the rest as its subject.
+_ROUTES: dict[bytes, tuple[str, Function]] = {
+    b"keys/": ("keys", routes.values),
+    b"lookup": ("lookup", routes.lookup),
+    b"scan": ("scan", routes.scan),
+    b"recommendations/": ("recommendations", routes.for_users),
+    b"recommendations": ("basket", routes.for_basket),
+    b"similar/": ("similar", routes.similar),
+}
+_NO_ARGUMENTS: Arguments = {}
+
+Route = tuple[Function, Meter, Served | None, StoreView]
+
+# The parts of a data request's target: the route's address, its subject, and the query.
+TARGET = rb"(/v1/[^/?\0- ]++/[^/?\0- ]*+/?+)([^?\0- ]*+)\??([^\0- ]*+)"
+_split = re.compile(TARGET).fullmatch
+
+
+class Service:
+    """One for each process. Threads may share it."""
+
+    def __init__(
+        self, shared: SharedDocument, totals: SharedDocument, options: ServerOptions
+    ) -> None:
+        self.options = options
+        self.view = View(shared)
+        self.meters = Meters(totals)
+        self.guard = Guard(options)
+        self._generation = shared.generation
+        # The routes by address, with the generation that they were made for.
+        self._routes: tuple[int, dict[bytes, Route]] = (-1, {})
+        self._routed: object = None
+        self._rerouting = threading.Lock()
+        self.respond: Respond = self._respond
+        if options.access_log:
+            self.respond = logged(
+                self._respond, options.access_log, with_keys=options.access_log_keys
+            )
+
+    def tidy(self) -> None:
+        self._reroute()
+        self.view.tidy()
+        self.meters.flush()
+
+    def answer(
+        self, method: bytes, target: bytes, body: bytes | None, etags: bytes | None
+    ) -> Reply | Later | None:
+        """The reply to a request for data, or None if `target` is not of that kind."""
+        parts = _split(target)
+        return parts and self.respond(method, parts[1], [parts[2]], parts[3], body, etags)[0]
+
+    def _respond(
+        self,
+        method: bytes,
+        address: bytes,
+        subjects: list[bytes],
+        query: bytes,
+        body: bytes | None,
+        etags: bytes | None,
+    ) -> Sequence[Reply | Later]:
+        """The replies to requests that differ only in their subjects."""
+        generation, known = self._routes
+        if generation != self._generation[0]:
+            known = self._reroute()
+        route = known.get(address)
+        started = perf_counter_ns()
+        if route and (opened := route[3].opened) and started > opened.look_at:
+            route = self._reroute().get(address) if self.view.look_at(route[3]) else route
+        if route is None:
+            return [self._not_found(address.split(b"/")[2])] * len(subjects)
+        if len(subjects) > 1 and not address.endswith(b"/"):  # each is a request of its own
+            return [self._respond(method, address, [s], query, body, etags)[0] for s in subjects]
+        return self._replies(route, method, subjects, query, body, etags, started)
+
+    def _replies(
+        self,
+        route: Route,
+        method: bytes,
+        subjects: list[bytes],
+        query: bytes,
+        body: bytes | None,
+        etags: bytes | None,
+        started: int,
+    ) -> Sequence[Reply | Later]:
+        function, meter, served, store = route
+        try:
+            if method != b"GET":
+                _check_method(method, function)
+            arguments = _NO_ARGUMENTS
+            if query:
+                arguments = parse_query(query)
+                if not (served and served.is_patient):
+                    served = _pinned(store, arguments, function) or served
+            if served is None:
+                raise _nothing_loaded(store)
+            names = subjects
+            if 37 in b"".join(subjects):  # "%"
+                names = [unquote_to_bytes(name) if 37 in name else name for name in subjects]
+            replies = function(served, meter, names, arguments, body)
+            if etags and method != b"POST" and _matches(etags, served):
+                replies = [r if r is served.missing else served.not_modified for r in replies]
+        except Exception as error:  # every request gets a reply
+            if len(subjects) > 1:  # and one's fault is not another's
+                return [
+                    self._replies(route, method, [s], query, body, etags, perf_counter_ns())[0]
+                    for s in subjects
+                ]
+            if served and isinstance(error, Heavy):
+                route = (
+                    function,
+                    meter,
+                    Served(served.snapshot, store.release, is_patient=True),
+                    store,
+                )
+                return [partial(self._later, route, method, subjects, query, body, etags)]
+            if served and isinstance(error, DamagedError):
+                self.view.doubt(store.store.name, served.snapshot.version)
+            problem = _as_problem(error, store)
+            meter[FAILURES if problem.status >= 500 else REFUSALS] += 1
+            replies = [problem.reply(served.names if served else ())]
+        elapsed = perf_counter_ns() - started
+        meter[(elapsed // len(subjects)).bit_length()] += len(subjects)
+        meter[NANOSECONDS] += elapsed
+        return replies
+
+    def _later(self, route: Route, *request: Any, again: bool = False) -> Reply:
+        function, meter, served, store = route
+        route = function, new_meter() if again else meter, served, store
+        return self._replies(route, *request, started=perf_counter_ns())[0]  # type: ignore[misc, return-value]
+
+    def _reroute(self) -> dict[bytes, Route]:
+        with self._rerouting:
+            generation = self._generation[0]  # read first: the stores are then at least as new
+            stores = self.view.current()
+            if generation != self._routes[0] or stores is not self._routed:
+                self._routes, self._routed = (generation, dict(self._routes_to(stores))), stores
+            return self._routes[1]
+
+    def _routes_to(self, stores: dict[str, StoreView]) -> Iterator[tuple[bytes, Route]]:
+        for name, store in stores.items():
+            served = Served(store.live, store.release) if store.live else None
+            for path, (label, function) in _ROUTES.items():
+                if function is routes.scan and not self.options.allow_scan:
+                    function = _no_scan
+                address = b"/v1/%b/%b" % (name.encode(), path)
+                yield address, (function, self.meters.of(name, label), served, store)
+
+    def _not_found(self, store: bytes) -> Reply:
+        name = store.decode("latin-1")
+        what = "such route" if name in self.view.stores else f"store {name[:200]!r}"
+        return Problem(404, f"there is no {what}").reply()
+
+
+def _check_method(method: bytes, function: Function) -> None:
+    allowed = [b"GET", b"HEAD", b"POST"] if function is routes.lookup else [b"GET", b"HEAD"]
+    if method not in allowed:
+        raise Problem(405, "no route changes a store", ("allow", b", ".join(allowed).decode()))
+
+
+def _pinned(store: StoreView, arguments: Arguments, function: Function) -> Served | None:
+    version = single(arguments, b"version")
+    if function is routes.scan and (cursor := single(arguments, b"cursor")):
+        version = ScanCursor.decode(cursor).version
+    if version is None or store.live is None:
+        return None
+    try:
+        if snapshot := store.pinned(version.decode("latin-1")):
+            return Served(snapshot, store.release)
+    except NotFoundError:
+        pass  # pruned a moment ago
+    raise Problem(410, "that is not a published version that this server keeps")
+
+
+def _matches(etags: bytes, served: Served) -> bool:
+    return served.etag in etags or etags.strip() == b"*"
+
+
+def _no_scan(*_: object) -> list[Reply]:
+    raise Problem(403, "a scan lists every customer, so it needs `nightkv serve --allow-scan`")
+
+
+def _nothing_loaded(store: StoreView) -> Problem:
+    detail = f"no version is loaded: {store.error or 'none is live yet, or it is being verified'}"
+    return Problem(503, detail, ("retry-after", "1"))
+
+
+def _as_problem(error: Exception, store: StoreView) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, LimitError):
+        return Problem(413 if isinstance(error, TooLargeError) else 400, str(error))
+    if isinstance(error, NoListsError):
+        return Problem(404, str(error))
+    foreseen = isinstance(error, NightkvError | OSError)
+    log.error("%s: %s", store.store.name, error, exc_info=not foreseen)
+    return Problem(500, str(error) if foreseen else "the server's log has the cause")

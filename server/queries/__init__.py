@@ -1,0 +1,1 @@
+"""Plain functions of a snapshot and typed arguments. They know no protocol."""

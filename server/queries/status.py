@@ -1,0 +1,43 @@
+"""A server's state as JSON, for `/v1`, the probes, the metrics and the page."""
+
+from typing import Any
+
+from ...store import clock
+from ..swap.view import StoreView, View
+
+
+def of_server(view: View) -> dict[str, Any]:
+    stores = {name: of_store(store, view) for name, store in sorted(view.current().items())}
+    return {"ready": not why_not_ready(view), "source_error": view.source_error, "stores": stores}
+
+
+def of_store(store: StoreView, view: View) -> dict[str, Any]:
+    """`live` is what this server serves; `released`, what the log says that it should."""
+    state, manifest = store.announced["state"], store.live and store.live.manifest
+    newest = manifest and manifest.newest_event
+    return {
+        "name": store.store.name,
+        "live": manifest and manifest.version,
+        "released": state["live"],
+        "release": store.release,
+        "keys": manifest and manifest.keys,
+        "value_type": manifest and manifest.value_type,
+        "parts": manifest.parts_as_json() if manifest else {},
+        "created": manifest and manifest.created,
+        "age_seconds": manifest and round(clock.age(manifest.created)),
+        "newest_event": newest,
+        "newest_event_age_seconds": newest and round(clock.age(newest)),
+        "hold": state["hold"],
+        "rollback_target": state["rollback_target"],
+        "rollback_error": store.announced["rollback_error"],
+        "last_build": state["last_build"],
+        "versions": state["versions"],
+        "last_error": store.error or view.source_error,
+    }
+
+
+def why_not_ready(view: View) -> str | None:
+    """A store that is damaged, or new and still loading, does not count against the others."""
+    if not any(store.live for store in view.current().values()):
+        return "no store has a live version"
+    return None if view.is_settled else "the stores are being loaded"

@@ -1,0 +1,1 @@
+"""Follows the release logs, and keeps each process's snapshots in step."""

@@ -1,0 +1,68 @@
+"""Following from within one process, for the embedded reader and for other WSGI servers."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+from ..options import ServerOptions
+from .follower import Follower
+from .shared import SharedDocument
+
+_TIDY_EVERY = 0.1
+
+
+class Tidies(Protocol):
+    def tidy(self) -> None: ...
+
+
+T = TypeVar("T", bound=Tidies)
+
+
+def keep_tidy(subject: Tidies, stopped: threading.Event) -> None:
+    def run() -> None:
+        while not stopped.wait(_TIDY_EVERY):
+            subject.tidy()
+
+    threading.Thread(target=run, name="nightkv-tidy", daemon=True).start()
+
+
+class InProcess(Generic[T]):
+    """Something that reads a shared document, with a follower that writes it.
+
+    Threads do not survive a fork, so a forked process starts its own on first use.
+    """
+
+    def __init__(
+        self,
+        root: str,
+        options: ServerOptions,
+        make: Callable[[SharedDocument], T],
+        only: str | None = None,
+    ) -> None:
+        self._arguments = root, options, make, only
+        self._lock = threading.Lock()
+        self._start()
+
+    def get(self) -> T:
+        if self._pid != os.getpid():
+            with self._lock:
+                if self._pid != os.getpid():
+                    self._start()
+        return self._subject
+
+    def _start(self) -> None:
+        root, options, make, only = self._arguments
+        shared, stopped = SharedDocument(), threading.Event()
+        follower = Follower(root, shared, options, only)
+        self.close = weakref.finalize(self, _stop, follower, stopped)
+        follower.settled.wait()
+        self._subject = make(shared)
+        keep_tidy(self._subject, stopped)
+        self._pid = os.getpid()
+
+
+def _stop(follower: Follower, stopped: threading.Event) -> None:
+    stopped.set()
+    follower.stop()
