@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PARTS := store builder server tools
-INSTALL_INPUTS := pyproject.toml setup.py store/table/lookup.py $(wildcard store/table/*.pxd)
+TYPES := $(wildcard store/*/*.pxd server/*/*.pxd)
+INSTALL_INPUTS := pyproject.toml setup.py $(TYPES) $(TYPES:.pxd=.py)
 QUICK_FILES = $(shell grep -rl mark.quick tests --include='*.py')
 
 .PHONY: install demo test test-oldest test-newest lint bench docs

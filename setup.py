@@ -1,4 +1,7 @@
-"""Compiles the lookup module where that is possible. Elsewhere the same source runs as it is."""
+"""Compiles each module that has a `.pxd` file of types, where that is possible.
+
+Elsewhere the same source runs as it is.
+"""
 
 import shutil
 import sys
@@ -7,24 +10,30 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+STAGE = Path("build/cython")
+DIRECTIVES = {"annotation_typing": False, "boundscheck": False, "wraparound": False}
 
-def lookup_extension() -> list[Extension]:
+
+def extensions() -> list[Extension]:
     if sys.byteorder != "little":
         return []
+    found = []
     # Cython finds `.pxd` files by package path, so it gets the sources under their import names.
-    staged = Path("build/cython/nightkv/store/table")
-    staged.mkdir(parents=True, exist_ok=True)
-    for package in (staged, *staged.parents[:2]):
-        (package / "__init__.py").touch()
-    for name in ("lookup.py", "lookup.pxd", "raw.pxd"):
-        shutil.copy2(Path("store/table", name), staged)
-    (extension,) = cythonize(
-        Extension("nightkv.store.table.lookup", [str(staged / "lookup.py")]),
-        include_path=["build/cython"],
-        compiler_directives={"annotation_typing": False, "boundscheck": False, "wraparound": False},
-    )
-    extension.optional = True
-    return [extension]
+    for types in sorted([*Path("store").rglob("*.pxd"), *Path("server").rglob("*.pxd")]):
+        source, folder = types.with_suffix(".py"), STAGE / "nightkv" / types.parent
+        folder.mkdir(parents=True, exist_ok=True)
+        for package in (folder, *folder.parents[: len(types.parts) - 1]):
+            (package / "__init__.py").touch()
+        shutil.copy2(types, folder)
+        if types.stem != "raw":  # its C twins are inlined
+            name = ".".join(["nightkv", *source.with_suffix("").parts])
+            # A fused multiply and add would round otherwise than the builder does.
+            flags = ["-ffp-contract=off", "-g0"]
+            found.append(Extension(name, [shutil.copy2(source, folder)], extra_compile_args=flags))
+    compiled = cythonize(found, include_path=[str(STAGE)], compiler_directives=DIRECTIVES)
+    for extension in compiled:
+        extension.optional = True
+    return compiled
 
 
-setup(ext_modules=lookup_extension())
+setup(ext_modules=extensions())

@@ -70,6 +70,7 @@ def rebuild(
             options,
             progress,
             Forgotten.of(store),
+            past,
         )
     if built.inputs_not_in(past):
         raise InputError(f"{built.inputs_not_in(past)[0].path} has changed since {like} was built")
@@ -87,7 +88,7 @@ def _attempt(
     with Draft(store, options.version) as draft:
         forgotten = Forgotten.of(store)
         try:
-            built = _write(job, store, draft, sources, options, progress, forgotten)
+            built = _write(job, store, draft, sources, options, progress, forgotten, _live(store))
             return draft.finish(built, options.gates, publish=options.publish, force=options.force)
         except (NightkvError, OSError):
             if not draft.is_ousted_by_forget:
@@ -100,6 +101,12 @@ def _attempt(
     return None
 
 
+def _live(store: Store) -> Manifest | None:
+    with suppress(NightkvError):
+        return store.manifest(store.live())
+    return None
+
+
 def _write(
     job: Job | Callable[[], Job],
     store: Store,
@@ -108,6 +115,7 @@ def _write(
     options: BuildOptions,
     progress: Progress | None,
     forgotten: Forgotten,
+    previous: Manifest | None,
 ) -> Manifest:
     workspace = workspace_of(store, options.work_dir)
     try:
@@ -117,7 +125,7 @@ def _write(
 
             job = job if isinstance(job, Job) else job()
             return write_version(
-                job, engine, sources, draft, workspace, options, progress, forgotten
+                job, engine, sources, draft, workspace, options, progress, forgotten, previous
             )
     except OSError as error:
         if is_out_of_room(error):  # what this night remembered must not fail the next

@@ -16,7 +16,7 @@ from .api.job import Job
 from .api.pair_frames import KEY, decoded
 from .engines import start_engine
 from .options import BuildOptions, InputOptions, Sources, by_name
-from .output.storable import storable
+from .output.storable import MODEL, storable
 from .output.tables import distinct
 from .output.version import reporting_job_errors
 from .rows.batches import stacked
@@ -90,7 +90,9 @@ def in_this_process(
 
 def stored_by(job: Job, flow: Flow) -> Result:
     with reporting_job_errors():
-        kept = storable(run_job(job, flow), job.value_type).keep()
+        rows = storable(run_job(job, flow), job.value_type, bool(flow.serving))
+        kept = rows.transform(lambda frames, _: (f for f in frames if MODEL not in f)).keep()
+        flow.when_stored(kept.results())
     kind: Any = min(kept.exchange.value_types, default="bytes")
     frames = distinct(in_order(kept.frames(), ["key"], flow.runner.engine.scratch))
     pairs = (pair for frame in frames for pair in frame.iter_rows())

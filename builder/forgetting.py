@@ -1,5 +1,6 @@
 """`nightkv forget`: takes customers out of a store's versions and of the builder's own files."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -7,7 +8,8 @@ from contextlib import suppress
 
 from ..store import Manifest, NightkvError, Store
 from ..store.forgotten import Forgotten
-from ..store.lists import USER
+from ..store.limits import MAX_KEY_BYTES
+from ..store.model.keys import USER, VISITORS_OF
 from ..store.releases.forgetting import Forgetting, begin_forgetting, forget_in_versions
 from .options import PathLike
 from .runtime.workspace import clear_rows_before, workspace_of
@@ -43,8 +45,18 @@ def _as_stored(store: Store, ids: Iterable[str | bytes]) -> set[bytes]:
         with suppress(NightkvError), store.snapshot(latest.version) as lists:
             names = {n if lists.get(USER + n) else n.removeprefix(USER) for n in names}
     if latest and (latest.has_lists or latest.job == "top"):  # these read 17850.0 as 17850
-        return {whole[1] if (whole := _SAVED_AS_FLOAT.fullmatch(n)) else n for n in names}
-    return names
+        names = {whole[1] if (whole := _SAVED_AS_FLOAT.fullmatch(n)) else n for n in names}
+    return names | set(_visitors_of(store, names))
+
+
+def _visitors_of(store: Store, users: set[bytes]) -> Iterator[bytes]:
+    keys = [VISITORS_OF + user for user in users if len(USER + user) <= MAX_KEY_BYTES]
+    for manifest in (m for m in _manifests(store) if m.serving and m.serving.has_visitors):
+        with suppress(NightkvError), store.snapshot(manifest.version) as snapshot:
+            for listed in filter(
+                None, snapshot.model.tables.get_many(keys) if snapshot.model else ()
+            ):
+                yield from (visitor.encode() for visitor in json.loads(listed))
 
 
 def _manifests(store: Store) -> Iterator[Manifest]:

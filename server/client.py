@@ -5,7 +5,6 @@ import time
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from operator import index
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
@@ -13,9 +12,10 @@ import orjson
 import urllib3
 
 from ..store import NightkvError
+from ..store.model.model import Wanted
+from .listing import Json, Listing
 from .queries.limits import BATCH_KEYS, SCAN_ITEMS
 
-Json = dict[str, Any]
 _VALUE_TYPE = "Nightkv-Value-Type"
 
 
@@ -31,7 +31,7 @@ class UnavailableError(NightkvError):
     """No replica gave a usable reply."""
 
 
-class Client:
+class Client(Listing):
     """Threads may share it. It never goes back in time: a replica that is behind is passed over.
 
     `timeout` is for each try, and every replica is tried up to `retries` + 1 times.
@@ -69,7 +69,7 @@ class Client:
 
     def get(self, key: bytes | str | int, version: str | None = None) -> bytes | None:
         """The value's bytes, or None. `version` reads a kept one in place of the live one."""
-        pin = f"?{urlencode({'version': version})}" if version else ""
+        pin = f"?{urlencode({'version': version})}" if version is not None else ""
         reply = self._request(f"/keys/{_escaped(key)}{pin}", missing_ok=True)
         return reply.data if reply.status == 200 else None
 
@@ -90,8 +90,10 @@ class Client:
             raise TypeError("this takes a list of keys; use get or value for one")
         keys, values, in_base64 = iter(keys), [], False
         while batch := list(islice(keys, BATCH_KEYS)):
-            body = orjson.dumps({"keys": batch}, default=_text, option=orjson.OPT_SERIALIZE_NUMPY)
-            pin = f"?{urlencode({'version': version})}" if version else ""
+            body = orjson.dumps(
+                {"keys": [key if type(key) is str else _text(key) for key in batch]}
+            )
+            pin = f"?{urlencode({'version': version})}" if version is not None else ""
             reply = self._request(f"/lookup{pin}", body)
             values += orjson.loads(reply.data)["values"]
             version, in_base64 = reply.headers["Nightkv-Version"], _VALUE_TYPE in reply.headers
@@ -107,18 +109,18 @@ class Client:
                 yield item["key"] if "key" in item else b64decode(item["key_base64"]), item["value"]
             query = page["next"] and {"cursor": page["next"]}
 
-    def recommendations(self, user: str, n: int | None = None, exclude: Iterable[str] = ()) -> Json:
-        return self._json(f"/recommendations/{_escaped(user)}", {"n": n, "exclude": list(exclude)})
+    def _list(self, route: str, subject: bytes, wanted: Wanted) -> Json:
+        return self._json(f"/{route}" + f"/{_escaped(subject)}" * bool(subject), _query(wanted))
 
-    def for_basket(
-        self, items: Iterable[str], n: int | None = None, exclude: Iterable[str] = ()
-    ) -> Json:
-        return self._json(
-            "/recommendations", {"item": list(items), "n": n, "exclude": list(exclude)}
-        )
-
-    def similar(self, item: str, n: int | None = None, exclude: Iterable[str] = ()) -> Json:
-        return self._json(f"/similar/{_escaped(item)}", {"n": n, "exclude": list(exclude)})
+    def _batch(self, users: list[bytes], wanted: Wanted) -> Json:
+        whole: Json = {"version": None, "lists": []}
+        for first in range(0, len(users) or 1, BATCH_KEYS):
+            body = orjson.dumps({"users": list(map(_text, users[first : first + BATCH_KEYS]))})
+            reply = self._json(
+                "/recommendations", _query(wanted) | {"version": whole["version"]}, body
+            )
+            whole = reply | {"lists": whole["lists"] + reply["lists"]}
+        return whole
 
     def status(self) -> Json:
         return self._json("", {})
@@ -164,10 +166,19 @@ class Client:
         )
 
 
+def _query(wanted: Wanted) -> Json:
+    n, offset, exclude, where, explain, items = wanted
+    usual = {"n": n, "offset": offset or None, "explain": 1 if explain else None}
+    return usual | {"exclude": sorted(exclude), "where": where, "item": items}
+
+
 def _text(key: Any) -> str:
-    if isinstance(key, bytes):
-        return key.decode()
-    return key if isinstance(key, str) else str(index(key))
+    if isinstance(key, bool) or not (isinstance(key, str | bytes) or hasattr(key, "__index__")):
+        raise TypeError(f"a key is a str, bytes or an int, not {type(key).__name__}")
+    try:
+        return key.decode() if isinstance(key, bytes) else str(key)
+    except UnicodeDecodeError:
+        raise ValueError(f"JSON has no form for the key {key!r}: read it with get") from None
 
 
 def _escaped(key: Any) -> str:

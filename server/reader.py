@@ -10,13 +10,23 @@ import orjson
 
 from ..store import DamagedError, NotFoundError, Snapshot, Store
 from ..store.json_values import as_python
+from ..store.model.model import Listed, Wanted
+from .listing import Json, Listing
 from .options import ServerOptions
-from .queries import status, stored_lists
+from .queries import lists, status
 from .swap.in_process import InProcess
 from .swap.view import StoreView, View
 
+_QUERIES: dict[str, lists.Query] = {
+    "recommendations": lists.for_users,
+    "similar": lists.similar,
+    "together": lists.together,
+    "again": lists.again,
+    "popular": lists.popular,
+}
 
-class Reader:
+
+class Reader(Listing):
     """Each call reads the version that is live at that moment. Threads may share it.
 
     `cache` is a local folder, needed for a store in a bucket.
@@ -77,26 +87,31 @@ class Reader:
         """For several reads from one version: `with reader.snapshot() as snapshot`."""
         return nullcontext(self._live())
 
-    def recommendations(
-        self, user: str, n: int | None = None, exclude: Iterable[str] = ()
-    ) -> dict[str, Any]:
-        """As the HTTP route gives them: `version`, `source` and `items`."""
-        if n is not None and n < 1:
-            raise ValueError("n is a whole number from 1")
-        snapshot, excluded = self._live(), [item.encode() for item in exclude]
+    def status(self) -> dict[str, Any]:
+        return status.of_store(self._store(), self._following.get())
+
+    def _list(self, route: str, subject: bytes, wanted: Wanted) -> Json:
+        query = lists.for_basket if route == "recommendations" and not subject else _QUERIES[route]
+        version, ((source, items),) = self._ask(query, [subject], wanted)
+        return {"version": version, "source": source.decode(), "items": orjson.loads(items)}
+
+    def _batch(self, users: list[bytes], wanted: Wanted) -> Json:
+        version, found = self._ask(lists.for_users, users, wanted)
+        listed = [
+            {"source": source.decode(), "items": orjson.loads(items)} for source, items in found
+        ]
+        return {"version": version, "lists": listed}
+
+    def _ask(
+        self, query: lists.Query, subjects: list[bytes], wanted: Wanted
+    ) -> tuple[str, list[Listed]]:
+        snapshot = self._live()
         try:
-            ((source, items),) = stored_lists.for_users(snapshot, [str(user).encode()], n, excluded)
+            hidden = self._following.get().hidden_for(snapshot)
+            return snapshot.version, query(snapshot, subjects, wanted, hidden)
         except DamagedError:
             self._doubt()
             raise
-        return {
-            "version": snapshot.version,
-            "source": source.decode(),
-            "items": orjson.loads(items),
-        }
-
-    def status(self) -> dict[str, Any]:
-        return status.of_store(self._store(), self._following.get())
 
     def _doubt(self) -> None:
         self._following.get().doubt(self._name, self.version)

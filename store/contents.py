@@ -79,6 +79,26 @@ class Timeline:
         return sum(time >= later.start for time in self.percentiles) / len(self.percentiles)
 
 
+@dataclass(frozen=True)
+class Serving:
+    """What a server must know of a version's model."""
+
+    items: int
+    top: int
+    blend: float = 0
+    repeat: float = 0
+    facets: list[str] = field(default_factory=list)
+    has_groups: bool = False
+    has_orders: bool = False
+    has_visitors: bool = False
+    hide_from: str | None = None  # a store in the same root
+
+    @property
+    def longest(self) -> int:
+        """How far a list goes."""
+        return max(100, self.top)
+
+
 def part_of(key: bytes, parts: dict[str, Part]) -> str:
     return next((prefix for prefix in parts if prefix and key.startswith(prefix.encode())), "")
 

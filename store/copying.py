@@ -25,7 +25,7 @@ def copy_table(origin: Storage, folder: Storage, table: TableInfo, pace: Pace = 
 def copy_version(source: Store, target: Store, manifest: Manifest, pace: Pace = iter) -> None:
     """Copy the tables that the target's folder lacks, and the manifest last."""
     origin, folder = source.folder(manifest.version), target.folder(manifest.version)
-    for table in manifest.tables:
+    for table in manifest.all_tables:
         if not folder.exists(table.file):
             copy_table(origin, folder, table, pace)
     manifest.save(folder)

@@ -1,6 +1,6 @@
 """Writes a new version that is an existing one with some keys changed."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 
 import polars as pl
@@ -17,14 +17,18 @@ _BATCH_BYTES = 8 << 20
 
 
 def derive_tables(
-    store: Store, original: Manifest, folder: Storage, edits: dict[int, Edit]
+    store: Store,
+    original: Manifest,
+    given: list[TableInfo],
+    folder: Storage,
+    edits: Mapping[str, Edit],
 ) -> list[TableInfo]:
-    """Tables are edited by their numbers. The others are shared with the original, or copied."""
+    """`edits` goes by file name. The other tables are shared with the original, or copied."""
     source, tables = store.folder(original.version), []
-    for shard, table in enumerate(original.tables):
-        if shard in edits:
-            with Snapshot.of_table(source, original, shard) as snapshot:
-                edited = edits[shard](_batches(snapshot))
+    for shard, table in enumerate(given):
+        if table.file in edits:
+            with Snapshot.of_table(source, original, table) as snapshot:
+                edited = edits[table.file](_batches(snapshot))
                 batches = (batch.with_columns(hash_keys(batch["key"])) for batch in edited)
                 table = write_table(folder, shard, batches, compress=snapshot.is_compressed)
         elif not folder.adopt(source, table.file):

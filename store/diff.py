@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import orjson
 
 from .contents import Field, Part
-from .lists import USER
 from .manifest import Manifest
+from .model.keys import USER
 from .snapshot import Snapshot
 
 Change = tuple[bytes, bytes | None, bytes | None]  # a key, and its value before and after

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from xxhash import xxh3_128_hexdigest
 
-from .contents import InputInfo, Part, Source, Timeline
+from .contents import InputInfo, Part, Serving, Source, Timeline
 from .documents import decode_checked, encode_checked, typed
 from .errors import DamagedError
 from .limits import is_name
@@ -39,6 +39,8 @@ class Manifest:
     settings: dict[str, Any] = field(default_factory=dict)
     parts: dict[str, Part] = field(default_factory=dict)  # by prefix; format 1 has none
     items: int | None = None  # that can be recommended
+    model: list[TableInfo] = field(default_factory=list)  # no part of the key space
+    serving: Serving | None = None  # if there is a model
     sources: dict[str, Source] = field(default_factory=dict)  # by default, the sums of `inputs`
     inputs: list[InputInfo] = field(default_factory=list)
     inputs_checksum: str | None = None  # if the list has a file of its own
@@ -60,13 +62,17 @@ class Manifest:
         return sum(table.keys for table in self.tables)
 
     @property
+    def all_tables(self) -> list[TableInfo]:
+        return self.tables + self.model
+
+    @property
     def size(self) -> int:
-        return sum(table.size for table in self.tables)
+        return sum(table.size for table in self.all_tables)
 
     @property
     def files(self) -> list[str]:
         """All that the version's folder may hold."""
-        return [*(table.file for table in self.tables), INPUTS_FILE, FILE]
+        return [*(table.file for table in self.all_tables), INPUTS_FILE, FILE]
 
     @property
     def has_lists(self) -> bool:
@@ -87,8 +93,9 @@ class Manifest:
 
     @property
     def fingerprint(self) -> str:
-        """Equal for two versions if they have the same tables and value type."""
-        parts = [self.value_type, *(table.checksum for table in self.tables)]
+        """Equal for two versions if they give the same answers."""
+        parts = [self.value_type, *(table.checksum for table in self.all_tables)]
+        parts += [json.dumps(asdict(self.serving))] if self.serving else []
         return xxh3_128_hexdigest(" ".join(parts).encode())
 
     def parts_as_json(self) -> dict[str, Any]:
@@ -132,8 +139,12 @@ class Manifest:
         manifest = typed(cls, document)
         if manifest.sharding != SHARDING:
             raise ValueError("unknown sharding")
-        if not manifest.tables or not all(is_name(table.file) for table in manifest.tables):
+        if not manifest.tables or not all(is_name(table.file) for table in manifest.all_tables):
             raise ValueError("bad list of tables")
+        if (serving := manifest.serving) and not (
+            manifest.model and 0 < serving.items < 1 << 28 and 0 < serving.top < 1 << 24
+        ):
+            raise ValueError("bad model")
         if "sources" not in document and "" in manifest.sources:  # format 1 only reported them
             columns = manifest.report.get("columns", {})
             manifest.sources[""] = replace(manifest.sources[""], columns=columns)

@@ -1,7 +1,7 @@
 from dataclasses import replace
 from typing import Self
 
-from .manifest import Manifest
+from .manifest import Manifest, TableInfo
 from .storage import Storage
 from .table.file import TableFile
 from .table.lookup import Shards
@@ -16,13 +16,23 @@ class Snapshot(Shards):
         self.is_compressed = bool(files[0].footer.compressed)
         self.manifest = manifest
         self.version = manifest.version
+        self.fingerprint = manifest.fingerprint
         self.value_type = manifest.value_type
+        self.model = None
+        if manifest.serving:
+            from .model.model import Model  # which most commands have no use for
+
+            self.model = Model([TableFile(folder, t) for t in manifest.model], manifest.serving)
         self.largest_value = max(table.largest_value for table in manifest.tables)
 
     @classmethod
-    def of_table(cls, folder: Storage, manifest: Manifest, shard: int) -> "Snapshot":
+    def of_table(cls, folder: Storage, manifest: Manifest, table: TableInfo) -> "Snapshot":
         """One table, as if it were the whole version."""
-        return cls(folder, replace(manifest, tables=[manifest.tables[shard]]))
+        return cls(folder, replace(manifest, tables=[table], serving=None))
+
+    def close(self) -> None:
+        super().close()
+        self.model = None
 
     def __enter__(self) -> Self:
         return self

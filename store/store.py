@@ -80,7 +80,7 @@ class Store:
         """Check every byte of a version. With `warm`, also ready the page cache to serve it."""
         manifest, folder = self.manifest(version), self.folder(version)
         Snapshot(folder, manifest).close()  # which tells at once of a table that is cut or gone
-        for table in manifest.tables:
+        for table in manifest.all_tables:
             deque(verified(folder.stream(table.file), folder.locate(table.file), table), maxlen=0)
             if warm:
                 folder.warm(table.file)

@@ -224,8 +224,7 @@ class Kept(Dataset):
 
     def results(self) -> list[Any]:
         """What the stage's tasks gave to `set_result`."""
-        results = (output.tally.result for output in self.exchange.outputs)
-        return [result for result in results if result is not None]
+        return self.exchange.results
 
 
 class Partitioned(Kept):

@@ -8,7 +8,8 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 import polars as pl
 
-from ...store.contents import Timeline
+from ...store import Manifest
+from ...store.contents import Serving, Timeline
 from ...store.forgotten import Forgotten
 from ..errors import JobError
 from ..inputs import reading
@@ -45,6 +46,10 @@ class Flow:
         self.timeline: Timeline | None = None
         self.parts: Sequence[str] | None = None  # key prefixes; by default they are found
         self.items: int | None = None  # that can be recommended
+        self.serving: Serving | None = None  # if set, rows with a column `model` are the model's
+        self.previous: Manifest | None = None  # the live version, or the one that is built again
+        # Once all is stored, this gets what the last stage's tasks gave to `set_result`.
+        self.when_stored: Callable[[list[Any]], None] = lambda results: None
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a function that runs in a task can't use the flow")

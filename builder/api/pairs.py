@@ -1,13 +1,15 @@
 """Record-at-a-time MapReduce, as an adapter over datasets: pairs travel as frames."""
 
+import dis
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from inspect import isgeneratorfunction
+from itertools import pairwise
 from pickle import dumps, loads
 from typing import Any
 
-from ..errors import brief
+from ..errors import JobError, brief
 from ..rows.batches import PAIR_OVERHEAD, Frames
 from ..rows.memory import CHUNK
 from ..runtime.runner import Plan
@@ -34,8 +36,8 @@ class Records:
         def mapped(context: TaskContext) -> Iterator[Pair]:
             for line, record in produce(context):
                 try:
-                    for key, value in function(record) or ():  # noqa: UP028 (it checks for pairs)
-                        yield key, value
+                    for pair in function(record) or ():
+                        yield pair if type(pair) is tuple and len(pair) == 2 else _as_pair(pair)
                 except Exception as error:
                     locate = context.tally.locate
                     where = f" at {locate(line)}" if line is not None and locate else ""
@@ -107,27 +109,38 @@ def _pairs_of(encoded: Dataset) -> Pairs:
 
 
 def _giving_pairs(function: Callable[..., Iterable[Pair]]) -> Callable[..., Iterable[Pair]]:
-    """A pair that is returned, not yielded, would be taken apart as if it were several."""
+    """A pair that is returned, not yielded, would be lost, or taken apart as if it were several."""
+    code = getattr(function, "__code__", None)
+    name = f"{code.co_qualname} ({code.co_filename}, line {code.co_firstlineno})" if code else "it"
+    advice = f"{name} returns what it should yield: write `yield key, value`"
     if isgeneratorfunction(function):
+        for before, step in pairwise(dis.get_instructions(code) if code else ()):
+            given = step if step.opname == "RETURN_CONST" else before
+            is_pair = given.opname == "BUILD_TUPLE" or type(given.argval) is tuple
+            if step.opname in ("RETURN_VALUE", "RETURN_CONST") and is_pair:
+                raise JobError(advice)
         return function
 
     def checked(*arguments: Any) -> Iterable[Pair]:
-        pairs = function(*arguments)
-        if type(pairs) is tuple and not all(isinstance(pair, tuple | list) for pair in pairs):
-            code = getattr(function, "__code__", checked.__code__)
-            raise TypeError(
-                f"{code.co_qualname} ({code.co_filename}, line {code.co_firstlineno}) returns one "
-                "pair: write `yield key, value`"
-            )
-        return pairs
+        pairs: Any = function(*arguments)
+        is_one = type(pairs) is tuple and not all(isinstance(pair, tuple | list) for pair in pairs)
+        if is_one or not isinstance(pairs, Iterable | None):
+            raise JobError(advice)
+        return pairs  # type: ignore[return-value]
 
     return checked
 
 
+def _as_pair(given: Any) -> Pair:
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise JobError(f"the job gave {brief(given)}, which is no pair: write `yield key, value`")
+    return given[0], given[1]
+
+
 def _called(function: Reducer, key: Any, values: Iterator[Any]) -> Iterator[Pair]:
     try:
-        for new_key, value in function(key, values) or ():  # noqa: UP028 (it checks for pairs)
-            yield new_key, value
+        for pair in function(key, values) or ():
+            yield pair if type(pair) is tuple and len(pair) == 2 else _as_pair(pair)
     except Exception as error:
         error.add_note(f"The key: {brief(key)}")
         raise

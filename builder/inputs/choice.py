@@ -110,7 +110,9 @@ class _Judge:
                 raise _in(
                     surveyed,
                     f"{str(other.pick)!r} is filled in only {theirs:.0%} of the rows, and {name!r} "
-                    f"in {own:.0%}: choose the {role} with --{role}",
+                    f"in {own:.0%}: choose the {role} with --{role}"
+                    + f", or use both with --visitor {shlex.quote(name)}"
+                    * (role == "user"),
                 )
             if theirs > own + 0.05:
                 hints.append(

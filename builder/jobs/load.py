@@ -36,7 +36,7 @@ class Load(Job):
 
     def _pairs(self, rows: pl.DataFrame) -> pl.DataFrame:
         if not self.value and rows["value"].dtype == pl.String:
-            raise InputError(f"the input has no column besides {self.key!r}, so nothing to store")
+            return rows.with_columns(value=pl.lit(""))  # there is only the key, so this is a set
         if not is_json(rows["value"]):
             return rows
         texts = rows["value"].ext.storage()

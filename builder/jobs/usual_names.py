@@ -33,3 +33,15 @@ EVENT = (
 )
 WEAK_EVENT = ("action", "type")
 QUANTITY = ("quantity qty lineitem_quantity product_qty qty_ordered ti_quantity",)
+# An export often has several of these, so each is a group of its own.
+ORDER: tuple[str, ...] = (
+    "order_id",
+    "order_number",
+    "order_no",
+    "invoice_no",
+    "invoice_id",
+    "invoice",
+    "basket_id",
+)
+ORDER += ("transaction_id", "receipt_id", "ti_orderid")
+RATING = ("rating", "stars", "star_rating")

@@ -15,11 +15,14 @@ from ..rows.batches import Frames, binary_frames
 from ..rows.values import as_json, as_text, is_json, json_column
 from ..runtime.task import TaskContext
 
+MODEL = "model"
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
-def storable(result: Dataset | Pairs, value_type: ValueType | None) -> Dataset:
-    """Frames of binary `key` and `value`."""
+def storable(
+    result: Dataset | Pairs, value_type: ValueType | None, has_model: bool = False
+) -> Dataset:
+    """Frames of binary `key` and `value`. Those of a model also have the column `MODEL`."""
     if not isinstance(result, Dataset | Pairs):
         raise JobError(f"run must return a dataset or pairs, not {type(result).__name__}")
     produce, is_pairs = result.produce, isinstance(result, Pairs)
@@ -28,9 +31,15 @@ def storable(result: Dataset | Pairs, value_type: ValueType | None) -> Dataset:
         rows: Any = produce(context)
         for frame in _pair_frames(rows, value_type or "json") if is_pairs else rows:
             keys = _keys(frame)
+            if has_model and MODEL in frame.columns:
+                yield frame.select(key=keys, value=MODEL, model=pl.col(MODEL).is_not_null())
+                continue
             kind, values = _values(frame.drop("key"), keys, value_type)
             for row in (keys.bin.size() == 0).arg_true():
-                raise JobError(f"the value {values[row]!r:.200} has an empty key")
+                raise JobError(
+                    f"the value {values[row]!r:.200} has an empty key, as a blank cell gives it: "
+                    "leave such rows out, and count them with self.skip"
+                )
             if len(frame):
                 context.tally.value_types.add(kind)
             yield pl.DataFrame({"key": keys, "value": values.cast(pl.Binary)})

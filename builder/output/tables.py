@@ -2,7 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from typing import Any
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -16,45 +18,60 @@ from ..api.dataset import Dataset
 from ..errors import InputError
 from ..rows.batches import Frames, detached
 from ..rows.memory import MIB, SORT_RUN
+from ..runtime.exchange import Exchange
 from ..runtime.shuffle import BUCKET, power_of_two
 from ..runtime.sorting import in_order
 from ..runtime.spill import BUCKETS, Span
 from ..runtime.task import Task, TaskContext
 from .parts import PartCounter, Shape, parts_of
+from .storable import MODEL
 
 # Few shards make scans quick. One of this size still sorts in memory under the default budget.
 _SHARD_SIZE = 448 * MIB
-_BUCKET = (1 << 64) // BUCKETS  # hashes
+_HASHES = 1 << 64
 _INDEXING_BYTES = 80  # what the writer holds for each key until it has built the hash index
 
 
-def write_tables(
-    rows: Dataset, folder: Storage, prefixes: Sequence[str] | None, *, compress: bool
-) -> tuple[list[TableInfo], ValueType | None, dict[str, Part]]:
-    runner = rows.plan.runner
-    exchange = runner.execute(rows.plan, rows.map(_hashed).produce, (BUCKET,))
-    value_types = exchange.value_types
-    if len(value_types) > 1:
-        mixed = " and ".join(sorted(value_types))
-        raise InputError(f"the values mix {mixed}: choose one with --value-type")
+class Written(NamedTuple):
+    tables: list[TableInfo]
+    model: list[TableInfo]
+    value_type: ValueType | None
+    parts: dict[str, Part]
+    results: list[Any]  # of the job's last stage
 
-    value_type: Any = min(value_types, default=None)
+
+def write_tables(
+    rows: Dataset,
+    folder: Storage,
+    prefixes: Sequence[str] | None,
+    *,
+    compress: bool,
+    has_model: bool,
+) -> Written:
+    """A key's bucket is the top of its hash. With a model, that has the upper half of them."""
+    runner, width = rows.plan.runner, BUCKETS // (1 + has_model)
+    exchange = runner.execute(rows.plan, rows.map(partial(_hashed, width)).produce, (BUCKET,))
+    if len(exchange.value_types) > 1:
+        mixed = " and ".join(sorted(exchange.value_types))
+        raise InputError(f"the values mix {mixed}: choose one with --value-type")
+    value_type: Any = min(exchange.value_types, default=None)
+    spans = [_spans_of(exchange, Span(low, low + width)) for low in range(0, BUCKETS, width)]
+    shards = len(spans[0])
 
     def write(context: TaskContext) -> tuple[TableInfo, dict[str, tuple[int, Shape]]]:
         run_size = max(SORT_RUN, context.memory - 416 * MIB)
-        ordered = in_order(context.frames(), ["key"], context.scratch, run_size)
+        ordered = distinct(in_order(context.frames(), ["key"], context.scratch, run_size))
+        if context.source >= shards:
+            return write_table(folder, context.source, ordered), {}
         parts = PartCounter(prefixes, value_type or "json", shards)
-        frames = parts.counting(distinct(ordered))
-        return write_table(folder, context.source, frames, compress=compress), parts.result()
+        table = write_table(folder, context.source, parts.counting(ordered), compress=compress)
+        return table, parts.result()
 
-    shards = min(
-        BUCKETS, power_of_two((exchange.size + _INDEXING_BYTES * exchange.rows) / _SHARD_SIZE)
-    )
-    shards = max(shards, 2) if exchange.size > 2 * SORT_RUN else shards  # for a second core
-    partitions = exchange.by_span(_spans_of(shards))
-    tasks = [Task(shard, [partition]) for shard, partition in enumerate(partitions)]
-    tables, counts = zip(*runner.each("write tables", write, tasks), strict=True)
-    return list(tables), value_type, parts_of(list(counts))
+    partitions = exchange.by_span([span for some in spans for span in some])
+    tasks = [Task(number, [partition]) for number, partition in enumerate(partitions)]
+    tables, counts = map(list, zip(*runner.each("write tables", write, tasks), strict=True))
+    parts = parts_of(counts[:shards])
+    return Written(tables[:shards], tables[shards:], value_type, parts, exchange.results)
 
 
 def distinct(ordered: Iterable[pl.DataFrame]) -> Frames:
@@ -77,16 +94,24 @@ def distinct(ordered: Iterable[pl.DataFrame]) -> Frames:
         yield frame
 
 
-def _spans_of(shards: int) -> list[Span]:
-    """A key's bucket is the top of its hash, so each shard is a range of buckets."""
-    bounds = [
-        bisect_left(range(BUCKETS), shard, key=lambda bucket: shard_of(bucket * _BUCKET, shards))
+def _spans_of(exchange: Exchange, whole: Span) -> list[Span]:
+    """The range of buckets of each table."""
+    pieces = exchange.by_span([whole])[0].pieces
+    size, rows = sum(piece.size for piece in pieces), sum(piece.rows for piece in pieces)
+    width = whole.high - whole.low
+    shards = min(width, power_of_two((size + _INDEXING_BYTES * rows) / _SHARD_SIZE))
+    if size > 2 * SORT_RUN and width == BUCKETS:  # for a second core
+        shards = max(shards, 2)
+    firsts = (
+        bisect_left(range(width), shard, key=lambda at: shard_of(at * (_HASHES // width), shards))
         for shard in range(shards + 1)
-    ]
-    return list(map(Span, bounds, bounds[1:]))
+    )
+    return [Span(whole.low + low, whole.low + high) for low, high in pairwise(firsts)]
 
 
-def _hashed(frame: pl.DataFrame) -> pl.DataFrame:
+def _hashed(width: int, frame: pl.DataFrame) -> pl.DataFrame:
+    first, frame = width * (MODEL in frame), frame.drop(MODEL, strict=False)
     check_limits(frame)
     hashes = hash_keys(frame["key"])
-    return frame.with_columns(hashes, (hashes // _BUCKET).cast(pl.UInt16).alias(BUCKET))
+    buckets = first + hashes // (_HASHES // width)
+    return frame.with_columns(hashes, buckets.cast(pl.UInt16).alias(BUCKET))

@@ -40,6 +40,7 @@ def write_version(
     options: BuildOptions,
     progress: Progress | None,
     forgotten: Forgotten,
+    previous: Manifest | None,
 ) -> Manifest:
     name, settings = recipe.describe(job, options)
     ledger_in = workspace if job.cache and options.cache and engine.keeps_files else None
@@ -47,13 +48,15 @@ def write_version(
         job, engine, sources, options, progress, ledger_in=ledger_in, forgotten=forgotten
     )
     inputs, accounts = flow.runner.inputs, flow.runner.accounts
+    flow.previous = previous
     with reporting_job_errors():
-        rows = storable(run_job(job, flow), job.value_type)
+        rows = storable(run_job(job, flow), job.value_type, bool(flow.serving))
     if forgotten and not inputs.leave_out_forgotten:
         rows = rows.transform(partial(_without_keys, forgotten))
-    tables, value_type, parts = write_tables(
-        rows, draft.folder, flow.parts, compress=options.compress
+    tables, model, value_type, parts, results = write_tables(
+        rows, draft.folder, flow.parts, compress=options.compress, has_model=bool(flow.serving)
     )
+    flow.when_stored(results)
     if flow.runner.ledger:
         flow.runner.ledger.drop_unused()
     given = [InputInfo(recipe.DATA_FRAME, 0, "", accounts.rows_given)] * bool(accounts.rows_given)
@@ -73,6 +76,8 @@ def write_version(
         settings=settings,
         parts=parts,
         items=flow.items,
+        model=model,
+        serving=flow.serving,
         sources=sources_read,
         inputs=files,
         skipped_later=skipped_later,

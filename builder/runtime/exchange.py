@@ -18,6 +18,7 @@ class Exchange:
         self.schema = stacked(output.schema for output in outputs)
         self.rows = sum(piece.rows for piece in self.pieces)
         self.value_types = set[Any]().union(*(output.tally.value_types for output in outputs))
+        self.results = [each.tally.result for each in outputs if each.tally.result is not None]
         self.size = sum(piece.size for piece in self.pieces)
 
     def whole(self) -> Partition:

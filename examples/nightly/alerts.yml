@@ -12,6 +12,11 @@ groups:
         for: 2m
         annotations:
           summary: "{{ $labels.instance }} no longer has the store {{ $labels.store }}"
+      - alert: NightkvNotHiding
+        expr: nightkv_hide_error == 1
+        for: 2m
+        annotations:
+          summary: "{{ $labels.store }} can't read its store of items to hide: see its status"
       - alert: NightkvStaleData
         expr: nightkv_newest_event_age_seconds > 36 * 3600
         annotations:

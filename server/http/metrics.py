@@ -34,6 +34,7 @@ _GAUGES: dict[str, tuple[Callable[[dict[str, Any]], float | None], str]] = {
     "loaded": (lambda s: s["live"] is not None, "Whether a version is being served"),
     "behind": (lambda s: s["live"] != s["released"], "Whether the released version is not served"),
     "load_error": (lambda s: s["last_error"] is not None, "Whether the status shows an error"),
+    "hide_error": (lambda s: s["hide_error"] is not None, "Whether --hide-from can't be read"),
     "held": (lambda s: s["hold"] is not None, "Whether the store is on hold"),
     "build_blocked": (partial(_built, "blocked"), "Whether the latest build was blocked"),
     "build_failed": (partial(_built, "failed"), "Whether the latest build failed"),

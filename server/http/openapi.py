@@ -71,18 +71,19 @@ def _data(summary: str, content: Json, *parameters: Json, errors: tuple[int, ...
     return operation
 
 
-def _recommendations(summary: str, subject: Json) -> Json:
+def _recommendations(summary: str, *own: Json, batch: bool = False) -> Json:
     entry = _object(item=_TEXT, score={"type": "number"})
-    reply = _object(
-        version=_TEXT, source={"enum": ["personal", "items", "popular"]}, items=_list(entry)
+    listed: Json = {"source": {"enum": ["personal", "items", "popular"]}, "items": _list(entry)}
+    reply = _object(version=_TEXT, **{"lists": _list(_object(**listed))} if batch else listed)
+    whole = {"type": "integer", "maximum": limits.LIST_ITEMS}
+    usual = (
+        _parameter("n", "How many; by default the build's `--top`", whole | {"minimum": 1}),
+        _parameter("offset", "How many to pass over", whole | {"minimum": 0}),
+        _parameter("exclude", "An item to leave out; may repeat", _list(_TEXT)),
+        _parameter("where", "`FACET:VALUE`; may repeat", _list(_TEXT)),
+        _parameter("explain", "1 adds `because` to entries", {"type": "integer", "enum": [0, 1]}),
     )
-    n = _parameter(
-        "n",
-        "At most this many, after exclusions",
-        {"type": "integer", "minimum": 1, "maximum": limits.LIST_ITEMS},
-    )
-    exclude = _parameter("exclude", "An item to leave out; may repeat", _list(_TEXT))
-    return _data(summary, _json(reply), subject, n, exclude)
+    return _data(summary, _json(reply), *own, *usual, errors=(413,) * batch)
 
 
 def _open(summary: str, content: Json, errors: tuple[int, ...] = ()) -> Json:
@@ -90,6 +91,11 @@ def _open(summary: str, content: Json, errors: tuple[int, ...] = ()) -> Json:
 
 
 _STORE = _parameter("store", "The store's name", place="path")
+_USER = _parameter("user", "The user's ID", place="path")
+_ITEM = _parameter("item", "The item's ID", place="path")
+_ITEMS = _list(_TEXT, maxItems=limits.BASKET_ITEMS)
+_CLICKS = _parameter("item", "One of today's clicks; may repeat, oldest first", _ITEMS)
+_CART = _parameter("item", "An item of the cart; may repeat", _ITEMS)
 _VALUES = _json(_object(version=_TEXT, values=_list({})))
 _STATUS = _object(
     name=_TEXT,
@@ -108,6 +114,9 @@ _STATUS = _object(
     rollback_error=_maybe("string"),
     last_build=_maybe("object"),
     versions=_list(_object(name=_TEXT, keys={"type": "integer"}, state=_TEXT)),
+    facets=_list(_TEXT),
+    hide_from=_maybe("string"),
+    hide_error=_maybe("string"),
     last_error=_maybe("string"),
 )
 _BATCH = _list(_KEY, maxItems=limits.BATCH_KEYS)
@@ -153,26 +162,29 @@ PATHS: dict[str, Json] = {
     },
     "/v1/{store}/recommendations/{user}": {
         "get": _recommendations(
-            "A user's list. An unknown user gets the popular items",
-            _parameter("user", "The user's ID", place="path"),
+            "A user's list. An unknown user gets the popular items", _USER, _CLICKS
         )
     },
     "/v1/{store}/recommendations": {
         "get": _recommendations(
-            "A list for a visitor known only by a basket: its items' neighbours, scores summed",
-            _parameter(
-                "item",
-                "An item of the basket; may repeat",
-                _list(_TEXT, maxItems=limits.BASKET_ITEMS),
-            ),
-        )
+            "A list for a visitor who is known only by today's clicks", _CLICKS
+        ),
+        "post": _recommendations("Many users' lists from one version, in order", batch=True)
+        | {"requestBody": {"required": True, "content": _json(_object(users=_BATCH))}},
     },
     "/v1/{store}/similar/{item}": {
         "get": _recommendations(
-            "An item's neighbours. An unknown item gets the popular items",
-            _parameter("item", "The item's ID", place="path"),
+            "An item's neighbours. An unknown item gets the popular items", _ITEM
         )
     },
+    "/v1/{store}/together/{item}": {
+        "get": _recommendations("What is bought in the same order as an item", _ITEM, _CART)
+    },
+    "/v1/{store}/together": {"get": _recommendations("The same for a cart", _CART)},
+    "/v1/{store}/again/{user}": {
+        "get": _recommendations("What a user is likely to buy again. It is never padded", _USER)
+    },
+    "/v1/{store}/popular": {"get": _recommendations("What is popular now")},
     "/v1": {
         "get": _operation(
             "The status of the server and of each store",

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from ...store import NightkvError, clock
-from ...store.lists import USER
+from ...store.model.keys import USER
 from ...store.releases.draft import NO_NEW_VERSION
 from ...store.report import report_lines
 from ...store.sizes import show_size

@@ -6,6 +6,7 @@ from http import HTTPStatus
 import orjson
 
 from ...store import Snapshot
+from ...store.model.selection import NOTHING_HIDDEN, Hidden
 from ..queries import limits
 
 Headers = Sequence[tuple[str, str]]
@@ -66,11 +67,18 @@ def past_limit(url: int = 0, headers: int = 0, body: int = 0) -> Problem | None:
 class Served:
     """One version under one release, with the unchanging parts of its replies."""
 
-    def __init__(self, snapshot: Snapshot, release: int, *, is_patient: bool = False) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        release: int,
+        hidden: Hidden = NOTHING_HIDDEN,
+        *,
+        is_patient: bool = False,
+    ) -> None:
         self.is_patient = is_patient  # if so, no reply is too heavy to make now
-        self.snapshot, kind = snapshot, snapshot.value_type
+        self.snapshot, self.hidden, kind = snapshot, hidden, snapshot.value_type
         self.names = [("nightkv-version", snapshot.version), ("nightkv-release", str(release))]
-        etag = f'"{snapshot.version}-{snapshot.manifest.fingerprint[:8]}"'
+        etag = f'"{snapshot.version}-{snapshot.manifest.fingerprint[:8]}{hidden.fingerprint[:8]}"'
         common = [*self.names, ("etag", etag), ("cache-control", "private, no-cache")]
         # JSON has no form for bytes, so a client must be told that these are base64.
         in_base64 = [("nightkv-value-type", kind)] * (kind == "bytes")
@@ -81,3 +89,4 @@ class Served:
         self.etag, self.not_modified = etag.encode(), (Head(304, common), b"")
         self.missing = Problem(404, "there is no such key").reply(self.names)
         self.opening = b'{"version":"%b",' % snapshot.version.encode()
+        self.list_form = self.opening + b'"source":"%b","items":%b}'

@@ -3,15 +3,22 @@
 A route gives a reply for each subject. One without subjects is given one, which is empty.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import orjson
 
 from ...store.json_values import pair_as_json, values_as_json
-from ..queries import keys, limits, stored_lists
+from ...store.model.model import POPULAR
+from ..queries import keys, limits, lists
 from ..queries.errors import Heavy
-from ..queries.stored_lists import Listed
-from .arguments import Arguments, count, single
+from .arguments import Arguments, check_known, count, single, wanted_by
 from .meter import FALLBACKS, HITS, Meter, tally
 from .replies import Problem, Reply, Served
+
+Route = Callable[[Served, Meter, list[bytes], Arguments, bytes | None], list[Reply]]
+_OF_LISTS = frozenset({b"version", b"n", b"offset", b"exclude", b"where", b"explain"})
+_OF_LOOKUP = frozenset({b"version", b"key"})
 
 
 def values(
@@ -25,6 +32,7 @@ def values(
 def lookup(
     served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
+    check_known(arguments, _OF_LOOKUP)
     try:
         wanted = arguments.get(b"key", []) if body is None else _posted(body, "keys")
         tally(meter, found := keys.batch(served.snapshot, wanted, served.is_patient))
@@ -44,46 +52,54 @@ def scan(
     if text := single(arguments, b"cursor"):
         cursor = keys.ScanCursor.decode(text)
         prefix, start, end = cursor.start[: cursor.shared], cursor.start, cursor.end
-    limit = count(arguments, b"limit", limits.SCAN_ITEMS) or 100
+    limit = count(arguments, b"limit", 1, limits.SCAN_ITEMS) or 100
     pairs, following = keys.scan_page(served.snapshot, prefix or b"", start, end, limit)
     items = b",".join(pair_as_json(*pair, served.snapshot.value_type) for pair in pairs)
     after = b'"%b"' % following.encode() if following else b"null"
     return [(served.json_head, b'%b"items":[%b],"next":%b}' % (served.opening, items, after))]
 
 
-def for_users(
-    served: Served, meter: Meter, users: list[bytes], arguments: Arguments, body: bytes | None
+def listing(query: lists.Query, *more: bytes) -> Route:
+    """The route for a kind of list. `more` are the arguments that it takes besides the usual."""
+    known = _OF_LISTS.union(more)
+
+    def route(
+        served: Served,
+        meter: Meter,
+        subjects: list[bytes],
+        arguments: Arguments,
+        body: bytes | None,
+    ) -> list[Reply]:
+        found = query(served.snapshot, subjects, wanted_by(arguments, known), served.hidden)
+        head, form, replies = served.json_head, served.list_form, []
+        for listed in found:
+            meter[FALLBACKS if listed[0] == POPULAR else HITS] += 1
+            replies.append((head, form % listed))
+        return replies
+
+    return route
+
+
+_for_basket = listing(lists.for_basket, b"item")
+
+
+def for_basket_or_users(
+    served: Served, meter: Meter, subjects: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
-    return _lists(served, meter, stored_lists.for_users(served.snapshot, users, *_cut(arguments)))
+    if body is None:
+        return _for_basket(served, meter, subjects, arguments, body)
+    users, wanted = _posted(body, "users"), wanted_by(arguments, _OF_LISTS)
+    if not all(type(user) in (str, int) for user in users):
+        raise Problem(400, "each user is a string")
+    names = [str(user).encode() for user in users]
+    found = lists.for_batch(served.snapshot, names, wanted, served.hidden, served.is_patient)
+    for source, _ in found:
+        meter[FALLBACKS if source == POPULAR else HITS] += 1
+    listed = b",".join([b'{"source":"%b","items":%b}' % each for each in found])
+    return [(served.json_head, b'%b"lists":[%b]}' % (served.opening, listed))]
 
 
-def similar(
-    served: Served, meter: Meter, items: list[bytes], arguments: Arguments, body: bytes | None
-) -> list[Reply]:
-    return _lists(served, meter, stored_lists.similar(served.snapshot, items, *_cut(arguments)))
-
-
-def for_basket(
-    served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
-) -> list[Reply]:
-    items = arguments.get(b"item", [])
-    return _lists(
-        served, meter, [stored_lists.for_basket(served.snapshot, items, *_cut(arguments))]
-    )
-
-
-def _cut(arguments: Arguments) -> tuple[int | None, list[bytes]]:
-    return count(arguments, b"n", limits.LIST_ITEMS), arguments.get(b"exclude", [])
-
-
-def _lists(served: Served, meter: Meter, lists: list[Listed]) -> list[Reply]:
-    for source, _ in lists:
-        meter[FALLBACKS if source == b"popular" else HITS] += 1
-    form = served.opening + b'"source":"%b","items":%b}'
-    return [(served.json_head, form % listed) for listed in lists]
-
-
-def _posted(body: bytes, name: str) -> list[bytes]:
+def _posted(body: bytes, name: str) -> list[Any]:
     try:
         listed = orjson.loads(body)[name]
     except (ValueError, TypeError, KeyError):

@@ -3,14 +3,16 @@
 import logging
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from time import perf_counter_ns
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from ...store import DamagedError, LimitError, NightkvError, NotFoundError
+from ...store.model.selection import NOTHING_HIDDEN
 from ..options import ServerOptions
+from ..queries import lists
 from ..queries.errors import Heavy, NoListsError, TooLargeError
 from ..queries.keys import ScanCursor
 from ..swap.shared import SharedDocument
@@ -23,17 +25,24 @@ from .meter import FAILURES, NANOSECONDS, REFUSALS, Meter, Meters, new_meter
 from .replies import Later, Problem, Reply, Served
 
 log = logging.getLogger("nightkv")
-Function = Callable[[Served, Meter, list[bytes], Arguments, bytes | None], list[Reply]]
+Function = routes.Route
 
 # By the path after the store's name. One that ends in a slash takes the rest as its subject.
 _ROUTES: dict[bytes, tuple[str, Function]] = {
     b"keys/": ("keys", routes.values),
     b"lookup": ("lookup", routes.lookup),
     b"scan": ("scan", routes.scan),
-    b"recommendations/": ("recommendations", routes.for_users),
-    b"recommendations": ("basket", routes.for_basket),
-    b"similar/": ("similar", routes.similar),
 }
+_LISTS: dict[bytes, tuple[str, Function]] = {
+    b"recommendations/": ("recommendations", routes.listing(lists.for_users, b"item")),
+    b"recommendations": ("basket", routes.for_basket_or_users),
+    b"similar/": ("similar", routes.listing(lists.similar)),
+    b"together/": ("together", routes.listing(lists.together, b"item")),
+    b"together": ("together", routes.listing(lists.together, b"item")),
+    b"again/": ("again", routes.listing(lists.again)),
+    b"popular": ("popular", routes.listing(lists.popular)),
+}
+_OF_LISTS = {function for _, function in _LISTS.values()}
 _NO_ARGUMENTS: Arguments = {}
 
 Route = tuple[Function, Meter, Served | None, StoreView]
@@ -116,8 +125,10 @@ class Service:
             arguments = _NO_ARGUMENTS
             if query:
                 arguments = parse_query(query)
-                if not (served and served.is_patient):
-                    served = _pinned(store, arguments, function) or served
+                if (b"version" in arguments or b"cursor" in arguments) and not (
+                    served and served.is_patient
+                ):
+                    served = self._pinned(store, arguments, function) or served
             if served is None:
                 raise _nothing_loaded(store)
             names = subjects
@@ -136,7 +147,7 @@ class Service:
                 route = (
                     function,
                     meter,
-                    Served(served.snapshot, store.release, is_patient=True),
+                    Served(served.snapshot, store.release, served.hidden, is_patient=True),
                     store,
                 )
                 return [partial(self._later, route, method, subjects, query, body, etags)]
@@ -166,11 +177,41 @@ class Service:
     def _routes_to(self, stores: dict[str, StoreView]) -> Iterator[tuple[bytes, Route]]:
         for name, store in stores.items():
             served = Served(store.live, store.release) if store.live else None
-            for path, (label, function) in _ROUTES.items():
+            listed = (
+                Served(store.live, store.release, self.view.hidden_for(store.live))
+                if store.live
+                else None
+            )
+            for path, (label, function) in (_ROUTES | _LISTS).items():
                 if function is routes.scan and not self.options.allow_scan:
                     function = _no_scan
                 address = b"/v1/%b/%b" % (name.encode(), path)
-                yield address, (function, self.meters.of(name, label), served, store)
+                yield (
+                    address,
+                    (
+                        function,
+                        self.meters.of(name, label),
+                        listed if path in _LISTS else served,
+                        store,
+                    ),
+                )
+
+    def _pinned(self, store: StoreView, arguments: Arguments, function: Function) -> Served | None:
+        version = single(arguments, b"version")
+        if function is routes.scan and (cursor := single(arguments, b"cursor")):
+            version = ScanCursor.decode(cursor).version
+        if version is None or store.live is None:
+            return None
+        try:
+            if snapshot := store.pinned(version.decode("latin-1")):
+                return Served(
+                    snapshot,
+                    store.release,
+                    self.view.hidden_for(snapshot) if function in _OF_LISTS else NOTHING_HIDDEN,
+                )
+        except NotFoundError:
+            pass  # pruned a moment ago
+        raise Problem(410, "that is not a published version that this server keeps")
 
     def _not_found(self, store: bytes) -> Reply:
         name = store.decode("latin-1")
@@ -179,23 +220,13 @@ class Service:
 
 
 def _check_method(method: bytes, function: Function) -> None:
-    allowed = [b"GET", b"HEAD", b"POST"] if function is routes.lookup else [b"GET", b"HEAD"]
+    allowed = (
+        [b"GET", b"HEAD", b"POST"]
+        if function in (routes.lookup, routes.for_basket_or_users)
+        else [b"GET", b"HEAD"]
+    )
     if method not in allowed:
         raise Problem(405, "no route changes a store", ("allow", b", ".join(allowed).decode()))
-
-
-def _pinned(store: StoreView, arguments: Arguments, function: Function) -> Served | None:
-    version = single(arguments, b"version")
-    if function is routes.scan and (cursor := single(arguments, b"cursor")):
-        version = ScanCursor.decode(cursor).version
-    if version is None or store.live is None:
-        return None
-    try:
-        if snapshot := store.pinned(version.decode("latin-1")):
-            return Served(snapshot, store.release)
-    except NotFoundError:
-        pass  # pruned a moment ago
-    raise Problem(410, "that is not a published version that this server keeps")
 
 
 def _matches(etags: bytes, served: Served) -> bool:

@@ -14,6 +14,7 @@ def of_server(view: View) -> dict[str, Any]:
 def of_store(store: StoreView, view: View) -> dict[str, Any]:
     """`live` is what this server serves; `released`, what the log says that it should."""
     state, manifest = store.announced["state"], store.live and store.live.manifest
+    serving = manifest and manifest.serving
     newest = manifest and manifest.newest_event
     return {
         "name": store.store.name,
@@ -32,6 +33,9 @@ def of_store(store: StoreView, view: View) -> dict[str, Any]:
         "rollback_error": store.announced["rollback_error"],
         "last_build": state["last_build"],
         "versions": state["versions"],
+        "facets": serving.facets if serving else [],
+        "hide_from": serving and serving.hide_from,
+        "hide_error": view.why_not_hidden(store.live),
         "last_error": store.error or view.source_error,
     }
 

@@ -31,6 +31,7 @@ class Check:
         self.error: str | None = None
         self.is_damaged = False  # as opposed to out of reach for now
         self.failures = 0
+        self.hide_from: str | None = None
         self._store, self._version, self._mirror, self._on_done = store, version, mirror, on_done
         self._stamps: Stamps = {}
         self._retry_at = 0.0
@@ -69,7 +70,9 @@ class Check:
         finally:
             self._stamps = self._look()  # first, so that a change during the check brings another
         try:
-            if store.verify(version, warm=True).fingerprint != self.fingerprint:
+            verified = store.verify(version, warm=True)
+            self.hide_from = verified.serving.hide_from if verified.serving else None
+            if verified.fingerprint != self.fingerprint:
                 file = store.folder(version).locate(manifest.FILE)
                 raise DamagedError(file, "it lists other tables than the release log does")
         except DamagedError as error:

@@ -30,7 +30,7 @@ class Follower:
     def __init__(
         self, root: str, shared: SharedDocument, options: ServerOptions, only: str | None = None
     ) -> None:
-        self._shared, self._only = shared, only
+        self._shared, self._only = shared, {only} if only else set[str]()
         self._wake, self._stopped = threading.Event(), threading.Event()
         self.settled = threading.Event()  # once each store found at the start has been tried
         self._stores: dict[str, StoreLoader] = {}
@@ -42,7 +42,7 @@ class Follower:
         if is_url(root):
             from .mirror import Mirror
 
-            self._mirror = Mirror(root, options, only, self._wake.set)
+            self._mirror = Mirror(root, options, self._only, self._wake.set)
             root = self._mirror.folder
         elif not os.path.isdir(root):
             raise NightkvError(f"there is no folder {root}: give the one that holds the stores")
@@ -79,7 +79,7 @@ class Follower:
             names = {
                 name
                 for name in os.listdir(self.root)
-                if is_name(name) and self._only in (None, name)
+                if is_name(name) and (name in self._only or not self._only)
             }
             for name in names - self._stores.keys():
                 self._stores[name] = StoreLoader(
@@ -90,6 +90,13 @@ class Follower:
         thorough |= self._take_doubts()
         stepped = [store.step(thorough=thorough) for store in self._stores.values()]
         is_settled = self.settled.is_set()
+        needed = {name for store in self._stores.values() for name in store.hide_from}
+        if self._only and not needed <= self._only:
+            self._only |= needed
+            self._first_found, looked = None, False
+            if self._mirror:
+                self._mirror.has_looked = False
+            self._wake.set()
         if looked and thorough and not is_settled:
             self._first_found = self._first_found or set(self._stores)
             first = (self._stores[name] for name in self._first_found & self._stores.keys())

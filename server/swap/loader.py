@@ -42,6 +42,11 @@ class StoreLoader:
     def loading(self) -> bool:
         return self._version is None and any(not check.done for check in self._checks.values())
 
+    @property
+    def hide_from(self) -> set[str]:
+        """The stores that its versions need beside them."""
+        return {check.hide_from for check in self._checks.values() if check.hide_from}
+
     def step(self, *, thorough: bool) -> bool:
         """Catch up. Unless `thorough`, only if there is a new record; say whether anything ran."""
         if not thorough and not self.store.log.folder.exists(file_name(self._highest + 1)):

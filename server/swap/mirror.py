@@ -29,7 +29,7 @@ _RECORDS_COPIED = 50  # enough for the status page's timeline
 
 class Mirror:
     def __init__(
-        self, url: str, options: ServerOptions, only: str | None, on_change: Callable[[], None]
+        self, url: str, options: ServerOptions, only: set[str], on_change: Callable[[], None]
     ) -> None:
         if not options.cache:
             raise NightkvError(f"serving {url} needs a local folder for its versions: give --cache")
@@ -85,7 +85,7 @@ class Mirror:
     def _link_known_tables(self, local: Store, manifest: Manifest) -> None:
         folder = Path(local.folder(manifest.version).location)
         folder.mkdir(parents=True, exist_ok=True)
-        for table in manifest.tables:
+        for table in manifest.all_tables:
             for known in folder.parent.glob(f"*/{table.file}"):
                 with suppress(OSError):
                     os.link(known, folder / table.file)
@@ -104,7 +104,7 @@ class Mirror:
         while not self._stopped.is_set():
             errors = []
             try:
-                names = {self._only} if self._only else set(filter(is_name, self._bucket.names()))
+                names = set(self._only) or set(filter(is_name, self._bucket.names()))
                 for name in sorted(names | set(os.listdir(self.folder))):
                     try:
                         self._copy_records(name)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...store import NightkvError, Snapshot, Store
+from ...store.model.selection import NOTHING_HIDDEN, Hidden
 from .shared import SharedDocument
 from .stamps import stamps_of
 
@@ -87,6 +88,7 @@ class View:
         self._lock = threading.Lock()
         self._retired: list[object] = []
         self._doubted_at: dict[tuple[str, str], float] = {}
+        self._hidden: dict[str, Hidden] = {}  # by store, as it was last known
         self.generation = shared.generation
         self.seen = 0
         self.stores: dict[str, StoreView] = {}
@@ -98,6 +100,33 @@ class View:
         if self.generation[0] != self.seen:
             self.refresh()
         return self.stores
+
+    def hidden_for(self, snapshot: Snapshot) -> Hidden:
+        """What its lists must not show. While that store can't be read, the last known holds."""
+        if not (name := snapshot.model and snapshot.model.serving.hide_from):
+            return NOTHING_HIDDEN
+        known, store = self._hidden.get(name, NOTHING_HIDDEN), self.stores.get(name)
+        # A version that is served in place of a damaged one is older than what is known.
+        if (
+            store
+            and (live := store.live)
+            and known.fingerprint != live.fingerprint
+            and not (known.fingerprint and store.error)
+        ):
+            with suppress(NightkvError):
+                items = frozenset(key for key, _ in live.scan())
+                known = self._hidden[name] = Hidden(live.fingerprint, items)
+        return known
+
+    def why_not_hidden(self, snapshot: Snapshot | None) -> str | None:
+        if not (name := snapshot and snapshot.model and snapshot.model.serving.hide_from):
+            return None
+        store, known = self.stores.get(name), snapshot and self.hidden_for(snapshot).fingerprint
+        if store and store.live and not store.error and store.live.fingerprint == known:
+            return None
+        fault = "damaged" if store and store.error else "missing"
+        holds = "its last known keys are hidden" if known else "nothing is hidden"
+        return f"the store {name} is {fault}, so {holds}"
 
     def look_at(self, store: StoreView) -> bool:
         """Say whether the served files have changed. If so, they have been opened anew."""

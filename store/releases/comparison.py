@@ -106,7 +106,7 @@ class Comparison:
         live, overlaps = self.live, {}
         sizes = {prefix: live.parts[prefix].keys for prefix in self._parts} or {"": live.keys}
         with suppress(DamagedError):  # a rebuild is how a damaged version is replaced
-            first = Snapshot.of_table(self._store.folder(live.version), live, 0)
+            first = Snapshot.of_table(self._store.folder(live.version), live, live.tables[0])
             built = Snapshot(self._store.folder(self.built.version), self.built)
             for prefix in (prefix for prefix, keys in sizes.items() if keys >= _SMALL_PART):
                 starts = [b"", *first.landmarks(prefix.encode(), _LANDMARKS)]

@@ -6,7 +6,7 @@ and then running builds are ousted: any build that can still finish has read the
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -17,10 +17,11 @@ from ..deriving import derive_tables, without
 from ..errors import DamagedError, NightkvError, NotFoundError, RefusedError
 from ..forgotten import Forgotten
 from ..limits import MAX_KEY_BYTES
-from ..lists import USER
-from ..manifest import Manifest
+from ..manifest import Manifest, TableInfo
+from ..model.keys import PERSONAL, USER
 from ..scrubbing import without_ids
 from ..snapshot import Snapshot
+from ..storage import Storage
 from ..store import Store
 from .claim import Claim
 from .record import Release
@@ -87,15 +88,10 @@ def _derive(
     """The version without the IDs, written beside it; None if it has no trace of them."""
     prefix, folder = USER * old.has_lists, store.folder(old.version)
     store.verify(old.version)  # a damaged index could hide a key
-    keys = [prefix + each for each in ids if len(prefix + each) <= MAX_KEY_BYTES]
-    held: dict[int, list[bytes]] = {}
-    for shard in range(len(old.tables)):
-        values = Snapshot.of_table(folder, old, shard).get_many(keys)
-        if here := [key for key, value in zip(keys, values, strict=True) if value is not None]:
-            held[shard] = here
-            found.update(key.removeprefix(prefix) for key in here)
+    held = _held(folder, old, old.tables, [prefix], ids, found)
+    in_model = _held(folder, old, old.model, PERSONAL, ids, found)
     scrubbed = without_ids(old, lambda words: [word in ids for word in words])
-    if not held and scrubbed == old:
+    if not (held or in_model) and scrubbed == old:
         return None
 
     def enter(release: Release) -> tuple[str, Claim]:
@@ -107,18 +103,38 @@ def _derive(
         return name, release.building[name]
 
     name, claims[name] = store.log.change(enter)
-    edits = {shard: without(here) for shard, here in held.items()}
+    edits = {file: without(here) for file, here in (held | in_model).items()}
     lost = Counter(part_of(key, old.parts) for here in held.values() for key in here)
     parts = {p: replace(part, keys=part.keys - lost[p]) for p, part in scrubbed.parts.items()}
     heir = replace(
         scrubbed,
         version=name,
-        tables=derive_tables(store, old, store.folder(name), edits),
+        tables=derive_tables(store, old, old.tables, store.folder(name), edits),
+        model=derive_tables(store, old, old.model, store.folder(name), edits),
         parts={prefix: part for prefix, part in parts.items() if part.keys},
         forgotten_from=old.version,
     )
     heir.save(store.folder(name))
     return heir
+
+
+def _held(
+    folder: Storage,
+    version: Manifest,
+    tables: list[TableInfo],
+    prefixes: Iterable[bytes],
+    ids: Collection[bytes],
+    found: set[bytes],
+) -> dict[str, list[bytes]]:
+    """The IDs' keys, by the file that has them."""
+    owners = {p + each: each for p in prefixes for each in ids if len(p + each) <= MAX_KEY_BYTES}
+    held = {}
+    for table in tables:
+        values = Snapshot.of_table(folder, version, table).get_many(owners)
+        if here := [key for key, value in zip(owners, values, strict=True) if value is not None]:
+            held[table.file] = here
+            found.update(owners[key] for key in here)
+    return held
 
 
 def _change_over(

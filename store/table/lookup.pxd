@@ -105,6 +105,9 @@ cdef class Shards:
     @cython.locals(hashed=u64, digest=bytes)
     cdef object _find(self, bytes key)
 
+    @cython.locals(hashed=u64, digest=bytes, table=Table, start=u64, end=u64)
+    cpdef tuple place(self, bytes key)
+
     cdef list _open_tables(self)
 
     @cython.locals(tables=list)

@@ -294,6 +294,15 @@ class Shards:
             sizes.append(self._shard(hashed).size(key, hashed))
         return sizes
 
+    def place(self, key: bytes) -> tuple[int, int, int]:
+        """A value's table, start and end, to read it where it lies. The start of a miss is 0."""
+        digest = _key_digest(key)
+        hashed = raw.word(digest, 0)
+        table = self._shard(hashed)
+        start, end = table.locate(key, hashed)
+        table.touch(start, end)
+        return shard_of(hashed, len(self._tables)), start, end
+
     def scan(
         self,
         prefix: bytes | str = b"",

@@ -1,6 +1,6 @@
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
 cdef extern from *:
@@ -31,3 +31,23 @@ cdef inline void prefetch(const unsigned char *data, uint64_t at, uint64_t size)
     cdef uint64_t line
     for line in range(at >> 6, ((at + size) >> 6) + 1):
         __builtin_prefetch(data + (line << 6))
+
+
+cdef inline uint32_t *uints(object buffer, int64_t at, int64_t count) except NULL:
+    return <uint32_t *> (address(buffer) + at)
+
+
+cdef inline float *floats(object buffer, int64_t at, int64_t count) except NULL:
+    return <float *> (address(buffer) + at)
+
+
+cdef inline int64_t *longs(object buffer) except NULL:
+    return <int64_t *> address(buffer)
+
+
+cdef inline unsigned char *octets(object buffer) except NULL:
+    return <unsigned char *> address(buffer)
+
+
+cdef inline bytes copied(const unsigned char *data, int64_t start, int64_t end):
+    return data[start:end]

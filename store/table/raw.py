@@ -1,4 +1,4 @@
-"""Access to mapped bytes. When `lookup` is compiled, the C twins in `raw.pxd` stand in."""
+"""Access to mapped bytes. In compiled code, the C twins in `raw.pxd` stand in."""
 
 from struct import Struct
 from typing import Any
@@ -22,3 +22,23 @@ def compare(data: Any, at: int, size: int, key: bytes) -> int:
 
 def prefetch(data: Any, at: int, size: int) -> None:
     """Only compiled code can ask the processor to fetch ahead."""
+
+
+def uints(buffer: Any, at: int, count: int) -> Any:
+    return memoryview(buffer)[at : at + 4 * count].cast("I")
+
+
+def floats(buffer: Any, at: int, count: int) -> Any:
+    return memoryview(buffer)[at : at + 4 * count].cast("f")
+
+
+def longs(buffer: Any) -> Any:
+    return memoryview(buffer).cast("q")
+
+
+def octets(buffer: Any) -> Any:
+    return buffer
+
+
+def copied(data: Any, start: int, end: int) -> bytes:
+    return bytes(data[start:end])

@@ -435,10 +435,11 @@ def test_a_containers_limits_are_heeded(tmp_path, monkeypatch):
     "job", [Recommend(tune=False), Top(key="user_id")], ids=["recommend", "top"]
 )
 def test_spilling_changes_no_table_and_many_tables_lose_no_key(root, days, job, monkeypatch):
-    whole = night(job, root / "whole", days).manifest
     merges = []
     monkeypatch.setattr(sorting, "SORT_RUN", 8_000)
     monkeypatch.setattr(sorting, "_merged", lambda *a, f=sorting._merged: merges.append(1) or f(*a))
+    whole = night(job, root / "whole", days).manifest
+    monkeypatch.setattr(tables, "SORT_RUN", 30_000 + whole.size // 2)  # as less memory would
     assert night(job, root / "spilled", days).manifest.fingerprint == whole.fingerprint and merges
     monkeypatch.setattr(tables, "_SHARD_SIZE", 20_000)
     assert len(night(job, root / "many", days).manifest.tables) >= 4
@@ -451,11 +452,19 @@ def test_a_job_is_told_of_a_returned_pair_and_of_an_empty_key():
         def map(self, record):
             return "ab", "cd"
 
+    class Both(Job):
+        def map(self, record):
+            if record:
+                return record, 1
+            yield "US"
+
     class Blank(Job):
         def map(self, record):
             yield "", record
 
     with pytest.raises(JobError, match=r"Returns.map \(.*test_builds.py, line \d+\).*yield"):
         run_in_memory(Returns(), [{"a": 1}])
+    with pytest.raises(JobError, match=r"Both.map.*yield"):
+        run_in_memory(Both(), [{"a": 1}])
     with pytest.raises(JobError, match=r"rare.*empty key"):
         run_in_memory(Blank(), [{"a": "rare"}])

@@ -40,7 +40,7 @@ TYPES = {
     "float16": (pa.array([1.5], pa.float32()).cast(pa.float16()), "1.5", 1.5),
     "uint64": (pa.array([2**64 - 1], pa.uint64()), str(2**64 - 1), 2**64 - 1),
     "whole decimal": (pa.array([Decimal("2.00")]), "2", 2),
-    "decimal": (pa.array([Decimal("2.50")]), "2.50", 2.5),
+    "decimal": (pa.array([Decimal("2.50")]), "2.5", 2.5),
     "long decimal": (pa.array([Decimal(10**40)], pa.decimal256(76, 30)), str(10**40), 10**40),
     "date": (pa.array([date(2026, 3, 14)]), *["2026-03-14"] * 2),
     "clock": (pa.array([time(12, 0, 1)]), *["12:00:01"] * 2),

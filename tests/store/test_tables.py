@@ -112,7 +112,7 @@ def test_a_snapshot_outlives_a_swap_and_refuses_use_once_closed(store):
         assert (snapshot.version, snapshot.get("é")) == ("v1", b"old")
         running = snapshot.scan()
         with pytest.raises(TypeError):
-            snapshot.get(7)
+            snapshot.get(7.5)
     assert len(list(running)) == 2
     with pytest.raises(NightkvError, match="closed"):
         snapshot.get("é")

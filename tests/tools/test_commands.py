@@ -171,7 +171,10 @@ def test_json_is_given_on_failure_too(tmp_path):
     for number in "12":
         (rows := tmp_path / "rows.csv").write_text(f"key,value\na,{number}\n")
         nightkv("build", "load", store := tmp_path / "store", rows, "--version", number)
-    assert json.loads(nightkv("verify", store, "--json").stdout) == {"sound": ["1", "2"]}
+    assert json.loads(nightkv("verify", store, "--json").stdout) == {
+        "sound": ["1", "2"],
+        "damaged": [],
+    }
     assert json.loads(nightkv("rollback", store, "--json").stdout)["live"] == "1"
     for status, *arguments in ((1, "rollback", store), (2, "build", "load", store, "--workers=0")):
         failed = nightkv(*arguments, "--json", status=status)

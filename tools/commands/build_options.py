@@ -29,6 +29,12 @@ option = click.option
 _FORMATS = ("csv", "tsv", "jsonl", "parquet", "lines", "access-log", "lmdb", "store")
 
 
+def _is_for_builds(key: str) -> bool:
+    from .build import recommend
+
+    return any(key.replace("_", "-") == n.lstrip("-") for p in recommend.params for n in p.opts)
+
+
 def _read_config(context: click.Context, _: click.Parameter, path: str | None) -> None:
     """A TOML file's keys are the options' names, and `store` and `inputs`."""
     if path is None:
@@ -44,6 +50,8 @@ def _read_config(context: click.Context, _: click.Parameter, path: str | None) -
     context.default_map = {}
     for key, value in config.items():
         param = known.get(key.replace("_", "-"))
+        if param is None and context.command.name == "evaluate" and _is_for_builds(key):
+            continue
         if param is None or key == "config":
             raise click.BadParameter(f"{path} sets {key!r}, which is no option of this command")
         many = (
@@ -227,7 +235,15 @@ recommend_options = together(
     option("--item", metavar="COL", help="The item's column."),
     option("--time", metavar="COL", help="The time's column; DATE,CLOCK for two; or none."),
     option("--event", metavar="COL", help="The column that says view, cart or purchase; or none."),
-    option("--weight", metavar="COL", help="A rating or quantity that strengthens an event."),
+    option("--weight", metavar="COL", help="A quantity or amount that strengthens an event."),
+    option("--rating", metavar="COL", help="The rating's column, or none."),
+    option(
+        "--min-rating",
+        type=float,
+        help="A lower one is no sign of liking; by default, one up to 40% of the highest.",
+    ),
+    option("--order", metavar="COL", help="What was bought together shares this; or none."),
+    option("--visitor", metavar="COL", help="Stands in where the user is empty."),
     option(
         "--event-weight",
         "event_weights",
@@ -260,6 +276,16 @@ recommend_options = together(
     ),
     option("--catalogue-separator", type=Parsed("text", _separator), help="As --separator."),
     option("--catalogue-quotes", type=click.Choice(["csv", "none"]), help="As --quotes."),
+    option("--facets", type=NAMES, help="Catalogue columns to filter by."),
+    option("--group", metavar="COL", help="The catalogue column that variants share."),
+    option("--boost", metavar="COL", help="A catalogue number that multiplies an item's scores."),
+    option("--hide-from", metavar="STORE", help="That store's keys are items never to show."),
+    option(
+        "--variety",
+        type=click.FloatRange(0, 1),
+        default=0.0,
+        help="From 0 to 1: gives up recall for lists that differ more.",
+    ),
     option(
         "--neighbours", type=click.IntRange(1, 10_000), help="Kept for each item.  [default: 200]"
     ),
@@ -271,6 +297,14 @@ recommend_options = together(
         multiple=True,
         help="Fix a setting, as in half_life=14d. May repeat.",
     ),
+)
+
+
+compare_option = option(
+    "--compare",
+    type=Parsed("name=value", _pin),
+    multiple=True,
+    help="Also measure the model with this setting changed, as in blend=0. May repeat.",
 )
 
 

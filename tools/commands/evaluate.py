@@ -4,7 +4,7 @@ import click
 
 from ..console import show, show_json, table
 from ..parameters import SHARE
-from ..usage import command, refuse
+from ..usage import as_dict, command, refuse
 from . import build_options as shared
 
 
@@ -27,6 +27,7 @@ from . import build_options as shared
     show_default=True,
     help="The length of the lists to measure.",
 )
+@shared.compare_option
 @shared.recommend_options
 @shared.reading_options
 @shared.running_options
@@ -44,20 +45,33 @@ def evaluate(
         raise click.BadParameter("it lies between 0% and 100%", param_hint="--test-share")
     if test:
         refuse(["--test-share"], "with --test")
+    compare = as_dict("--compare", given.pop("compare"))
     options = shared.take_build_options(given)
     sources = (
         {"": list(inputs)} | shared.take_catalogue(given) | ({"test": list(test)} if test else {})
     )
     with showing_progress() as progress:
         result = builder.evaluate(
-            builder.Recommend(**given), sources, options, progress, test_share / 100
+            builder.Recommend(**given), sources, options, progress, test_share / 100, compare
         )
     if as_json:
         show_json(result)
         return
-    show(f"Tested on {result['split']}: {result['users']:,} known users with new items.")
-    header = ("METHOD", f"RECALL@{result['top']}", f"NDCG@{result['top']}", "COVERAGE")
+    top, wanted = result["top"], "new items and repeats" if result["with_repeats"] else "new items"
+    show(f"Tested on {result['split']}: {result['users']:,} known users with {wanted}.")
     rows = [
-        (name, *(f"{v:.4f}" for v in scores.values())) for name, scores in result["methods"].items()
+        (name, *(f"{scores[n]:.4f}" for n in ("recall", "interval", "ndcg", "coverage")))
+        for name, scores in result["methods"].items()
     ]
-    show(table([header, *rows], right=(1, 2, 3)))
+    if rows:
+        header = ("METHOD", f"RECALL@{top}", "± (95%)", f"NDCG@{top}", "COVERAGE")
+        show(table([header, *rows], right=(1, 2, 3, 4)))
+    if gain := result.get("difference"):
+        show(f"Compared, user by user: recall {gain['recall']:+.4f} ± {gain['interval']:.4f}.")
+    if again := result.get("again"):
+        show(f"Repeats: `again` has recall {again['recall']:.4f} for {again['users']:,} users.")
+    for name, task in result["tasks"].items():
+        show(
+            f"{name.capitalize()}: hit rate {task['hit_rate']:.4f} and MRR {task['mrr']:.4f} in "
+            f"{task['cases']:,} cases; the popular items hit {task['popular']:.4f}."
+        )

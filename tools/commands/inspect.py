@@ -196,6 +196,7 @@ def verify(store: Store, version: str | None, as_json: bool) -> None:
     """Check every byte of the kept versions and of the release log."""
     if version:
         version = store.manifest(store.name_of(version)).version
+    damaged = []
     tell = say if as_json else show
     faults, names = ([], [version]) if version else _verify_log(store, tell)
     for name in names:
@@ -205,10 +206,13 @@ def verify(store: Store, version: str | None, as_json: bool) -> None:
         except NightkvError as error:
             tell(f"{name}: damaged")
             faults.append(str(error))
+            damaged.append(name)
+    if as_json:
+        click.get_current_context().meta["json"] = False  # this is the whole result
+        failure = {"error": "\n".join(faults)} if faults else {}
+        show_json({"sound": [n for n in names if n not in damaged], "damaged": damaged} | failure)
     if faults:
         raise NightkvError("\n".join(faults))
-    if as_json:
-        show_json({"sound": names})
 
 
 def _verify_log(store: Store, tell: Callable[[str], None]) -> tuple[list[str], list[str]]:

@@ -4,7 +4,7 @@ from typing import IO
 
 import click
 
-from ...store import Store
+from ...store import NightkvError, Store
 from ...store.releases import commands, retention
 from ...store.report import some
 from ..console import say, show, show_json
@@ -39,6 +39,8 @@ def rollback(
     if to is None:
         refuse(["--force"], "without --to")
     done = commands.rollback(store, to, hold=not no_hold, force=force, reason=reason)
+    if done.withdrawn and (lacks := _lacks(store, done.live, done.withdrawn[0])):
+        say(f"Unlike {done.withdrawn[0]}, {done.live} does not have {', '.join(lacks)}.")
     if as_json:
         facts = {name: getattr(done, name) for name in ("live", "withdrawn", "held", "passed_over")}
         show_json(facts | {"suspect_inputs": [file.path for file in done.suspect_inputs]})
@@ -57,6 +59,20 @@ def rollback(
             show(f"  and {len(suspects) - _INPUTS_LISTED:,} more, which its manifest lists")
     if done.held:
         say(f"No build goes live until `nightkv resume {store.location}`.")
+
+
+def _lacks(store: Store, live: str, withdrawn: str) -> list[str]:
+    """What callers could ask a moment ago, and now can't."""
+    try:
+        now, before = store.manifest(live).serving, store.manifest(withdrawn).serving
+    except NightkvError:
+        return []
+    if before is None:
+        return []
+    routes = ["`together`", "`again`", "`where`", "`explain`", "today's clicks"] * (now is None)
+    facets = [f"the facet {name}" for name in before.facets if not now or name not in now.facets]
+    is_shown = before.hide_from and before.hide_from != (now and now.hide_from)
+    return routes + facets + [f"--hide-from {before.hide_from}"] * bool(is_shown)
 
 
 @command()

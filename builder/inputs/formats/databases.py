@@ -52,7 +52,8 @@ class Version(FileReader):
 
     def frames(self, part: int, accounts: Accounts, names: list[str] | None = None) -> Frames:
         store, version = Store(self.files[0].path), str(self.files[0].part)
-        with Snapshot.of_table(store.folder(version), store.manifest(version), part) as table:
+        manifest = store.manifest(version)
+        with Snapshot.of_table(store.folder(version), manifest, manifest.tables[part]) as table:
             for frame in _frames(table.scan()):
                 with suppress(pl.exceptions.PolarsError):  # keys that are not text stay bytes
                     frame = frame.cast({"key": pl.String})

@@ -1,6 +1,9 @@
 """Which items may be recommended, and how each is written in a list."""
 
+import json
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,74 +15,137 @@ from .reporting import say_catalogue
 from .summary import LogSummary
 
 CATALOGUE = "catalogue"  # the input's name
+_LONGEST_VALUE = 900  # characters of a facet's value, which is part of a key
+
+
+class Described(NamedTuple):
+    """The catalogue's columns that a build uses."""
+
+    item: str | None
+    copied: list[str]
+    facets: list[str]
+    group: str | None
+    boost: str | None
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """For each item by number: `on_sale`, and `entry`, its JSON up to where the score goes."""
+    """`table` has, for each logged item by number: `boost`, 0 if it is not on sale; `group`; and
+    `entry`, its JSON up to where the score goes.
+    """
 
     table: Broadcast
+    has_groups: bool
 
-    def on_sale(self) -> NDArray[np.bool]:
-        return self.table.frame()["on_sale"].to_numpy()
+    def boost(self) -> NDArray[np.float64]:
+        return self.table.frame()["boost"].to_numpy()
 
-    @classmethod
-    def read(
-        cls,
-        flow: Flow,
-        summary: LogSummary,
-        item: str | None,
-        copied: list[str],
-        options: InputOptions,
-    ) -> "Catalogue":
-        items = summary.items.frame().with_columns(on_sale=True)
-        if flow.has(CATALOGUE):
-            listed = _listed(flow, item, copied, options).with_columns(on_sale=True)
-            items = items.drop("on_sale").join(listed, "item", how="left", maintain_order="left")
-            lacking = items.filter(pl.col("on_sale").is_null())["item"]
-            if len(listed) and len(lacking) == len(items) > 0:
-                raise InputError(
-                    f"no item of the logs, such as {lacking[0]!r}, is in the catalogue: "
-                    "name its column with --catalogue-item"
-                )
-            flow.report["catalogue"] |= {
-                "logged": len(items),
-                "lacking": len(lacking),
-                "such as": lacking.head(3).to_list(),
-            }
-            say_catalogue(flow)
-        on_sale = items.drop_in_place("on_sale").fill_null(False)
-        fields = items.with_columns(json_column(items[name]) for name in copied).to_struct()
-        entries = as_json(fields).str.strip_suffix("}") + ',"score":'
-        return cls(flow.broadcast(pl.DataFrame({"on_sale": on_sale, "entry": entries})))
+    def groups(self) -> NDArray[np.uint32]:
+        return self.table.frame()["group"].to_numpy()[: None if self.has_groups else 0]
 
 
-def _listed(flow: Flow, item: str | None, copied: list[str], options: InputOptions) -> pl.DataFrame:
-    """A row an item, with the copied columns as JSON. Of repeated rows, the last value counts."""
-    if taken := {"item", "score", "on_sale"} & set(copied):
-        raise InputError(f"a catalogue column can't be copied under the name {min(taken)!r}")
-    columns = [
-        Column(
-            "catalogue-item",
-            "id",
-            item,
-            (*ITEM, "id handle"),
-            weak=WEAK_ITEM,
-            skip_empty=True,
-            placeholders=True,
+def read_catalogue(
+    flow: Flow, summary: LogSummary, described: Described, options: InputOptions
+) -> tuple[Catalogue, pl.DataFrame]:
+    """Also gives each listed `item` with its `facets`, its `group`, and its `number` if logged."""
+    items = summary.items.frame().with_row_index("number")
+    listed = items.select(
+        "item", boost=1.0, group=pl.lit(None, pl.String), entry=as_json(items["item"])
+    )
+    listed = listed.with_columns(
+        entry='{"item":' + pl.col("entry"), facets=pl.lit([], pl.List(pl.String))
+    )
+    if flow.has(CATALOGUE):
+        listed = _listed(flow, described, options)
+    logged = items.join(listed, "item", how="left", maintain_order="left")
+    if flow.has(CATALOGUE):
+        _account(flow, len(listed), logged)
+    # A group's number is that of its first logged item.
+    firsts = logged.drop_nulls("group").group_by("group").agg(first=pl.col("number").min())
+    logged = logged.join(firsts, "group", how="left", maintain_order="left")
+    table = logged.select(
+        pl.col("boost").fill_null(0),
+        group=pl.coalesce("first", "number"),
+        entry=pl.col("entry").fill_null('{"item":' + as_json(logged["item"])) + ',"score":',
+    )
+    known = listed.join(items, "item", how="left", maintain_order="left")
+    known = known.join(firsts, "group", how="left", maintain_order="left")
+    catalogue = Catalogue(flow.broadcast(table), bool(described.group))
+    return catalogue, known.select("item", "number", "facets", group="first")
+
+
+def _account(flow: Flow, listed: int, logged: pl.DataFrame) -> None:
+    lacking = logged.filter(pl.col("boost").is_null())["item"]
+    if listed and len(lacking) == len(logged) > 0:
+        raise InputError(
+            f"no item of the logs, such as {lacking[0]!r}, is in the catalogue: "
+            "name its column with --catalogue-item"
         )
+    examples = lacking.head(3).to_list()
+    flow.report["catalogue"] |= {
+        "logged": len(logged),
+        "lacking": len(lacking),
+        "such as": examples,
+    }
+    say_catalogue(flow)
+
+
+def _listed(flow: Flow, described: Described, options: InputOptions) -> pl.DataFrame:
+    """A row an item. Of repeated rows, each column's last value counts."""
+    item, copied, facets, group, boost = described
+    if taken := {"item", "score", "because"} & set(copied):
+        raise InputError(f"a catalogue column can't be copied under the name {min(taken)!r}")
+    usual, an_id = (*ITEM, "id handle"), partial(Column, kind="id", placeholders=True)
+    columns = [
+        an_id("catalogue-item", name=item, usual=usual, weak=WEAK_ITEM, skip_empty=True),
+        *(Column(f"catalogue-columns {name}", "any", name) for name in copied),
+        *(Column(f"facets {name}", "any", name) for name in facets),
+        *([an_id("group", name=group)] if group else []),
+        *([Column("boost", "number", boost)] if boost else []),
     ]
-    columns += [Column(f"catalogue-columns {name}", "any", name) for name in copied]
+    in_json = [column.role for column in columns if column.kind == "any"]
 
     def as_texts(rows: pl.DataFrame) -> pl.DataFrame:
-        items, *others = rows
-        return pl.DataFrame({"item": items} | dict(zip(copied, map(as_json, others), strict=True)))
+        texts = {role: as_json(rows[role]) for role in in_json}
+        return rows.with_columns(**texts).rename({"catalogue-item": "item"})
 
     rows = flow.read(CATALOGUE, columns, options).map(as_texts).keep().collect("the catalogue")
-    if not rows.width:
-        rows = pl.DataFrame(schema=dict.fromkeys(["item", *copied], pl.String))
-    cells = pl.exclude("item")
-    filled = cells.filter(~cells.is_in(["null", '""'])).last()
-    listed = rows.group_by("item", maintain_order=True).agg(filled.fill_null(cells.last()))
+    absent = pl.DataFrame(schema=dict.fromkeys(["item", "group", *in_json], pl.String))
+    rows = pl.concat([absent.with_columns(boost=1.0), rows], how="diagonal_relaxed")
+    cells = pl.col(in_json)
+    filled = cells.filter(~cells.is_in(["null", '""'])).last().fill_null(cells.last())
+    listed = rows.group_by("item", maintain_order=True).agg(
+        pl.col("group", "boost").drop_nulls().last(), *[filled] * bool(in_json)
+    )
     flow.report["catalogue"] = {"items": len(listed), "repeated": len(rows) - len(listed)}
-    return listed
+    for name, number in listed.filter(pl.col("boost") < 0).select("item", "boost").head(1).rows():
+        raise InputError(f"the boost of {name!r} is {number:g}, and a boost is 0 or more")
+    shown = {name: json_column(listed[f"catalogue-columns {name}"]) for name in copied}
+    entries = as_json(pl.DataFrame({"item": listed["item"]} | shown).to_struct())
+    values = [_facet_values(name, listed[f"facets {name}"]) for name in facets]
+    factor = pl.col("boost").fill_null(1)
+    return listed.select(
+        "item",
+        "group",
+        boost=pl.when(factor > 0).then(factor.clip(1e-4, 1e4)).otherwise(0),
+        entry=entries.str.strip_suffix("}"),
+        facets=pl.concat_list(values) if values else pl.lit([], pl.List(pl.String)),
+    )
+
+
+def _facet_values(facet: str, cells: pl.Series) -> pl.Series:
+    """Each cell's values as FACET:VALUE. It holds one, or `a|b`, or a list."""
+
+    def values_in(cell: Any) -> list[str]:
+        if isinstance(cell, list):
+            return [value for each in cell for value in values_in(each)]
+        if isinstance(cell, float) and cell.is_integer():
+            cell = int(cell)
+        text = cell if isinstance(cell, str) else "" if cell is None else json.dumps(cell)
+        values = (value.strip() for value in text.split("|"))
+        return [f"{facet}:{value}" for value in values if 0 < len(value) < _LONGEST_VALUE]
+
+    distinct = cells.fill_null("null").unique()
+    lists = [sorted(set(values_in(json.loads(cell)))) for cell in distinct]
+    places = cells.fill_null("null").cast(pl.Enum(distinct)).to_physical()
+    return pl.Series(lists, dtype=pl.List(pl.String)).gather(places)

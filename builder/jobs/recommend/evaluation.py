@@ -3,26 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from ....store import clock
-from ... import (
-    BuildOptions,
-    Flow,
-    Frames,
-    InputError,
-    Partitioned,
-    Progress,
-    Sources,
-    TaskContext,
-    open_flow,
-)
-from .histories import Histories, HistoryMaker
+from ... import BuildOptions, Flow, Frames, InputError, Progress, Sources, TaskContext, open_flow
+from .events import Events
+from .histories import HistoryMaker
 from .job import Recommend, Trained
 from .timeline import times_at_shares
 
 TEST_INPUT = "test"
+_MOST_TEST_EVENTS = 200_000  # for the next click and for orders
 
 
 def evaluate(
@@ -31,33 +22,46 @@ def evaluate(
     options: BuildOptions | None = None,
     progress: Progress | None = None,
     test_share: float = 0.2,
+    compare: dict[str, float | None] | None = None,
 ) -> dict[str, Any]:
-    """Recall, NDCG and coverage at `job.top`, averaged over known users who have new items.
+    """Recall, NDCG and coverage at `job.top`, averaged over known users with test events.
 
-    The test events are the input named `test`, or else the latest `test_share` of all.
+    The test events are the input named `test`, or else the latest `test_share` of all. With
+    `compare`, a second model has those settings in place of the first one's.
     """
     with open_flow(job, inputs, options, progress) as flow:
         events, maker, split = _split(job, flow, test_share)
-        trained = job.train(flow, events, maker)
-        flow.report.pop("lines")
-        return {"split": split, "top": job.top, **_measure(trained, job.top), **flow.report}
+        models = {"nightkv": job.train(flow, events, maker)}
+        report = {name: value for name, value in flow.report.items() if name != "lines"}
+        if compare:
+            changed = {"pinned": report["model"] | compare, "tune": False, "neighbours": None}
+            models["compared"] = Recommend(**job.parameters() | changed).train(flow, events, maker)
+        return {
+            "split": split,
+            "top": job.top,
+            "with_repeats": job.exclude != "seen",
+            **_for_users(models, job.top),
+            "tasks": _for_baskets(events, maker, models["nightkv"], job.top),
+            **report,
+        }
 
 
-def _split(job: Recommend, flow: Flow, test_share: float) -> tuple[Partitioned, HistoryMaker, str]:
+def _split(job: Recommend, flow: Flow, test_share: float) -> tuple[Events, HistoryMaker, str]:
     events = job.reader().read(flow)
-    if not events.rows:
+    if not events.by_user.rows:
         raise InputError("the input has no usable event")
     summary = job.summary_of(flow, events)
     if flow.has(TEST_INPUT):
-        test = job.reader().read(flow, TEST_INPUT)
+        test = job.reader().read(flow, TEST_INPUT).by_user
         if not test.rows:
             raise InputError("the test file has no usable event")
-        marked = test.map(lambda rows: rows.with_columns(test=True, time=pl.lit(None, pl.Int64)))
-        events = events.concat(marked.partition("user")).partition("user")
+        marks: Any = {"test": True, "time": pl.lit(None, pl.Int64), "test_time": pl.col("time")}
+        marked = test.map(lambda rows: rows.with_columns(**marks)).partition("user")
+        events = events._replace(by_user=events.by_user.concat(marked).partition("user"))
         # Test items need numbers too, but the window is that of the training events alone.
         summary = replace(job.summary_of(flow, events), typical_amount=summary.typical_amount)
         return events, replace(job.maker(summary), held_out=pl.col("test")), "the test file"
-    cutoffs = times_at_shares(events, summary.window, [1 - test_share])
+    cutoffs = times_at_shares(events.by_user, summary.window, [1 - test_share])
     if not cutoffs or summary.window.newest is None:
         raise InputError("the events have no times to split by: give --time, or a file with --test")
     (cutoff,) = cutoffs
@@ -67,45 +71,48 @@ def _split(job: Recommend, flow: Flow, test_share: float) -> tuple[Partitioned, 
     return events, maker, f"the events from {clock.stamp(cutoff)} on"
 
 
-def _measure(trained: Trained, top: int) -> dict[str, Any]:
-    model = trained.model
+def _for_users(models: dict[str, Trained], top: int) -> dict[str, Any]:
+    first = models["nightkv"]
+    catalogue, neighbours = first.catalogue, {name: m.neighbours for name, m in models.items()}
 
-    def measured(frames: Frames, context: TaskContext) -> Frames:
-        from . import kernels, metrics
-        from .lists import scorer_of
-        from .model import Scorer
+    def measured(frames: Frames, _: TaskContext) -> Frames:
+        from .measuring import of_users
 
-        popularity, scorer = model.popularity(), scorer_of(model)
-        timeless = Scorer.without_neighbours(replace(popularity, recent=popularity.overall))
-        methods = {"nightkv": scorer.for_users, "popular": timeless.by_popularity}
-        if model.settings.half_life:
-            methods["trending"] = scorer.by_popularity
-        for _, histories in Histories.in_blocks(frames):
-            users = metrics.testable(histories)
-            for method, rank in methods.items() if users.users else ():
-                lists = rank(users, top)
-                yield pl.DataFrame(
-                    {
-                        "method": [method],
-                        "users": users.users,
-                        "recall": metrics.recall(lists, users).sum(),
-                        "ndcg": metrics.ndcg(lists, users).sum(),
-                        "items": pl.Series(
-                            [np.setdiff1d(lists.items, kernels.NONE).tolist()],
-                            dtype=pl.List(pl.UInt32),
-                        ),
-                    }
-                )
+        return of_users(frames, neighbours, catalogue, top)
 
-    sums = trained.histories.transform(measured).named("measure").collect()
-    if sums.is_empty():
-        raise InputError("no known user has a new item among the test events")
-    recommendable = int(model.popularity().eligible.sum())
+    sums = first.histories.transform(measured).named("measure").collect()
+    if sums.is_empty() or "nightkv" not in sums["method"]:
+        return {"users": 0, "methods": {}}
+    users, total = pl.col("users").sum(), pl.col("recall").sum()
+    spread = ((pl.col("squares").sum() - total * total / users).clip(0)).sqrt() / users
+    recommendable = int((first.neighbours.popularity().boost > 0).sum())
     means = sums.group_by("method", maintain_order=True).agg(
-        (pl.col("recall", "ndcg").sum() / pl.col("users").sum()).round(4),
-        coverage=(pl.col("items").explode().n_unique() / recommendable).round(4),
+        (pl.col("recall", "ndcg").sum() / users).round(4),
+        coverage=(pl.col("items").explode().drop_nulls().n_unique() / recommendable).round(4),
+        interval=(1.96 * spread).round(4),
+        users=users,
     )
-    return {
-        "users": int(sums.filter(method="nightkv")["users"].sum()),
-        "methods": {row.pop("method"): row for row in means.to_dicts()},
+    methods = {row.pop("method"): row for row in means.to_dicts()}
+    extra = {
+        name: {n: row[n] for n in ("recall", "interval", "users")}
+        for name in ("difference", "again")
+        if (row := methods.pop(name, None))
     }
+    return {"users": methods["nightkv"]["users"], "methods": methods, **extra}
+
+
+def _for_baskets(events: Events, maker: HistoryMaker, model: Trained, top: int) -> dict[str, Any]:
+    assert maker.held_out is not None
+    is_wanted = maker.held_out & (pl.col("strength") > 0) & ~pl.col("item").is_in(maker.blocked)
+    sample = events.by_user.sample(5 * _MOST_TEST_EVENTS / events.by_user.rows)
+    held = sample.map(lambda rows: rows.filter(is_wanted)).keep()
+    given = maker.summary, model.catalogue, model.neighbours, model.together, top
+
+    def measured(frames: Frames, context: TaskContext) -> list[pl.DataFrame]:
+        from .measuring import of_baskets
+
+        context.set_result(of_baskets(pl.concat(frames), *given))
+        return []
+
+    (tasks,) = held.replicate(1).transform(measured).named("measure").keep().results()
+    return dict(tasks)

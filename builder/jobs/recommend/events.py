@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
 from ....store.contents import plain
 from ....store.limits import MAX_KEY_BYTES
-from ....store.lists import USER
-from ... import Column, Flow, Frames, Partitioned, TaskContext
+from ....store.model.keys import USER
+from ... import Column, Flow, Frames, Kept, Partitioned, TaskContext
 from .. import usual_names
+from .visitors import with_users
 
 VIEW, CART, PURCHASE = 1.0, 3.0, 5.0
+NOBODY = "\0"  # starts the name of a user who stands for one order without a customer
+UNLIKED = "rows that are no sign of liking"
 UNKNOWN_EVENT = "unknown event, counted as a view: "
 _NAMES = {
     VIEW: "view views viewed click clicks clicked pv pageview productview productviewed viewitem "
@@ -29,27 +33,54 @@ _NAMES = {
 _WEIGHTS = {name: weight for weight, names in _NAMES.items() for name in names.split()}
 _UNKNOWN_REPORTED = 10
 _LONGEST_ID = MAX_KEY_BYTES - len(USER)
+_OPTIONAL = ("time", "event", "weight", "rating", "order", "visitor")
+
+
+class Events(NamedTuple):
+    by_user: Partitioned
+    links: Kept | None  # from each `visitor` to their `user`
+    names: set[str]  # of the events
+    roles: set[str]  # for which a column was found
 
 
 @dataclass(frozen=True)
 class EventReader:
-    """Gives `user`, `item`, `time`, `strength` (0 for no sign of liking), `bought`, `amount`."""
+    """Gives `user`, `item`, `time`, `strength` (0 for no sign of liking) and `bought`.
+
+    Where the logs have them, it also gives `amount`, `rating`, `order` and `visitor`.
+    """
 
     user: str | None
     item: str | None
     time: str | None
     event: str | None
     weight: str | None
+    rating: str | None
+    order: str | None
+    visitor: str | None
     event_weights: dict[str, float]
 
-    def read(self, flow: Flow, name: str = "") -> Partitioned:
-        an_id = partial(Column, kind="id", longest=_LONGEST_ID, skip_empty=True, placeholders=True)
-        optional = partial(Column, required=False)
-        names = usual_names
+    def read(self, flow: Flow, name: str = "") -> Events:
+        rows = flow.read(name, [c for c in self._columns() if c.required or c.name != "none"])
+        roles = {role for role in _OPTIONAL if flow.has(name, role)}
+        events = rows.transform(partial(self._events, frozenset(roles)))
+        links = None
+        if self.visitor:
+            first = events.keep()
+            events, links = with_users(first)
+        by_user = events.partition("user")
+        names = set[str]().union(*(first if self.visitor else by_user).results())
+        return Events(by_user, links, names, roles)
+
+    def _columns(self) -> list[Column]:
+        an_id = partial(Column, kind="id", longest=_LONGEST_ID, placeholders=True)
+        optional, names = partial(Column, required=False), usual_names
         known = frozenset({*_WEIGHTS, *map(plain, self.event_weights)})
-        columns = [
+        is_rating = plain(self.weight or "") in map(plain, names.RATING)
+        weight, rating = (None, self.weight) if is_rating else (self.weight, self.rating)
+        return [
             an_id("user", name=self.user, usual=names.USER, weak=names.WEAK_USER, is_subject=True),
-            an_id("item", name=self.item, usual=names.ITEM, weak=names.WEAK_ITEM),
+            an_id("item", name=self.item, usual=names.ITEM, weak=names.WEAK_ITEM, skip_empty=True),
             optional(
                 "time",
                 "time",
@@ -65,34 +96,51 @@ class EventReader:
                 names.EVENT,
                 weak=names.WEAK_EVENT,
                 known=known,
-                if_absent="every row counts as a purchase",
+                if_absent="all rows count alike",
             ),
-            optional("weight", "number", self.weight, names.QUANTITY),
+            optional("weight", "number", weight, names.QUANTITY),
+            # Under a usual name it may be a film's age rating, which must fail no build.
+            optional("rating", "number" if rating else "text", rating, names.RATING),
+            optional("order", "text", self.order, names.ORDER, placeholders=True),
+            *([an_id("visitor", name=self.visitor, is_subject=True)] if self.visitor else []),
         ]
-        wanted = [column for column in columns if column.required or column.name != "none"]
-        rows = flow.read(name, wanted)
-        events = partial(self._events, flow.has(name, "event"))
-        return rows.transform(events).partition("user")
 
-    def _events(self, has_events: bool, frames: Frames, context: TaskContext) -> Frames:
+    def _events(self, roles: frozenset[str], frames: Frames, context: TaskContext) -> Frames:
         context.set_result(names := set[str]())  # of the events
         for rows in frames:
-            strength, bought = (
-                self._by_event(rows, context, names)
-                if has_events
-                else (pl.lit(PURCHASE), pl.lit(True))
-            )
-            amount = pl.col("weight") if "weight" in rows.columns else pl.lit(None)
+            if "event" in roles:
+                strength, bought = self._by_event(rows, context, names)
+            else:  # a rating is no purchase, unless it stands beside a quantity or an order
+                strength, bought = pl.lit(PURCHASE), pl.lit(roles - {"time"} != {"rating"})
+            amount = pl.col("weight") if "weight" in roles else pl.lit(None, pl.Float64)
+            amount = pl.when(bought | (amount != 0)).then(amount)  # a view has no quantity
+            more: dict[str, pl.Expr] = {
+                role: pl.col(role) for role in ("order", "visitor") if role in roles
+            }
+            if self.weight and "weight" in roles:
+                more["amount"] = amount.cast(pl.Float32)
+            if "rating" in roles:
+                rating = pl.col("rating").cast(pl.String).str.replace(",", ".")
+                more["rating"] = rating.cast(pl.Float32, strict=False).fill_nan(None)
+            user = pl.col("user")
+            if "order" in roles:
+                is_anyone = pl.col("visitor").is_null() if self.visitor else pl.lit(True)
+                user = user.fill_null(pl.when(is_anyone).then(NOBODY + pl.col("order")))
             events = rows.select(
-                "user",
+                user,
                 "item",
                 time=pl.col("time") if "time" in rows.columns else pl.lit(None, pl.Int64),
                 strength=pl.when(amount <= 0).then(0).otherwise(strength).cast(pl.Float32),
                 bought=bought & (amount > 0).fill_null(True),
-                **{"amount": amount.cast(pl.Float32)} if self.weight not in (None, "none") else {},
+                **more,
             )
+            if events["user"].has_nulls():
+                events = events.filter(
+                    pl.coalesce("user", *more.keys() & {"visitor"}).is_not_null()
+                )
+                context.skip("no user", len(rows) - len(events))
             if unliked := int((events["strength"] == 0).sum()):
-                context.count("rows that are no sign of liking", unliked)
+                context.count(UNLIKED, unliked)
             yield events
 
     def _by_event(

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from ... import Dataset, Frames, TaskContext, buckets_of
 from ..coding import Codebook, grouped
-from .arithmetic import power
+from .arithmetic import halved, power
+from .events import NOBODY, UNLIKED
 from .summary import LogSummary
 
 Exclude = Literal["seen", "bought", "none"]
 MAX_ITEMS = 1_000  # of one history that count; a user with more is capped
 MAX_EVENTS = 10 * MAX_ITEMS
-CRAWLERS = "crawlers capped"
+CRAWLERS = "users with over 1,000 items, capped"
 
 # How the rows of one user and item merge. Each is exact, so the rows' order does not matter.
 _MERGE: dict[str, np.ufunc] = {
@@ -24,6 +25,7 @@ _MERGE: dict[str, np.ufunc] = {
     "age": np.minimum,
     "events": np.add,
     "buys": np.add,
+    "recent_buys": np.add,
     "tested": np.maximum,
 }
 
@@ -37,6 +39,8 @@ class Histories(NamedTuple):
     age: NDArray[np.float32]  # in seconds
     barred: NDArray[np.bool]  # must not be recommended
     wanted: NDArray[np.bool]  # held out: a good list would have it
+    bought: NDArray[np.float32]  # how often of late, beside the user's most bought item
+    rebought: NDArray[np.bool]  # held out, and bought before
 
     @classmethod
     def in_blocks(cls, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.Series, "Histories"]]:
@@ -51,6 +55,15 @@ class Histories(NamedTuple):
         lengths = np.concatenate([np.diff(part.offsets) for part in parts])
         columns: Any = map(np.concatenate, list(zip(*parts, strict=True))[1:])
         return cls(np.append(0, np.cumsum(lengths)), *columns)
+
+    @classmethod
+    def of_baskets(cls, lengths: NDArray[Any], items: NDArray[Any], weights: Any) -> "Histories":
+        """Items that are given with a request, and so are not recommended."""
+        zeros, offsets = np.zeros(len(items), np.float32), np.append(0, np.cumsum(lengths))
+        given, no = (zeros + weights).astype(np.float32), zeros > 0
+        return cls(
+            offsets.astype(np.int64), items.astype(np.uint32), given, zeros, ~no, no, zeros, no
+        )
 
     def as_block(self, users: pl.Series) -> pl.DataFrame:
         """One row of lists, which is the cheapest way for a frame to carry arrays."""
@@ -85,6 +98,7 @@ class HistoryMaker:
     summary: LogSummary
     exclude: Exclude
     blocked: list[str]
+    min_rating: float | None = None
     held_out: pl.Expr | None = None  # marks the events to test on, not to learn from
     now: int | None = None  # when ages count from, if not from the newest event
     counted: bool = True  # false for a validation, whose rows the report must not count again
@@ -117,9 +131,16 @@ class HistoryMaker:
             # From 0 to 2, and 1 for a typical amount: a huge order counts as two usual ones.
             typical = self.summary.typical_amount
             strength *= (2 - 2 * typical / (pl.col("amount").abs() + typical)).fill_null(1)
+        if "rating" in events.columns:
+            rating, best = pl.col("rating"), self.summary.best_rating
+            is_low = rating <= 0.4 * best if self.min_rating is None else rating < self.min_rating
+            strength *= (
+                pl.when(is_low).then(0).otherwise((rating / best).clip(0.05, 1)).fill_null(1)
+            )
+            context.count(UNLIKED, events.select(is_low.sum()).item() * self.counted)
         held = pl.lit(False) if self.held_out is None else self.held_out.fill_null(False)
         age = (now - time).clip(0).fill_null(window.span)  # an event with no time counts as old
-        return events.select(
+        rows = events.select(
             "user",
             item=items(events["item"]).astype(np.uint32),
             strength=pl.when(~held).then(strength).otherwise(0).cast(pl.Float32),
@@ -128,9 +149,12 @@ class HistoryMaker:
             buys=(~held & pl.col("bought")).cast(pl.UInt32),
             tested=(held & (strength > 0)).cast(pl.UInt8),
         )
+        # In whole numbers, whose sum does not depend on their order.
+        fading = (256 * halved(rows["age"].to_numpy(), window.span / 3)).astype(np.uint32)
+        return rows.with_columns(recent_buys=pl.col("buys") * (pl.Series(fading) + 1))
 
     def _weighted(self, pairs: "_Pairs", context: TaskContext) -> pl.DataFrame:
-        strength, age, events, buys, tested = pairs.columns.values()
+        strength, age, events, buys, recent_buys, tested = pairs.columns.values()
         offsets = np.searchsorted(pairs.user, np.arange(len(pairs.users) + 1))
         starts = offsets[:-1]
         weight = strength * power(np.clip(events, 1, 256).astype(np.float32), 1 / 8)
@@ -142,8 +166,9 @@ class HistoryMaker:
             rows = slice(offsets[user], offsets[user + 1])
             weight[rows][np.argsort(age[rows], kind="stable")[MAX_ITEMS:]] = 0
             weight[rows] /= np.float32(excess[user] * excess[user])
+        is_someone = ~pairs.users.str.starts_with(NOBODY).to_numpy()
         counts = {
-            "users": np.count_nonzero(liked),
+            "users": np.count_nonzero(liked[is_someone]),
             CRAWLERS: np.count_nonzero(excess > 1),
             "purchases": buys.sum(),
             "repeat purchases": buys.sum() - np.count_nonzero(buys),
@@ -151,10 +176,15 @@ class HistoryMaker:
         for name, count in counts.items() if self.counted else ():
             context.count(name, int(count))
         barred = {"seen": events, "bought": buys, "none": np.zeros_like(buys)}[self.exclude] > 0
-        histories = Histories(offsets, pairs.item, weight, age, barred, (tested > 0) & ~barred)
-        if liked.all():
+        tested = (tested > 0) & is_someone[pairs.user]
+        bought = (recent_buys * (weight > 0)).astype(np.float32)
+        bought /= np.maximum.reduceat(bought, starts).clip(1)[pairs.user]
+        columns = weight, age, barred, tested & ~barred, bought, tested & (buys > 0)
+        histories = Histories(offsets, pairs.item, *columns)
+        # A user who liked nothing still has items that no list may show.
+        if (is_kept := (liked > 0) | (is_someone & (self.held_out is None))).all():
             return histories.as_block(pairs.users)
-        return histories.of_users(liked > 0).as_block(pairs.users.filter(liked > 0))
+        return histories.of_users(is_kept).as_block(pairs.users.filter(is_kept))
 
 
 class _Pairs(NamedTuple):

@@ -5,26 +5,32 @@ import numpy as np
 import polars as pl
 
 from ....store import clock
-from ....store.contents import plain
-from ....store.lists import ITEM, POPULAR, USER
-from ... import Dataset, Flow, Frames, InputOptions, Job, JobError, Kept, Partitioned, as_id
-from .catalogue import CATALOGUE, Catalogue
-from .events import EventReader
+from ....store.contents import Serving, plain
+from ....store.limits import check_name
+from ....store.model.keys import ITEM, POPULAR, USER
+from ... import Dataset, Flow, Frames, InputOptions, Job, JobError, Kept, TaskContext, as_id
+from .catalogue import CATALOGUE, Catalogue, Described, read_catalogue
+from .events import EventReader, Events
+from .facets import catalogue_records
 from .histories import Exclude, HistoryMaker
 from .holdout import tuning_stage
-from .reporting import say_training
+from .reporting import say_training, say_variety
 from .settings import Settings
 from .summary import LogSummary, summarise
 from .timeline import parse_moment
-from .training import Model, train
+from .training import Neighbours, train
+from .visitors import link_records
 
 _ITEMS_A_TASK = 20_000
+_BY_ORDER = Settings(neighbours=100, trend_power=0, target_power=0.25, source_power=1)
 
 
 class Trained(NamedTuple):
     histories: Kept
     catalogue: Catalogue
-    model: Model
+    listed: pl.DataFrame  # the catalogue's items
+    neighbours: Neighbours
+    together: Neighbours | None
 
 
 class Recommend(Job):
@@ -35,6 +41,10 @@ class Recommend(Job):
     time: str | None = None
     event: str | None = None
     weight: str | None = None
+    rating: str | None = None
+    order: str | None = None
+    visitor: str | None = None
+    min_rating: float | None = None
     event_weights: dict[str, float] | None = None
 
     since: str | None = None
@@ -46,7 +56,12 @@ class Recommend(Job):
     catalogue_encoding: str | None = None
     catalogue_separator: str | None = None
     catalogue_quotes: Literal["csv", "none"] | None = None
+    facets: list[str] | None = None
+    group: str | None = None
+    boost: str | None = None
 
+    hide_from: str | None = None
+    variety: float = 0.0
     top: int = 10
     exclude: Exclude = "seen"
     tune: bool = True
@@ -58,44 +73,119 @@ class Recommend(Job):
     def run(self, flow: Flow) -> Dataset:
         events, flow.items = self.reader().read(flow), 0
         flow.parts = [part.decode() for part in (USER, ITEM, POPULAR)]
-        if not events.rows:
+        if not events.by_user.rows:
             return flow.from_frame(pl.DataFrame(schema={"key": pl.String, "value": pl.Null}))
         summary = self.summary_of(flow, events)
         flow.without_effect += self._idle_settings(events, summary)
-        histories, catalogue, model = self.train(flow, events, self.maker(summary))
-        top, flow.items = self.top, int(model.popularity().eligible.sum())
+        trained = self.train(flow, events, self.maker(summary))
+        catalogue, popularity = trained.catalogue, trained.neighbours.popularity()
+        if not popularity.overall.any():
+            return flow.from_frame(pl.DataFrame(schema={"key": pl.String, "value": pl.Null}))
+        flow.items, flow.serving = (
+            int((popularity.boost > 0).sum()),
+            self._serving(summary, trained),
+        )
+        flow.when_stored = lambda briefs: say_variety(flow, summary.items.frame()["item"], briefs)
+        given = summary, catalogue, trained.neighbours, trained.together, self.top
 
         # Numba is imported within the tasks: the driver has no use for it.
-        def for_users(frames: Frames, _: object) -> Frames:
-            from .lists import user_lists
+        def for_users(frames: Frames, context: TaskContext) -> Frames:
+            from .lists import Lister
 
-            return user_lists(frames, model, catalogue, top)
+            return Lister(*given).for_users(frames, context)
 
-        def for_items(frames: Frames, _: object) -> Frames:
-            from .lists import item_lists
+        def for_items(frames: Frames, context: TaskContext) -> Frames:
+            from .lists import Lister
 
-            return item_lists(frames, model, summary, catalogue, top)
+            return Lister(*given).for_items(frames, context)
 
         numbers = pl.DataFrame({"item": np.arange(summary.item_count, dtype=np.uint32)})
         items = flow.from_frame(numbers, rows_a_task=_ITEMS_A_TASK).transform(for_items)
-        lists = histories.transform(for_users).concat(items).named("score")
-        return lists.holding(summary.resident + catalogue.table.resident, "the catalogue")
+        rows = trained.histories.transform(for_users).concat(items)
+        if self.facets or self.group:
+            rows = rows.concat(flow.from_frame(catalogue_records(trained.listed, popularity)))
+        if events.links and events.links.rows:
+            rows = rows.concat(link_records(events.links))
+        resident = summary.resident + catalogue.table.resident
+        return rows.named("score").holding(resident, "the catalogue")
 
     def reader(self) -> EventReader:
-        columns = self.user, self.item, self.time, self.event, self.weight
-        return EventReader(*columns, self.event_weights or {})
+        columns = self.user, self.item, self.time, self.event, self.weight, self.rating, self.order
+        return EventReader(*columns, self.visitor, self.event_weights or {})
 
-    def summary_of(self, flow: Flow, events: Partitioned) -> LogSummary:
+    def summary_of(self, flow: Flow, events: Events) -> LogSummary:
         as_of = parse_moment(self.as_of, "--as-of") if self.as_of else None
-        summary = summarise(flow, events, self.since, as_of)
+        summary = summarise(flow, events.by_user, self.since, as_of)
         if summary.window.newest is not None:
             flow.newest_event = clock.stamp(summary.window.newest)
         flow.timeline = summary.timeline
         return summary
 
-    def _idle_settings(self, events: Partitioned, summary: LogSummary) -> list[str]:
-        names = set[str]().union(*events.results())
-        weights = [name for name in self.event_weights or () if plain(name) not in names]
+    def maker(self, summary: LogSummary) -> HistoryMaker:
+        blocked = as_id(pl.Series(self.block_items or [], dtype=pl.String))
+        return HistoryMaker(summary, self.exclude, blocked.to_list(), self.min_rating)
+
+    def train(self, flow: Flow, events: Events, maker: HistoryMaker) -> Trained:
+        catalogue, listed = self._catalogue(flow, maker.summary)
+        pinned, stage = self._pinned(), maker.apply(events.by_user).named("histories")
+        night = [events.by_user.rows, maker.summary.item_count, flow.newest_event]
+        live = self._live_settings(flow, night) if self.tune else {}
+        usual = Settings.usual(maker.summary.window.span, self.exclude == "none")
+        settings = replace(usual, **live | pinned)
+        if self.tune:  # the histories don't depend on its choice, so they use the other cores
+            tuning = tuning_stage(
+                flow, events.by_user, maker, catalogue, settings, bool(live), pinned
+            )
+            stage = tuning.concat(stage) if tuning else stage
+        histories = stage.keep()
+        for tuned in histories.results():
+            settings, flow.report["tuning"] = tuned
+        if self.tune:
+            flow.report["tuning"] |= {"start": live, "night": night}
+        settings = replace(settings.varied(self.variety), **pinned)
+        flow.report["model"] = asdict(settings)
+        say_training(flow, self.exclude, bool(events.roles & {"event", "weight", "order"}))
+        neighbours = train(flow, histories, maker, catalogue, settings)
+        together = _by_order(flow, events, maker, catalogue)
+        return Trained(histories, catalogue, listed, neighbours, together)
+
+    def _live_settings(self, flow: Flow, night: list[Any]) -> dict[str, Any]:
+        """Where tuning starts. The same night starts where it did before, and so ends there too."""
+        past = flow.previous
+        tuning = past.report.get("tuning") if past and past.has_lists else None
+        if not (past and isinstance(tuning, dict)):
+            return {}
+        if tuning.get("night") == night:
+            return dict(tuning["start"])
+        given = past.settings.get("parameters", {})
+        is_alike = given.get("exclude") == self.exclude and bool(past.newest_event) == bool(
+            night[2]
+        )
+        if not is_alike or "recall" not in tuning:
+            return {}
+        chosen = tuning.get("chosen") or past.report["model"]
+        return {
+            n: v
+            for n, v in chosen.items()
+            if n != "neighbours" and n not in (given["pinned"] or ())
+        }
+
+    def _serving(self, summary: LogSummary, trained: Trained) -> Serving:
+        settings = trained.neighbours.settings
+        return Serving(
+            summary.item_count,
+            self.top,
+            float(settings.blend),
+            float(settings.repeat),
+            self.facets or [],
+            has_groups=bool(self.group),
+            has_orders=bool(trained.together),
+            has_visitors=bool(self.visitor),
+            hide_from=self.hide_from and check_name(self.hide_from, "store to hide from"),
+        )
+
+    def _idle_settings(self, events: Events, summary: LogSummary) -> list[str]:
+        weights = [name for name in self.event_weights or () if plain(name) not in events.names]
         blocked = pl.Series(self.maker(summary).blocked, dtype=pl.String)
         absent = blocked.filter(~blocked.is_in(summary.items.frame()["item"].implode()))
         timed = [f"--pin {name}" for name in self.pinned or () if name.endswith("half_life")]
@@ -104,34 +194,16 @@ class Recommend(Job):
             *(f"--event-weight {name}" for name in weights),
             *(f"--block-items {item}" for item in absent[:10]),
             *(timed if summary.window.newest is None else ()),
+            *["--min-rating"] * (self.min_rating is not None and "rating" not in events.roles),
         ]
 
-    def maker(self, summary: LogSummary) -> HistoryMaker:
-        blocked = as_id(pl.Series(self.block_items or [], dtype=pl.String))
-        return HistoryMaker(summary, self.exclude, blocked.to_list())
-
-    def train(self, flow: Flow, events: Partitioned, maker: HistoryMaker) -> Trained:
-        summary = maker.summary
-        catalogue = self._catalogue(flow, summary)
-        pinned = self._pinned()
-        settings = replace(Settings.usual(summary.window.span), **pinned)
-        stage = maker.apply(events).named("histories")
-        if self.tune:  # the histories don't depend on its choice, so they use the other cores
-            stage = (
-                tuning_stage(flow.workers, events, maker, catalogue, pinned)
-                .named("tune")
-                .concat(stage)
-            )
-        histories = stage.keep()
-        for tuned in histories.results():
-            settings, flow.report["tuning"] = tuned
-        flow.report["model"] = asdict(settings)
-        say_training(flow, self.exclude)
-        return Trained(histories, catalogue, train(flow, histories, maker, catalogue, settings))
-
-    def _catalogue(self, flow: Flow, summary: LogSummary) -> Catalogue:
+    def _catalogue(self, flow: Flow, summary: LogSummary) -> tuple[Catalogue, pl.DataFrame]:
         for name, value in self.parameters().items():
-            if name.startswith("catalogue_") and value and not flow.has(CATALOGUE):
+            if (
+                name.startswith(("catalogue_", "facets", "group", "boost"))
+                and value
+                and not flow.has(CATALOGUE)
+            ):
                 raise JobError(f"--{name.replace('_', '-')} needs --catalogue")
         logs, header = flow.reading, self.catalogue_header
         own = InputOptions(
@@ -143,7 +215,10 @@ class Recommend(Job):
             placeholders=logs.placeholders,
             max_malformed=logs.max_malformed,
         )
-        return Catalogue.read(flow, summary, self.catalogue_item, self.catalogue_columns or [], own)
+        if any(":" in facet for facet in self.facets or ()):
+            raise JobError("a facet's name has no colon. Leave it out: punctuation doesn't matter")
+        columns = self.catalogue_columns or [], self.facets or [], self.group, self.boost
+        return read_catalogue(flow, summary, Described(self.catalogue_item, *columns), own)
 
     def _pinned(self) -> dict[str, Any]:
         pinned: dict[str, Any] = dict(self.pinned or {})
@@ -161,3 +236,17 @@ class Recommend(Job):
         if neighbours := self.neighbours or pinned.get("neighbours"):
             pinned["neighbours"] = int(neighbours)
         return pinned
+
+
+def _by_order(
+    flow: Flow, events: Events, maker: HistoryMaker, catalogue: Catalogue
+) -> Neighbours | None:
+    """Neighbours as if each order were a user."""
+    if "order" not in events.roles:
+        return None
+    is_line = pl.col("bought") & pl.col("order").is_not_null()
+    lines = events.by_user.map(lambda rows: rows.filter(is_line).with_columns(user="order"))
+    if not (orders := lines.named("orders").partition("user")).rows:
+        return None
+    maker = replace(maker, counted=False)
+    return train(flow, maker.apply(orders).named("orders").keep(), maker, catalogue, _BY_ORDER)

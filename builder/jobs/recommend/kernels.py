@@ -5,28 +5,40 @@ Indexes are unsigned throughout, which spares Numba its check for negative ones.
 """
 
 from collections.abc import Callable
+from inspect import isfunction
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
-from .histories import MAX_ITEMS
+from ....store import model
 
 Array = NDArray[Any]
 NONE = np.uint32(0xFFFF_FFFF)  # fills the end of a short list
 LINK = np.dtype([("to", np.uint32), ("weight", np.float32)])  # side by side, for one cache miss
 
 _ONE = np.uint64(1)
-_TINY = np.float32(1e-37)  # marks a candidate that has no score of its own
-_LEAST = np.float32(1e-16)  # a best sum below this is not scaled all the way up
+_TINY = np.float32(1e-37)
 _AHEAD = 6  # rows to fetch ahead of their use: memory, not arithmetic, bounds these loops
-_DIGITS = 10_000.0  # scores keep five significant digits
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+# From its source, as an import would give what Cython has made of it.
+_scoring: dict[str, Any] = {"__name__": __name__}
+_source = Path(model.__file__).with_name("scoring.py")
+exec(compile(_source.read_text(), _source, "exec"), _scoring)
+for _function in filter(isfunction, _scoring.values()):
+    register_jitable(_nrt=False, forceinline=True)(_function)
+BARRED, LEAST_BLEND = _scoring["BARRED"], _scoring["LEAST_BLEND"]
+add_row, highest, in_order = _scoring["add_row"], _scoring["highest"], _scoring["in_order"]
+offer_scored, offer_padding = _scoring["offer_scored"], _scoring["offer_padding"]
+item_of, score_of = _scoring["item_of"], _scoring["score_of"]
 
 
 def _compiled(function: F) -> F:
@@ -116,9 +128,7 @@ def neighbours(
             found += end - start
         sums[own[row]] = 0
         candidates = touched[:found] if found < item_count else everything
-        _take_best(
-            sums, candidates, np.float32(1), None, np.float32(0), heap, out_items, out_scores, row
-        )
+        _take_best(sums, candidates, heap, out_items, out_scores, row)
 
 
 @_compiled
@@ -128,53 +138,78 @@ def recommend(
     sources: Array,
     weights: Array,
     barred: Array,
+    bought: Array,
+    repeat: float,
     near_items: Array,
     near_scores: Array,
+    likeness: Array,
     prior: Array,
-    popular: Array,
+    blend: float,
+    ranking: Array,
+    groups: Array,
     out_items: Array,
     out_scores: Array,
+    padding: Array,
 ) -> None:
-    """For each history: its items' neighbours summed, scaled so the best is 1, plus the prior."""
-    top, width = out_items.shape[1], near_items.shape[1]
-    sums, heap = np.zeros(len(prior), np.float32), np.empty(top, np.int64)
-    most_prior = prior.max()
-    touched = np.empty(MAX_ITEMS * width + top, np.uint32)
+    """Each history's list, in the steps of a server's `Ranker`. Empty arrays don't apply."""
+    top, width, grouped = out_items.shape[1], near_items.shape[1], len(groups) > 0
+    sums, touched = np.zeros(len(prior), np.float32), np.empty(len(prior) + 1, np.uint32)
+    heap = np.empty(top, np.int64)
     for user in range(len(offsets) - 1):
-        start, end = offsets[user], offsets[user + 1]
+        start, end, found = offsets[user], offsets[user + 1], 0
         for at in range(start, end):
             if barred[at]:
-                sums[items[at]] = -np.inf
-        found, highest = np.uint64(0), np.int32(0)  # as bits, which compare as the floats do
+                sums[items[at]] = BARRED
         for at in range(start, end):
             coming = sources[min(at + 2, len(items) - 1)] * width
             for line in range(0, width, 16):
                 _prefetch(near_items, coming + line)
                 _prefetch(near_scores, coming + line)
-            source, weight = sources[at], weights[at]
-            for place in range(np.uint64(width if weight > 0 else 0)):
-                item = near_items[source, place]
-                if item == NONE:
-                    break
-                total = sums[item] + weight * near_scores[source, place]
-                sums[item], highest = total, max(highest, np.float32(total).view(np.int32))
-                touched[found] = item
-                found += _ONE
-        # An item with no neighbour here has only its prior, so the most popular few suffice.
-        wanted = found + np.uint64(top)
-        for item in popular:
-            if sums[item] >= 0:
-                sums[item] += _TINY
-                touched[found] = item
-                found += _ONE
-                if found == wanted:
-                    break
-        unit = np.float32(1) / max(_LEAST, np.int32(highest).view(np.float32))
-        _take_best(
-            sums, touched[:found], unit, prior, most_prior, heap, out_items, out_scores, user
-        )
+            if weights[at] > 0:
+                row, scores, count = near_items[sources[at]], near_scores[sources[at]], width
+                while count and row[count - 1] == NONE:
+                    count -= 1
+                found = add_row(sums, touched, found, row, scores, count, weights[at])
+        for at in range(found if len(likeness) else 0):
+            sums[touched[at]] *= likeness[touched[at]]
+        best = highest(sums, touched, found)
+        for at in range(start, end if repeat else start):
+            if bought[at] > 0:
+                weight = np.float32(repeat * best)
+                found = add_row(sums, touched, found, items[at:], bought[at:], 1, weight)
+        offer_scored(heap, top, sums, touched, found, 1 / best, prior, blend, groups, grouped)
+        offer_padding(heap, top, sums, ranking, len(ranking), prior, blend, groups, grouped)
+        for at in range(in_order(heap, top)):
+            out_items[user, at], out_scores[user, at] = item_of(heap[at]), score_of(heap[at])
+            padding[user] += sums[item_of(heap[at])] == 0
+        for at in range(found):
+            sums[touched[at]] = 0
         for at in range(start, end):
             sums[items[at]] = 0
+
+
+@_compiled
+def pack_histories(
+    offsets: Array, items: Array, weights: Array, bought: Array, barred: Array
+) -> tuple[Array, Array]:
+    """The model's records, and where each ends, in words. Floats come as their bits."""
+    words, ends = np.empty(2 * len(offsets) + 5 * len(items) + 1, np.uint32), np.zeros_like(offsets)
+    for user in range(len(offsets) - 1):
+        head, place = ends[user], ends[user] + 2
+        for number, values in enumerate((weights, bought)):
+            count = 0
+            for at in range(offsets[user], offsets[user + 1]):
+                count += values[at] != 0
+            for at in range(offsets[user], offsets[user + 1]):
+                if values[at]:
+                    words[place], words[place + count] = items[at], values[at]
+                    place += 1
+            words[head + number], place = count, place + count
+        for at in range(offsets[user], offsets[user + 1]):
+            words[place] = items[at]
+            place += barred[at]
+        ends[user + 1] = place
+    return words, ends
 
 
 @_compiled
@@ -188,38 +223,12 @@ def row_totals(scores: Array) -> Array:
 
 
 @_compiled
-def round_scores(items: Array, scores: Array) -> None:
-    """Shorten the scores, and put in order of item those that this makes equal."""
-    for row in range(len(items)):
-        scale = _DIGITS
-        for at in range(items.shape[1]):
-            item, score = items[row, at], scores[row, at]
-            if item == NONE:
-                break
-            while score * scale < _DIGITS:
-                scale *= 10
-            score = np.float32(np.rint(score * scale) / scale)
-            while at and scores[row, at - 1] == score and items[row, at - 1] > item:
-                items[row, at], scores[row, at] = items[row, at - 1], score
-                at -= 1
-            items[row, at], scores[row, at] = item, score
-
-
-@_compiled
 def _take_best(
-    sums: Array,
-    touched: Array,
-    unit: Any,
-    prior: Array | None,
-    most_prior: Any,
-    heap: Array,
-    out_items: Array,
-    out_scores: Array,
-    row: int,
+    sums: Array, touched: Array, heap: Array, out_items: Array, out_scores: Array, row: int
 ) -> None:
-    """Write the best scores to `row`, best first and ties by item, and clear all the sums.
+    """Write the best sums to `row`, best first and ties by item, and clear them all.
 
-    A positive float's bits sort as it does, so a score and an item make one integer rank.
+    A positive float's bits sort as it does, so a sum and an item make one integer rank.
     """
     size, floor = out_items.shape[1], _TINY
     heap[:size] = 0
@@ -227,12 +236,9 @@ def _take_best(
         item = touched[at]
         total = sums[item]
         sums[item] = 0  # which also makes an item that is listed twice count once
-        if total * unit + most_prior >= floor:
-            score = total
-            if prior is not None:  # a product, as a branch here would often be mispredicted
-                score = total * unit + prior[item] * np.float32(total > 0)
-            rank = np.int64(np.float32(score).view(np.int32)) << 32 | np.int64(NONE - item)
-            if rank > max(heap[0], 0xFFFF_FFFF):
+        if total >= floor:
+            rank = np.int64(np.float32(total).view(np.int32)) << 32 | np.int64(NONE - item)
+            if rank > heap[0]:
                 _replace_least(heap, size, rank)
                 floor = max(floor, np.int32(heap[0] >> 32).view(np.float32))
     for at in range(size - 1, -1, -1):

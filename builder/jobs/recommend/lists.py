@@ -1,53 +1,92 @@
-"""The stored lists: `user/ID`, `item/ID` and `popular`."""
+"""The stored lists, `user/ID`, `item/ID` and `popular`; and the model's records beside them."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from ....store.lists import ITEM, POPULAR, USER
-from ... import Frames, json_column
-from . import kernels
+from ....store.model import keys
+from ... import Frames, TaskContext, json_column
+from . import kernels, records
 from .catalogue import Catalogue
+from .events import NOBODY
 from .histories import Histories
-from .model import Lists, Scorer
+from .model import Array, Lists, Ranked, Scorer
+from .reporting import Variety
 from .summary import LogSummary
-from .training import Model
+from .training import Neighbours
 
 _BYTES_AT_ONCE = 8 << 20
 
 
-def scorer_of(model: Model) -> Scorer:
-    near = Lists(model.near_items.array(), model.near_scores.array())
-    return Scorer(near, model.by_item.array()[3], model.popularity(), model.settings)
+def scorer_of(neighbours: Neighbours, catalogue: Catalogue) -> Scorer:
+    near = Lists(neighbours.near_items.array(), neighbours.near_scores.array())
+    strengths, popularity = neighbours.by_item.array()[3], neighbours.popularity()
+    return Scorer(near, strengths, popularity, neighbours.settings, catalogue.groups())
 
 
-def user_lists(frames: Frames, model: Model, catalogue: Catalogue, top: int) -> Frames:
-    scorer, entries = scorer_of(model), catalogue.table.frame()["entry"]
-    step = _lists_at_once(entries, top)
-    for users, histories in Histories.in_blocks(frames):
-        for first in range(0, len(users), step):
-            lists = scorer.for_users(histories.between(first, first + step), top)
-            yield _stored(USER.decode() + users[first : first + step], lists, entries)
+@dataclass(frozen=True)
+class Lister:
+    summary: LogSummary
+    catalogue: Catalogue
+    neighbours: Neighbours
+    together: Neighbours | None
+    top: int
+
+    def for_users(self, frames: Frames, context: TaskContext) -> Frames:
+        scorer, entries = scorer_of(self.neighbours, self.catalogue), self._entries()
+        step, variety = _lists_at_once(entries, self.top), Variety(len(entries))
+        for block in Histories.in_blocks(frames):
+            users, histories = block
+            if (is_nobody := users.str.starts_with(NOBODY)).any():
+                users, histories = (
+                    users.filter(~is_nobody),
+                    histories.of_users(~is_nobody.to_numpy()),
+                )
+            for first in range(0, len(users), step):
+                names, some = users[first : first + step], histories.between(first, first + step)
+                yield records.histories(names, some, scorer)
+                if not (has_list := some.each_user(some.weight > 0) > 0).all():
+                    names, some = names.filter(has_list), some.of_users(has_list)
+                if len(names):
+                    lists = scorer.for_users(some, self.top)
+                    variety.add(lists.items[lists.items != kernels.NONE], lists.padding)
+                    yield _stored(keys.USER.decode() + names, lists, entries)
+                    yield records.marks(keys.PADDED_USER, names.filter(lists.padding > 0))
+        context.set_result(variety.brief())
+
+    def for_items(self, frames: Frames, _: TaskContext) -> Frames:
+        """For frames of item numbers. The task that has item 0 also gives what is for all."""
+        scorer, entries = scorer_of(self.neighbours, self.catalogue), self._entries()
+        together = scorer_of(self.together, self.catalogue) if self.together else None
+        names, groups = self.summary.items.frame()["item"], self.catalogue.groups()
+        step = _lists_at_once(entries, max(self.top, self.neighbours.settings.neighbours // 2))
+        for numbers in (frame["item"].to_numpy() for frame in frames):
+            if 0 in numbers:
+                nobody = Histories.of_baskets(np.zeros(1), np.zeros(0), 0)
+                lists = scorer.by_popularity(nobody, self.top)
+                yield _stored(pl.Series([keys.POPULAR.decode()]), lists, entries)
+                yield records.over_all_items(scorer, self.catalogue)
+            for start in range(0, len(numbers), step):
+                items = numbers[start : start + step]
+                yield from records.of_items(items, names, entries, scorer, together)
+                if len(items := items[scorer.popularity.overall[items] > 0]):
+                    lists = scorer.for_items(_with_variants(items, groups), self.top)
+                    yield _stored(keys.ITEM.decode() + names.gather(items), lists, entries)
+                    yield records.marks(keys.PADDED_ITEM, names.gather(items[lists.padding > 0]))
+
+    def _entries(self) -> pl.Series:
+        return self.catalogue.table.frame()["entry"]
 
 
-def item_lists(
-    frames: Frames, model: Model, summary: LogSummary, catalogue: Catalogue, top: int
-) -> Frames:
-    """For frames of item numbers. The task that has item 0 also gives `popular`."""
-    scorer, entries = scorer_of(model), catalogue.table.frame()["entry"]
-    names, liked = summary.items.frame()["item"], model.popularity().overall > 0
-    for frame in frames:
-        numbers = frame["item"].to_numpy()
-        if 0 in numbers and liked.any():
-            yield _stored(pl.Series([POPULAR.decode()]), scorer.for_strangers(top), entries)
-        numbers, step = (
-            numbers[liked[numbers]],
-            _lists_at_once(entries, max(top, model.settings.neighbours // 4)),
-        )
-        for start in range(0, len(numbers), step):
-            items = numbers[start : start + step]
-            yield _stored(
-                ITEM.decode() + names.gather(items), scorer.for_items(items, top), entries
-            )
+def _with_variants(items: Array, groups: Array) -> Histories:
+    """A history for each item, which bars the item's group."""
+    if not len(groups):
+        return Histories.of_baskets(np.ones(len(items)), items, 1)
+    order = np.argsort(groups, kind="stable")
+    low, high = (np.searchsorted(groups[order], groups[items], side) for side in ("left", "right"))
+    members = np.concatenate([order[a:b] for a, b in zip(low, high, strict=True)])
+    return Histories.of_baskets(high - low, members, members == np.repeat(items, high - low))
 
 
 def _lists_at_once(entries: pl.Series, top: int) -> int:
@@ -55,12 +94,9 @@ def _lists_at_once(entries: pl.Series, top: int) -> int:
     return max(1, _BYTES_AT_ONCE // (top * entry_size))
 
 
-def _stored(keys: pl.Series, lists: Lists, entries: pl.Series) -> pl.DataFrame:
-    kernels.round_scores(*lists)
-    items = pl.Series(lists.items.ravel())
-    texts = entries.gather(items.set(items == kernels.NONE, None)) + pl.Series(
-        lists.scores.ravel()
-    ).cast(pl.String)
+def _stored(names: pl.Series, lists: Ranked, entries: pl.Series) -> pl.DataFrame:
+    items, scores = pl.Series(lists.items.ravel()), pl.Series(lists.scores.ravel())
+    texts = entries.gather(items.set(items == kernels.NONE, None)) + scores.cast(pl.String)
     joined = texts.reshape(lists.items.shape).arr.join("},")
     closing = pl.Series(["}]", "]"]).gather((lists.items[:, 0] == kernels.NONE).astype(np.uint8))
-    return pl.DataFrame({"key": keys, "value": json_column("[" + joined + closing)})
+    return pl.DataFrame({"key": names, "value": json_column("[" + joined + closing)})

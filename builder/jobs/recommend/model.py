@@ -1,6 +1,7 @@
 """The item-item model, on arrays. Tuning calls this on a sample; a build, a block at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,9 @@ Array = NDArray[Any]
 Allocate = Callable[[tuple[int, ...], Any], Array]
 Spread = Callable[..., Iterator[Any]]  # `map`, or a thread pool's
 _SCORES_AT_ONCE = 1 << 18
-# Even with no blend, this much popularity orders the items that pad a short list.
-_LEAST_BLEND = 1e-6
+_MOST_SOURCES = 300  # of a history, the weightiest that are scored. It bounds a request's time
+LEAST = np.float32(1e-15)  # of a weight or a score, so that no product of two is 0
+_NO_FLOATS, _NO_GROUPS = np.zeros(0, np.float32), np.zeros(0, np.uint32)
 
 
 class Lists(NamedTuple):
@@ -40,14 +42,14 @@ class Matrix:
         self._parts, self._allocate = parts, allocate
         self.item_count = items
 
-    def popularity(self, half_life: float | None, on_sale: Array) -> Popularity:
+    def popularity(self, half_life: float | None, boost: Array) -> Popularity:
         overall, recent = np.zeros(self.item_count), np.zeros(self.item_count)
         self._likes, self._users = np.zeros(self.item_count, np.int64), 0
         for part in self._parts():
             fading = halved(part.age, half_life)
             kernels.add_up(part.item, part.weight, fading, self._likes, overall, recent)
             self._users += part.users
-        return Popularity(overall, recent, on_sale & (overall > 0))
+        return Popularity(overall, recent, boost * (overall > 0))
 
     def neighbours(
         self, own: Array, popularity: Popularity, settings: Settings, spread: Spread = map
@@ -61,7 +63,7 @@ class Matrix:
         to_users = self._allocate((int(starts[-1]),), kernels.LINK)
         by_length = power(np.arange(1, MAX_ITEMS + 1, dtype=np.float32), -settings.user_power)
         scale = popularity.lift(settings) * popularity.discount(settings.target_power)
-        scales = by_length, (scale * popularity.eligible).astype(np.float32)
+        scales = by_length, (scale * (popularity.boost > 0)).astype(np.float32)
         links, ends, users = (to_users, offsets, to_items), starts[:-1].copy(), 0
         for part in self._parts():
             kernels.link(users, part.offsets, part.item, part.weight, *scales, rows, ends, *links)
@@ -79,69 +81,95 @@ class Matrix:
 
 
 def sharpened(near: Lists, sharpness: float) -> tuple[Lists, Array]:
-    """Neighbours' scores as they are summed, and each row's total."""
-    scores = power(near.scores, sharpness)
-    return Lists(near.items, scores), kernels.row_totals(scores)
+    """Neighbours' scores, with each row's best as 1, and the square of what that stands for."""
+    best = np.maximum(near.scores[:, :1], LEAST)
+    scores = np.maximum(power(near.scores / best, sharpness), LEAST)
+    strength = power(best[:, 0].astype(np.float64), sharpness) / kernels.row_totals(scores)
+    return Lists(near.items, scores), strength * (near.items[:, 0] != kernels.NONE)
+
+
+class Ranked(NamedTuple):
+    items: Array
+    scores: Array
+    padding: Array  # how many of each list's entries have nothing but popularity
 
 
 class Scorer:
     def __init__(
-        self, near: Lists, totals: Array, popularity: Popularity, settings: Settings
+        self,
+        near: Lists,
+        strengths: Array,
+        popularity: Popularity,
+        settings: Settings,
+        groups: Array = _NO_GROUPS,
     ) -> None:
-        self._near, self._popularity, self._settings = near, popularity, settings
+        self.near, self.popularity, self._settings = near, popularity, settings
+        self._groups = np.array(groups, np.uint32)
         discount = popularity.discount(settings.source_power * settings.sharpness)
-        self._source_weight = np.sqrt(discount / np.maximum(totals, 1e-12)).astype(np.float32)
+        self.source_weight = np.sqrt(discount * strengths).clip(1e-9).astype(np.float32)
 
     @classmethod
     def without_neighbours(cls, popularity: Popularity) -> "Scorer":
         items = len(popularity.overall)
         return cls(Lists.empty(items, 1), np.zeros(items), popularity, Settings())
 
-    def for_users(self, histories: Histories, top: int, sources: Array | None = None) -> Lists:
-        youngest = np.minimum.reduceat(histories.age, histories.offsets[:-1])
-        fading = halved(
-            histories.age - histories.each_row(youngest), self._settings.history_half_life
-        )
-        weights = histories.weight * fading * self._source_weight[histories.item]
-        return self._ranked(histories, weights, self._near, self._settings.blend, top, sources)
+    @cached_property
+    def likeness(self) -> Array:
+        """Similar items are a matter of likeness, so this takes fashion out again."""
+        lift = self.popularity.lift(self._settings)
+        return power(lift, -self._settings.sharpness).clip(1e-6, 1e6).astype(np.float32)
 
-    def for_items(self, items: Array, top: int) -> Lists:
-        """Similar items are a matter of likeness, so fashion is taken out again."""
-        ones = np.ones(len(items), np.float32)
-        alone = Histories(np.arange(len(items) + 1), items, ones, ones, ones > 0, ones < 0)
-        lift = power(self._popularity.lift(self._settings), self._settings.sharpness)
-        near = self._near.items[items]
-        likeness = self._near.scores[items] / lift.astype(np.float32).take(near, mode="clip")
-        rows = np.arange(len(items), dtype=np.uint32)
-        return self._ranked(alone, ones, Lists(near, likeness), 0, top, rows)
+    def weights(self, histories: Histories) -> Array:
+        """Of each row as a source."""
+        starts = histories.offsets[:-1]
+        ages = histories.age - histories.each_row(np.minimum.reduceat(histories.age, starts))
+        own = histories.weight * halved(ages, self._settings.history_half_life)
+        weights = np.maximum(own * self.source_weight[histories.item], LEAST) * (own > 0)
+        for user in np.flatnonzero(np.diff(histories.offsets) > _MOST_SOURCES):
+            rows = weights[histories.offsets[user] : histories.offsets[user + 1]]
+            rows[np.argsort(-rows, kind="stable")[_MOST_SOURCES:]] = 0
+        return np.asarray(weights)
 
-    def for_strangers(self, top: int) -> Lists:
-        share, ranking = self._popularity.ranking
-        lists, best = Lists.empty(1, top), ranking[:top]
-        lists.items[0, : len(best)], lists.scores[0, : len(best)] = best, share[best]
-        return lists
+    def purchases(self, histories: Histories) -> Array:
+        boost = self.popularity.boost[histories.item].astype(np.float32)
+        return np.asarray(histories.bought * boost)
 
-    def by_popularity(self, histories: Histories, top: int) -> Lists:
-        return self._ranked(histories, np.zeros_like(histories.weight), self._near, 1, top)
+    def for_users(self, histories: Histories, top: int, sources: Array | None = None) -> Ranked:
+        blend, repeat = self._settings.blend, self._settings.repeat
+        return self._ranked(histories, self.weights(histories), top, blend, repeat, sources)
+
+    def for_items(self, alone: Histories, top: int) -> Ranked:
+        """In each history, one item has a weight of 1."""
+        return self._ranked(alone, alone.weight, top, likeness=self.likeness)
+
+    def for_baskets(self, baskets: Histories, top: int) -> Ranked:
+        return self._ranked(baskets, baskets.weight * self.source_weight[baskets.item], top)
+
+    def by_popularity(self, histories: Histories, top: int) -> Ranked:
+        return self._ranked(histories, np.zeros_like(histories.weight), top, blend=1)
+
+    def by_purchases(self, histories: Histories, top: int) -> Ranked:
+        return self._ranked(histories, np.zeros_like(histories.weight), top, repeat=1)
 
     def _ranked(
         self,
         histories: Histories,
         weights: Array,
-        near: Lists,
-        blend: float,
         top: int,
+        blend: float = 0,
+        repeat: float = 0,
         sources: Array | None = None,
-    ) -> Lists:
+        likeness: Array = _NO_FLOATS,
+    ) -> Ranked:
         """`sources` are the histories' rows in `near`, if those are not their items."""
-        lists = Lists.empty(histories.users, top)
-        share, ranking = self._popularity.ranking
-        prior = share * np.float32(max(blend, _LEAST_BLEND))
+        lists = Ranked(*Lists.empty(histories.users, top), np.zeros(histories.users, np.int64))
+        prior, ranking = self.popularity.ranking
         sources = histories.item if sources is None else sources
         rows = histories.offsets, histories.item, sources, weights, histories.barred
-        kernels.recommend(
-            *rows, _read_only(near.items), _read_only(near.scores), prior, ranking, *lists
-        )
+        own = self.purchases(histories) if repeat else _NO_FLOATS, float(repeat)
+        near = _read_only(self.near.items), _read_only(self.near.scores), likeness
+        blend = max(float(blend), kernels.LEAST_BLEND)
+        kernels.recommend(*rows, *own, *near, prior, blend, ranking, self._groups, *lists)
         return lists
 
 

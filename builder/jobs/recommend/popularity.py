@@ -18,7 +18,7 @@ class Popularity:
 
     overall: NDArray[np.float64]
     recent: NDArray[np.float64]
-    eligible: NDArray[np.bool]  # liked by someone, and on sale
+    boost: NDArray[np.float64]  # of its scores; 0 unless someone likes it and it is on sale
 
     def discount(self, exponent: float, items: Any = slice(None)) -> NDArray[Any]:
         return power(np.maximum(self.overall[items], 1), -exponent)
@@ -33,7 +33,9 @@ class Popularity:
     @cached_property
     def ranking(self) -> tuple[NDArray[np.float32], NDArray[np.uint32]]:
         """Recent popularity as a share of the highest, and the eligible items in order of it."""
-        recent = self.recent * self.eligible
+        recent = self.recent * self.boost
         share = np.maximum(recent / max(recent.max(initial=0), 1e-30), 1e-12).astype(np.float32)
+        # With fewer digits than a score, two shares that differ never give the same score.
+        share = (share.view(np.int32) & ~0xFFF).view(np.float32)
         _, order, _ = grouped((_ONE - share.view(np.int32)).astype(np.int64))
-        return share, order[self.eligible[order]].astype(np.uint32)
+        return share, order[self.boost[order] > 0].astype(np.uint32)

@@ -1,4 +1,7 @@
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+
+DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -14,8 +17,27 @@ class Settings:
     blend: float = 0.0  # the weight of recent popularity beside the personal score
     half_life: float | None = None  # of recent popularity, in seconds
     history_half_life: float | None = None  # of a user's own events, in seconds
+    repeat: float = 0.0  # the weight of the user's own purchases
 
     @classmethod
-    def usual(cls, span: int) -> "Settings":
+    def usual(cls, span: int, has_repeats: bool) -> "Settings":
         """For a log that covers `span` seconds; 0 if it has no times."""
-        return cls(half_life=span / 32, history_half_life=span / 2) if span else cls(trend_power=0)
+        timeless = cls(trend_power=0, repeat=4.0 * has_repeats)
+        if not span:
+            return timeless
+        span = steady(span)
+        return replace(timeless, trend_power=0.5, half_life=span / 32, history_half_life=span / 2)
+
+    def varied(self, variety: float) -> "Settings":
+        """With less of all that favours the same items for everyone."""
+        return replace(
+            self,
+            blend=self.blend * (1 - variety) * (1 - variety),
+            trend_power=self.trend_power * (1 - variety),
+            target_power=self.target_power + variety * max(0, 0.625 - self.target_power),
+        )
+
+
+def steady(span: int) -> int:
+    """A power of two of days near the span, which stays the same as the log grows by a night."""
+    return max(1, int(math.ldexp(DAY, math.frexp(span * 0.7071 / DAY)[1])))

@@ -22,6 +22,7 @@ class LogSummary:
     item_count: int
     window: Window
     typical_amount: float
+    best_rating: float  # the top of the scale
     resident: int
     timeline: Timeline | None
 
@@ -31,22 +32,25 @@ def summarise(flow: Flow, events: Partitioned, since: str | None, as_of: int | N
         items = pl.Series("item", [], pl.String)
         hours = timeline.hourly(pl.Series([], dtype=pl.Int64))
         magnitudes = np.zeros(_MAGNITUDES, np.int64)
+        best = 0.0
         for rows in frames:
             new = rows["item"].filter(~rows["item"].is_in(items.implode())).unique()
             items = detached(pl.concat([items, new]).to_frame())["item"] if len(new) else items
             times = rows["time"] if as_of is None else rows["time"].filter(rows["time"] <= as_of)
             hours = timeline.merged([hours, timeline.hourly(times)])
+            if "rating" in rows.columns:
+                best = max(best, _top_of(rows["rating"]))
             if "amount" in rows.columns:
                 given = rows["amount"].filter(rows["amount"] > 0).to_numpy()
                 magnitudes += np.bincount(
                     given.view(np.int32) >> _DROPPED_BITS, minlength=_MAGNITUDES
                 )
-        context.set_result((hours, magnitudes))
+        context.set_result((hours, magnitudes, best))
         yield items.sort().to_frame()
 
-    columns = [name for name in ("item", "time", "amount") if name in events.columns]
+    columns = [name for name in ("item", "time", "amount", "rating") if name in events.columns]
     found = events.select(*columns, tasks=flow.workers).transform(count).named("list items").keep()
-    all_hours, magnitudes = zip(*found.results(), strict=True)
+    all_hours, magnitudes, bests = zip(*found.results(), strict=True)
     if found.size > 32 << 20:  # too many repeats to merge here
         found = found.reduce("item", _distinct, _distinct).named("list items").keep()
     items = found.collect("the list of items").unique().sort("item")
@@ -59,9 +63,15 @@ def summarise(flow: Flow, events: Partitioned, since: str | None, as_of: int | N
         len(items),
         window,
         float(median) or 1.0,
+        max(bests) or 1.0,
         3 * int(items.estimated_size()) + _BYTES_AN_ITEM * len(items),
         timeline.summary_of(hours, window),
     )
+
+
+def _top_of(ratings: pl.Series) -> float:
+    """A number past 100 is a code for something else."""
+    return float(ratings.filter(ratings <= 100).to_numpy().max(initial=0))
 
 
 def _distinct(items: pl.DataFrame) -> pl.DataFrame:

@@ -13,22 +13,21 @@ from .settings import Settings
 
 
 @dataclass(frozen=True)
-class Model:
+class Neighbours:
     """What scoring tasks need, all of it mapped."""
 
     settings: Settings
     near_items: Broadcast
     near_scores: Broadcast
-    by_item: Broadcast  # the popularity's three columns, then each row's total
+    by_item: Broadcast  # the popularity's three columns, then each row's strength
 
     def popularity(self) -> Popularity:
-        overall, recent, eligible, _ = self.by_item.array()
-        return Popularity(overall, recent, eligible > 0)
+        return Popularity(*self.by_item.array()[:3])
 
 
 def train(
     flow: Flow, histories: Kept, maker: HistoryMaker, catalogue: Catalogue, settings: Settings
-) -> Model:
+) -> Neighbours:
     """Each task sees all histories, in mapped scratch files, and takes every nth item."""
     summary, tasks = maker.summary, flow.workers
 
@@ -40,13 +39,13 @@ def train(
             summary.item_count,
             context.new_array,
         )
-        popularity = matrix.popularity(settings.half_life, catalogue.on_sale())
+        popularity = matrix.popularity(settings.half_life, catalogue.boost())
         if context.source == 0:
             context.set_result(popularity)
         own = np.arange(context.source, summary.item_count, tasks, dtype=np.uint32)
         for block, lists in matrix.neighbours(own, popularity, settings):
-            near, totals = sharpened(lists, settings.sharpness)
-            yield pl.DataFrame({"item": block, **near._asdict(), "total": totals})
+            near, strengths = sharpened(lists, settings.sharpness)
+            yield pl.DataFrame({"item": block, **near._asdict(), "strength": strengths})
 
     stage = histories.replicate(tasks).holding(summary.resident, "the list of items")
     found = stage.transform(neighbours).named("neighbours").keep()
@@ -55,10 +54,11 @@ def train(
 
     near_items, near_scores = flow.new_array(shape, np.uint32), flow.new_array(shape, np.float32)
     by_item = flow.new_array((4, summary.item_count), np.float64)
-    by_item[:3] = popularity.overall, popularity.recent, popularity.eligible
+    by_item[:3] = popularity.overall, popularity.recent, popularity.boost
     for frame in found.frames():
         own = frame["item"].to_numpy()
-        near_items[own], near_scores[own] = frame["items"].to_numpy(), frame["scores"].to_numpy()
-        by_item[3, own] = frame["total"]
+        near_items[own] = items = frame["items"].to_numpy()
+        near_scores[own] = frame["scores"].to_numpy() * popularity.boost.take(items, mode="clip")
+        by_item[3, own] = frame["strength"]
     shared = map(flow.broadcast, (near_items, near_scores, by_item))
-    return Model(settings, *shared)
+    return Neighbours(settings, *shared)

@@ -20,52 +20,58 @@ MOST_NEIGHBOURS = 8_000_000  # that all folds hold, at 8 bytes each; it bounds t
 class Fold:
     """Histories with some events held out. Its size depends on theirs, not on the catalogue's."""
 
-    def __init__(self, histories: Histories, on_sale: Array, spread: Spread, sources: int) -> None:
+    def __init__(self, histories: Histories, boost: Array, spread: Spread, sources: int) -> None:
         """At most `sources` items get their neighbours."""
         present, items = np.unique(histories.item, return_inverse=True)
         histories = histories._replace(item=items.astype(np.uint32))
         self.users = _with_few_items(metrics.testable(histories).between(0, _MOST_USERS), sources)
-        self._spread, self._on_sale = spread, on_sale[present]
+        self._spread, self._boost = spread, boost[present]
         self.effort = 0
         self._matrix = Matrix(lambda: [histories], len(present))
         self._sources = np.unique(self.users.item[self.users.weight > 0])
         lengths = np.diff(histories.offsets).clip(max=MAX_ITEMS)
         self._pairs = int(lengths @ lengths)
-        self._popularity = lru_cache(1)(lambda life: self._matrix.popularity(life, self._on_sale))
+        self._popularity = lru_cache(1)(lambda life: self._matrix.popularity(life, self._boost))
         self._shapings: list[Settings] = []  # the last two, whose effort is not counted again
         self._near: tuple[Settings, Lists] | None = None
         self._sharpened: tuple[float, Lists, Array] | None = None
 
-    def recall(self, settings: Settings) -> Array:
-        near, totals = self._neighbours(settings)
-        scorer = Scorer(near, totals, self._popularity(settings.half_life), settings)
+    def score(self, settings: Settings) -> tuple[Array, int]:
+        """Each user's recall, and how many different items their lists have."""
+        near, strengths = self._neighbours(settings)
+        scorer = Scorer(near, strengths, self._popularity(settings.half_life), settings)
 
-        def of_some(first: int) -> Array:
+        def of_some(first: int) -> tuple[Array, Array]:
             users = self.users.between(first, first + _USERS_AT_ONCE)
             rows = np.searchsorted(self._sources[:-1], users.item).astype(np.uint32)
-            return metrics.recall(scorer.for_users(users, TOP, rows), users)
+            lists = scorer.for_users(users, TOP, rows)
+            return metrics.recall(lists, users), lists.items
 
         firsts = range(0, self.users.users, _USERS_AT_ONCE)
-        return np.concatenate(list(self._spread(of_some, firsts)))
+        recalls, items = zip(*self._spread(of_some, firsts), strict=True)
+        return np.concatenate(recalls), len(np.unique(np.concatenate(items)))
 
-    def baseline(self, half_life: float | None) -> Array:
+    def baseline(self, half_life: float | None, own: bool) -> Array:
         scorer = Scorer.without_neighbours(self._popularity(half_life))
-        return metrics.recall(scorer.by_popularity(self.users, TOP), self.users)
+        rank = scorer.by_purchases if own else scorer.by_popularity
+        return metrics.recall(rank(self.users, TOP), self.users)
 
     def _neighbours(self, settings: Settings) -> tuple[Lists, Array]:
-        """A row for each source, and each item's total."""
+        """A row for each source, and each item's strength."""
         shaping = Settings(**{name: getattr(settings, name) for name in SHAPING})
         if self._near is None or self._near[0] != shaping:
             self._near = self._sharpened = None  # first, so that two are never held
             self._near = shaping, self._find_neighbours(shaping)
         if self._sharpened is None or self._sharpened[0] != settings.sharpness:
             self._sharpened, found = None, self._near[1]
-            scores, totals = np.empty_like(found.scores), np.zeros(self._matrix.item_count)
+            scores, strengths = np.empty_like(found.scores), np.zeros(self._matrix.item_count)
             for first in range(0, len(scores), 1_000):
                 rows = slice(first, first + 1_000)
                 some = Lists(found.items[rows], found.scores[rows])
-                (_, scores[rows]), totals[self._sources[rows]] = sharpened(some, settings.sharpness)
-            self._sharpened = settings.sharpness, Lists(found.items, scores), totals
+                (_, scores[rows]), strengths[self._sources[rows]] = sharpened(
+                    some, settings.sharpness
+                )
+            self._sharpened = settings.sharpness, Lists(found.items, scores), strengths
         return self._sharpened[1:]
 
     def _find_neighbours(self, settings: Settings) -> Lists:
@@ -97,14 +103,18 @@ class Validation:
     def __init__(self, folds: list[Fold]) -> None:
         self._folds = [fold for fold in folds if fold.users.users]
         self.users = max(fold.users.users for fold in folds)
-        self.recall = cache(
-            lambda settings: np.concatenate([f.recall(settings) for f in self._folds])
-        )
+        self._scores = cache(lambda settings: [fold.score(settings) for fold in self._folds])
+
+    def recall(self, settings: Settings) -> Array:
+        return np.concatenate([recall for recall, _ in self._scores(settings)])
+
+    def variety(self, settings: Settings) -> int:
+        return sum(items for _, items in self._scores(settings))
 
     @property
     def effort(self) -> int:
         """The work spent on finding neighbours. Unlike a clock, it reads the same everywhere."""
         return sum(fold.effort for fold in self._folds)
 
-    def baseline(self, half_life: float | None) -> float:
-        return metrics.mean(np.concatenate([fold.baseline(half_life) for fold in self._folds]))
+    def baseline(self, half_life: float | None, own: bool = False) -> float:
+        return metrics.mean(np.concatenate([fold.baseline(half_life, own) for fold in self._folds]))

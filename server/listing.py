@@ -1,0 +1,95 @@
+"""The lists as methods, the same on a `Reader` and on a `Client`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..store.model.model import Wanted
+
+Json = dict[str, Any]
+Id = str | int
+Ids = Id | Iterable[Id]
+Where = str | Iterable[str] | Mapping[str, Ids]  # "genre:horror", or {"genre": ["horror", "war"]}
+
+
+class Listing(ABC):
+    """Each method gives what its route does: `version`, `source` and `items`.
+
+    Each also takes the keywords `offset`, `where` and `explain`.
+    """
+
+    def recommendations(
+        self,
+        user: Id | None = None,
+        n: int | None = None,
+        exclude: Ids = (),
+        *,
+        users: Iterable[Id] | None = None,
+        **more: Any,
+    ) -> Json:
+        """For a user, with today's clicks as `item`, or for those alone. `users` gives `lists`."""
+        wanted = _wanted(n, exclude, **more)
+        if users is None:
+            return self._list("recommendations", _bytes(user), wanted)
+        if user is not None or wanted.items:
+            raise TypeError("a batch of users takes neither `user` nor `item`")
+        return self._batch(list(_each(users)), wanted)
+
+    def for_basket(self, items: Ids, n: int | None = None, exclude: Ids = (), **more: Any) -> Json:
+        return self.recommendations(None, n, exclude, item=items, **more)
+
+    def similar(self, item: Id, n: int | None = None, exclude: Ids = (), **more: Any) -> Json:
+        return self._list("similar", _bytes(item), _wanted(n, exclude, (), **more))
+
+    def together(self, item: Ids, n: int | None = None, exclude: Ids = (), **more: Any) -> Json:
+        """With one item, or with a cart."""
+        return self._list("together", b"", _wanted(n, exclude, item, **more))
+
+    def again(self, user: Id, n: int | None = None, exclude: Ids = (), **more: Any) -> Json:
+        return self._list("again", _bytes(user), _wanted(n, exclude, (), **more))
+
+    def popular(self, n: int | None = None, exclude: Ids = (), **more: Any) -> Json:
+        return self._list("popular", b"", _wanted(n, exclude, (), **more))
+
+    @abstractmethod
+    def _list(self, route: str, subject: bytes, wanted: Wanted) -> Json: ...
+
+    @abstractmethod
+    def _batch(self, users: list[bytes], wanted: Wanted) -> Json: ...
+
+
+def _wanted(
+    n: int | None,
+    exclude: Ids,
+    item: Ids = (),
+    offset: int = 0,
+    where: Where = (),
+    explain: bool = False,
+) -> Wanted:
+    if (n is not None and n < 1) or offset < 0:
+        raise ValueError("n is a whole number from 1, and offset one from 0")
+    if where and isinstance(where, Mapping):
+        where = [f"{name}:{v.decode()}" for name, values in where.items() for v in _each(values)]
+    return Wanted(n, offset, set(_each(exclude)), _each(where), explain, _each(item))
+
+
+def _each(ids: Any) -> tuple[bytes, ...]:
+    if type(ids) is tuple and not ids:
+        return ()
+    return (
+        tuple(map(_bytes, ids))
+        if isinstance(ids, Iterable) and type(ids) is not str
+        else (_bytes(ids),)
+    )
+
+
+def _bytes(name: Any) -> bytes:
+    if type(name) is str:
+        return name.encode()
+    return (
+        b""
+        if name is None
+        else str(name).lower().encode()
+        if type(name) is bool
+        else str(name).encode()
+    )

@@ -1,0 +1,13 @@
+"""The keys of a version's lists, and of its model. `docs/format.md` gives the model's values."""
+
+USER, ITEM, POPULAR = b"user/", b"item/", b"popular"  # the first two are followed by an ID
+
+# The model has tables of its own, so its keys are apart from those above.
+HISTORY, VISITOR, VISITORS_OF = b"h/", b"v/", b"w/"  # by a user's or a visitor's ID
+PADDED_USER, PADDED_ITEM = b"p/", b"q/"  # there if the stored list has padding
+NUMBER, NEW_ITEM = b"i/", b"c/"  # by an item's ID
+NEIGHBOURS, TOGETHER, ENTRY = b"n/%d", b"t/%d", b"e/%d"  # by an item's number
+GROUP, FACET = b"g/%d", b"f/"  # by a group's number, and by FACET:VALUE
+PRIOR, RANKING, LIKENESS, GROUPS = b"prior", b"ranking", b"likeness", b"groups"  # over all items
+
+PERSONAL = (HISTORY, VISITOR, VISITORS_OF, PADDED_USER)  # what `forget` must erase
