@@ -3,11 +3,12 @@ from pathlib import Path
 
 import click
 
-from . import accuracy, builds, commands, fuzz, http, lookups, scale, soak
+from . import accuracy, builds, commands, fuzz, http, lookups, scale, shop, soak
 from .harness import Bench
 
 USUAL: dict[str, Callable[[Bench], None]] = {
     "http": http.run,
+    "shop": shop.run,
     "recommend": builds.recommend,
     "top": builds.top,
     "records": builds.records,

@@ -25,9 +25,9 @@ from .harness import (
 from .harness import run as run_command
 
 Rivals = dict[str, Callable[[], wrk.Load]]
-_PEER = "Redis + Webdis"
+PEER = "Redis + Webdis"
 _SECONDS = 5
-_TOKEN = "Authorization: Bearer bench\r\n"
+TOKEN = "Authorization: Bearer bench\r\n"
 _ON_ONE_CORE = ("taskset", "-c", "0")
 
 
@@ -36,33 +36,33 @@ def run(bench: Bench) -> None:
     store = workloads.pair_store(
         bench, workloads.pairs(bench, keys), "http", "--value-type", "json"
     )
-    with _servers(bench, store) as servers, ExitStack() as stack:
+    with servers_of(bench, store) as servers, ExitStack() as stack:
         folder, ours, load = servers.folder, servers.ours, servers.load
         stack.enter_context(service(_nginx(folder, nginx := free_port(), store), nginx))
         # A tracing client sends a header that differs each time.
-        traced = wrk.single("/v1/bench/keys/user/%d", keys, _TOKEN + "X-Request-Id: %d\r\n")
+        traced = wrk.single("/v1/bench/keys/user/%d", keys, TOKEN + "X-Request-Id: %d\r\n")
         plain = servers.singles("user/", keys)
         singles = {
             "nightkv keys": plain["nightkv"],
             "nightkv recommendations": load(
-                ours, wrk.single("/v1/bench/recommendations/%d", keys, _TOKEN)
+                ours, wrk.single("/v1/bench/recommendations/%d", keys, TOKEN)
             ),
             "nightkv keys, varying headers": load(
                 ours, traced.replace(")) end", "), math.random(1e9)) end")
             ),
-            _PEER: plain[_PEER],
+            PEER: plain[PEER],
             "nginx, a constant": load(nginx, wrk.single("/%d", keys)),
         }
-        _report(
+        report_loads(
             f"HTTP single lookups, {keys:,} keys, with metrics and a token",
             bench.interleaved(singles),
         )
 
         batches = servers.batches("user/", keys)
-        _report("HTTP multi-get of 100", bench.interleaved(batches))
+        report_loads("HTTP multi-get of 100", bench.interleaved(batches))
         costs = {
             "nightkv": lambda: _cpu_a_key(servers.our_pid, batches["nightkv"]),
-            "Redis's own MGET": lambda: _cpu_a_key(servers.redis_pid, batches[_PEER]),
+            "Redis's own MGET": lambda: _cpu_a_key(servers.redis_pid, batches[PEER]),
         }
         report_costs("multi-get of 100, server CPU", "µs a key", bench.medians(costs))
         report_costs("private memory after all that", "MB", servers.megabytes())
@@ -75,7 +75,7 @@ def shapes(bench: Bench) -> None:
     rows = []
     for shape in (*workloads.shapes(bench), packed):
         options = ("--compress", "zstd") if shape is packed else ()
-        with _servers(
+        with servers_of(
             bench, workloads.pair_store(bench, shape.source, "http", *options)
         ) as servers:
             hits, batches = (
@@ -109,16 +109,16 @@ class _Servers:
         return lambda: wrk.load(self.folder, script, port, _SECONDS)
 
     def singles(self, prefix: str, keys: int) -> Rivals:
-        ours = wrk.single(f"/v1/bench/keys/{prefix}%d", keys, _TOKEN)
+        ours = wrk.single(f"/v1/bench/keys/{prefix}%d", keys, TOKEN)
         theirs = wrk.single(f"/GET/{prefix.replace('/', '%%2F')}%d.raw", keys)
-        return {"nightkv": self.load(self.ours, ours), _PEER: self.load(self.webdis, theirs)}
+        return {"nightkv": self.load(self.ours, ours), PEER: self.load(self.webdis, theirs)}
 
     def batches(self, prefix: str, keys: int) -> Rivals:
         body = '{"keys":[%s]}'
-        ours = wrk.batches("POST", "/v1/bench/lookup", f'"{prefix}%d"', ",", body, keys, _TOKEN)
+        ours = wrk.batches("POST", "/v1/bench/lookup", f'"{prefix}%d"', ",", body, keys, TOKEN)
         key = prefix.replace("/", "%%2F") + "%d"
         theirs = wrk.batches("GET", "/MGET/%s.raw", key, "/", "", keys)
-        return {"nightkv": self.load(self.ours, ours), _PEER: self.load(self.webdis, theirs)}
+        return {"nightkv": self.load(self.ours, ours), PEER: self.load(self.webdis, theirs)}
 
     def megabytes(self) -> dict[str, float]:
         worker = max(anonymous_memory([process]) for process in family(self.our_pid))
@@ -127,9 +127,9 @@ class _Servers:
 
 
 @contextmanager
-def _servers(bench: Bench, store: Path) -> Iterator[_Servers]:
+def servers_of(bench: Bench, store: Path, root: Path | None = None) -> Iterator[_Servers]:
     folder, (ours, redis, webdis) = bench.fresh("servers"), (free_port() for _ in range(3))
-    command = [*_ON_ONE_CORE, NIGHTKV, "serve", store.parent, "--port", ours]
+    command = [*_ON_ONE_CORE, NIGHTKV, "serve", root or store.parent, "--port", ours]
     with (
         service(command, ours, env=os.environ | {"NIGHTKV_TOKEN": "bench"}) as server,
         _redis(folder, redis, store) as redis_server,
@@ -140,19 +140,19 @@ def _servers(bench: Bench, store: Path) -> Iterator[_Servers]:
 
 def _rates(results: dict[str, list[wrk.Load]], *, misses: bool = False) -> dict[str, float]:
     for name, loads in results.items():
-        not_found = misses and name != _PEER  # Webdis answers a miss with 200
+        not_found = misses and name != PEER  # Webdis answers a miss with 200
         assert all(load.bad_statuses == load.requests * not_found for load in loads), results
     return {name: median(load.rate for load in loads) for name, loads in results.items()}
 
 
-def _report(title: str, results: dict[str, list[wrk.Load]]) -> None:
+def report_loads(title: str, results: dict[str, list[wrk.Load]]) -> None:
     rates = _rates(results)
     rows = [
         (
             name,
             f"{rates[name]:,.0f}",
             f"{median(load.p99 for load in loads):.2f}",
-            f"{rates[name] / rates[_PEER]:.2f}x",
+            f"{rates[name] / rates[PEER]:.2f}x",
         )
         for name, loads in results.items()
     ]

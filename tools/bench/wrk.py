@@ -27,9 +27,13 @@ class Load(NamedTuple):
         return self.requests / self.seconds
 
 
+def get(path: str, headers: str) -> str:
+    return f"GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n"
+
+
 def single(path: str, keys: int, headers: str = "") -> str:
     """A script that asks for `path`, with a random number below `keys` at its `%d`."""
-    template = json.dumps(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n")
+    template = json.dumps(get(path, headers))
     return f"request = function() return string.format({template}, math.random(0, {keys - 1})) end"
 
 

@@ -17,6 +17,7 @@ from .summary import LogSummary
 Exclude = Literal["seen", "bought", "none"]
 MAX_ITEMS = 1_000  # of one history that count; a user with more is capped
 MAX_EVENTS = 10 * MAX_ITEMS
+_USUAL_ORDER = 10  # items. A longer one without a customer is often many, booked as one
 CRAWLERS = "users with over 1,000 items, capped"
 
 # How the rows of one user and item merge. Each is exact, so the rows' order does not matter.
@@ -150,7 +151,7 @@ class HistoryMaker:
             tested=(held & (strength > 0)).cast(pl.UInt8),
         )
         # In whole numbers, whose sum does not depend on their order.
-        fading = (256 * halved(rows["age"].to_numpy(), window.span / 3)).astype(np.uint32)
+        fading = (256 * halved(rows["age"].to_numpy(), window.span / 2)).astype(np.uint32)
         return rows.with_columns(recent_buys=pl.col("buys") * (pl.Series(fading) + 1))
 
     def _weighted(self, pairs: "_Pairs", context: TaskContext) -> pl.DataFrame:
@@ -167,6 +168,7 @@ class HistoryMaker:
             weight[rows][np.argsort(age[rows], kind="stable")[MAX_ITEMS:]] = 0
             weight[rows] /= np.float32(excess[user] * excess[user])
         is_someone = ~pairs.users.str.starts_with(NOBODY).to_numpy()
+        weight *= np.where(is_someone, 1, np.minimum(1, _USUAL_ORDER / liked.clip(1)))[pairs.user]
         counts = {
             "users": np.count_nonzero(liked[is_someone]),
             CRAWLERS: np.count_nonzero(excess > 1),

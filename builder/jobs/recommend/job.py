@@ -229,13 +229,14 @@ class Recommend(Job):
                     f"there is no setting {name!r} to pin; there are: {', '.join(known)}"
                 )
             highest = 3 if name.endswith(("power", "sharpness")) else 1e12
+            highest = 256 if name == "tastes" else highest
             if not (name.endswith("half_life") if value is None else 0 <= value <= highest):
                 raise JobError(f"{name} can't be {value}: it lies between 0 and {highest:g}")
         if self.neighbours and pinned.get("neighbours", self.neighbours) != self.neighbours:
             raise JobError("--neighbours and --pin neighbours disagree: give one of them")
         if neighbours := self.neighbours or pinned.get("neighbours"):
             pinned["neighbours"] = int(neighbours)
-        return pinned
+        return pinned | ({"tastes": int(pinned["tastes"])} if "tastes" in pinned else {})
 
 
 def _by_order(

@@ -213,6 +213,96 @@ def pack_histories(
 
 
 @_compiled
+def there_and_back(
+    offsets: Array,
+    items: Array,
+    weights: Array,
+    scale: Array,
+    rows: Array,
+    basis: Array,
+    out: Array,
+) -> None:
+    """Add X'X times the basis to `out`. X is scaled by the roots of its row and column sums."""
+    taste = np.empty(basis.shape[1], np.float32)
+    for user in range(len(offsets) - 1):
+        taste[:], total = 0, np.float32(0)
+        for at in range(offsets[user], offsets[user + 1]):
+            total += weights[at]
+            if rows[items[at]] != NONE:
+                weight, row = weights[at] * scale[items[at]], basis[rows[items[at]]]
+                for column in range(len(taste)):
+                    taste[column] += weight * row[column]
+        for at in range(offsets[user], offsets[user + 1]):
+            if rows[items[at]] != NONE and total > 0:
+                weight, row = weights[at] * scale[items[at]] / total, out[rows[items[at]]]
+                for column in range(len(taste)):
+                    row[column] += weight * taste[column]
+
+
+@_compiled
+def orthonormalise(basis: Array) -> None:
+    """Its columns, by Cholesky's method. One that depends on those before it becomes 0."""
+    count = basis.shape[1]
+    upper, row = np.zeros((count, count)), np.empty(count)
+    for given in basis:
+        row[:] = given
+        for a in range(count):
+            _add_multiple(upper[a], row, row[a], a)
+    least = 1e-10 * upper[0, 0]
+    for a in range(count):
+        upper[a] *= 1 / np.sqrt(upper[a, a]) if upper[a, a] > least else 0
+        for b in range(a + 1, count):
+            _add_multiple(upper[b], upper[a], -upper[a, b], b)
+    for given in basis:
+        row[:] = given
+        for a in range(count):
+            row[a] = row[a] / upper[a, a] if upper[a, a] else 0
+            _add_multiple(row, upper[a], -row[a], a + 1)
+        given[:] = row
+
+
+@njit(inline="always")
+def _add_multiple(target: Array, source: Array, factor: Any, first: int) -> None:
+    for at in range(np.uint64(first), np.uint64(len(target))):
+        target[at] += factor * source[at]
+
+
+@_compiled
+def best_of_rows(
+    products: Array, items: Array, places: Array, out_items: Array, out_scores: Array
+) -> None:
+    columns, heap = np.arange(len(items), dtype=np.uint32), np.empty(out_items.shape[1], np.int64)
+    for row, place in enumerate(places):
+        _take_best(products[row], columns, heap, out_items, out_scores, place)
+        for at, column in enumerate(out_items[place]):
+            out_items[place, at] = NONE if column == NONE else items[column]
+
+
+@_compiled
+def mix(
+    items: Array,
+    scores: Array,
+    other_items: Array,
+    other_scores: Array,
+    weight: Any,
+    item_count: int,
+    out_items: Array,
+    out_scores: Array,
+) -> None:
+    width = items.shape[1]
+    sums, touched = np.zeros(item_count, np.float32), np.empty(2 * width + 1, np.uint32)
+    heap, totals, others = np.empty(width, np.int64), row_totals(scores), row_totals(other_scores)
+    for row in range(len(items)):
+        share = weight / (1 + weight) if others[row] else 0.0
+        count = np.count_nonzero(items[row] != NONE)
+        found = add_row(sums, touched, 0, items[row], scores[row], count, np.float32(1 - share))
+        factor = np.float32(share * totals[row] / max(others[row], 1e-30))
+        count = np.count_nonzero(other_items[row] != NONE)
+        found = add_row(sums, touched, found, other_items[row], other_scores[row], count, factor)
+        _take_best(sums, touched[:found], heap, out_items, out_scores, row)
+
+
+@_compiled
 def row_totals(scores: Array) -> Array:
     """NumPy's `sum` adds in an order that depends on the processor."""
     totals = np.zeros(len(scores))

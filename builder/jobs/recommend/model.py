@@ -39,13 +39,13 @@ class Matrix:
     def __init__(
         self, parts: Callable[[], Iterable[Histories]], items: int, allocate: Allocate = np.zeros
     ) -> None:
-        self._parts, self._allocate = parts, allocate
+        self.parts, self._allocate = parts, allocate
         self.item_count = items
 
     def popularity(self, half_life: float | None, boost: Array) -> Popularity:
         overall, recent = np.zeros(self.item_count), np.zeros(self.item_count)
         self._likes, self._users = np.zeros(self.item_count, np.int64), 0
-        for part in self._parts():
+        for part in self.parts():
             fading = halved(part.age, half_life)
             kernels.add_up(part.item, part.weight, fading, self._likes, overall, recent)
             self._users += part.users
@@ -65,7 +65,7 @@ class Matrix:
         scale = popularity.lift(settings) * popularity.discount(settings.target_power)
         scales = by_length, (scale * (popularity.boost > 0)).astype(np.float32)
         links, ends, users = (to_users, offsets, to_items), starts[:-1].copy(), 0
-        for part in self._parts():
+        for part in self.parts():
             kernels.link(users, part.offsets, part.item, part.weight, *scales, rows, ends, *links)
             users += part.users
         length = max(1, min(settings.neighbours, self.item_count))
@@ -131,8 +131,13 @@ class Scorer:
         return np.asarray(weights)
 
     def purchases(self, histories: Histories) -> Array:
-        boost = self.popularity.boost[histories.item].astype(np.float32)
-        return np.asarray(histories.bought * boost)
+        return np.asarray(histories.bought * self._season[histories.item])
+
+    @cached_property
+    def _season(self) -> Array:
+        """What has gone out of fashion is not bought again."""
+        lift = power(self.popularity.lift(self._settings), 0.5)
+        return (self.popularity.boost * lift.clip(0.01, 100)).astype(np.float32)
 
     def for_users(self, histories: Histories, top: int, sources: Array | None = None) -> Ranked:
         blend, repeat = self._settings.blend, self._settings.repeat

@@ -86,6 +86,6 @@ def say_training(flow: Flow, exclude: str, are_purchases: bool) -> None:
     settings = (
         f"{name}={round(value / 86_400, 2):g}d" if "half_life" in name else f"{name}={value:g}"
         for name, value in flow.report["model"].items()
-        if value is not None
+        if value is not None and (flow.report["model"]["tastes"] or "taste" not in name)
     )
     flow.say("model", ", ".join(settings))

@@ -17,12 +17,14 @@ class Settings:
     blend: float = 0.0  # the weight of recent popularity beside the personal score
     half_life: float | None = None  # of recent popularity, in seconds
     history_half_life: float | None = None  # of a user's own events, in seconds
+    tastes: int = 0  # the rank of the low-rank term; 0 for none
+    taste_weight: float = 1.5  # of that term, beside the neighbours
     repeat: float = 0.0  # the weight of the user's own purchases
 
     @classmethod
     def usual(cls, span: int, has_repeats: bool) -> "Settings":
         """For a log that covers `span` seconds; 0 if it has no times."""
-        timeless = cls(trend_power=0, repeat=4.0 * has_repeats)
+        timeless = cls(trend_power=0, repeat=3.0 * has_repeats)
         if not span:
             return timeless
         span = steady(span)

@@ -11,6 +11,7 @@ import polars as pl
 from ....store import clock
 from ....store.contents import Timeline
 from ... import Dataset, Frames, JobError
+from .events import NOBODY
 
 HOUR, DAY = 3_600, 86_400
 
@@ -81,9 +82,10 @@ def parse_moment(text: str, option: str) -> int:
 
 
 def times_at_shares(events: Dataset, window: Window, shares: Sequence[float]) -> list[int]:
-    """For each share, the time that has so many of the window's events before it."""
+    """For each share, the time that has so many of the window's users' events before it."""
     moment = pl.col("time")
     inside = moment.is_between(window.since or -(1 << 62), window.until or 1 << 62)
+    inside &= ~pl.col("user").str.starts_with(NOBODY)
 
     def count(bucket: pl.Expr, keep: pl.Expr) -> pl.DataFrame:
         def counted(frames: Frames, _: object) -> Frames:

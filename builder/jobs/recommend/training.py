@@ -33,6 +33,7 @@ def train(
 
     def neighbours(_: Frames, context: TaskContext) -> Frames:
         from .model import Matrix, sharpened
+        from .tastes import Tastes, mixed
 
         matrix = Matrix(
             lambda: (part for _, part in Histories.in_blocks(context.frames())),
@@ -43,8 +44,12 @@ def train(
         if context.source == 0:
             context.set_result(popularity)
         own = np.arange(context.source, summary.item_count, tasks, dtype=np.uint32)
+        tastes = Tastes(matrix.parts, popularity, settings.tastes) if settings.tastes else None
         for block, lists in matrix.neighbours(own, popularity, settings):
             near, strengths = sharpened(lists, settings.sharpness)
+            if tastes:
+                by_taste = tastes.neighbours(block, near.items.shape[1])
+                near = mixed(near, by_taste, settings.taste_weight, summary.item_count)
             yield pl.DataFrame({"item": block, **near._asdict(), "strength": strengths})
 
     stage = histories.replicate(tasks).holding(summary.resident, "the list of items")

@@ -10,6 +10,9 @@ from .settings import Settings, steady
 from .validation import SHAPING, TOP, Validation
 
 _MOST_EFFORT = 40_000_000  # a few seconds
+_MANY_USERS = 3_000  # with so many, one step's gain is seldom noise
+_SHARPNESS: list[Any] = [1.0, 1.25, 1.5, 2.0, 3.0]
+_TASTES: list[Any] = [16, 32, 64, 128]
 _TOWARDS_VARIETY = {"blend": -1, "trend_power": -1, "target_power": 1}
 
 
@@ -23,10 +26,10 @@ def ladders(span: int, has_repeats: bool) -> dict[str, list[Any]]:
         "history_half_life": [whole / 32, whole / 8, whole / 2, None],
     }
     return (
-        ({"repeat": [0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0]} if has_repeats else {})
+        ({"repeat": [0.0, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 30.0]} if has_repeats else {})
         | (timed if span else {"blend": timed["blend"]})
         | {
-            "sharpness": [1.0, 1.25, 1.5, 2.0, 3.0],
+            "sharpness": _SHARPNESS,
             "source_power": [0.5, 0.75, 0.875, 1.0],
             "target_power": [0.0, 0.125, 0.25, 0.375, 0.5],
             "user_power": [0.5, 1.0],
@@ -56,11 +59,17 @@ def tune(
         best = replace(best, blend=max(3.0, best.blend))
     for _ in range(3):
         before = best
+        if not {"sharpness", "source_power"} & {*pinned}:  # these two gain only together
+            pairs = (replace(best, sharpness=a, source_power=b) for a, b in ((2, 0.75), (3, 0.5)))
+            best = _best_of(validation, best, list(pairs))
         for name, ladder in free.items():
             if name not in SHAPING or validation.effort < _MOST_EFFORT:
                 best = _climb(validation, best, name, ladder)
         if best == before:
             break
+    # Where fashion or habit decides, tastes are not worth their cost.
+    if "tastes" not in pinned and (best.tastes or max(best.blend, best.repeat) < 1):
+        best = _with_tastes(validation, best, pinned)
     best = _more_varied(validation, best, free)
     gains = recall(best) - recall(start)
     is_clear = _beyond_chance(gains, 3) and metrics.mean(gains) > 0.05 * metrics.mean(recall(start))
@@ -80,17 +89,35 @@ def tune(
 
 
 def _climb(validation: Validation, start: Settings, name: str, ladder: list[Any]) -> Settings:
-    recall = validation.recall
+    """A cheap setting's whole ladder is tried, and a dear one's while each step gains."""
+    recall, tried = validation.recall, []
     for direction in (1, -1):
-        best = start
+        before = start
         for value in _steps(ladder, getattr(start, name), direction):
-            candidate = replace(start, **{name: value})
-            if metrics.mean(recall(candidate) - recall(best)) <= 0:
+            tried.append(candidate := replace(start, **{name: value}))
+            is_dear = name in (*SHAPING, "tastes") or validation.users > _MANY_USERS
+            if is_dear and metrics.mean(recall(candidate) - recall(before)) <= 0:
                 break
-            best = candidate
-        if best != start and _beyond_chance(recall(best) - recall(start)):
-            return best
-    return start
+            before = candidate
+    return _best_of(validation, start, tried)
+
+
+def _best_of(validation: Validation, start: Settings, others: list[Settings]) -> Settings:
+    recall = validation.recall
+    best = max([start, *others], key=lambda settings: metrics.mean(recall(settings)))
+    return best if _beyond_chance(recall(best) - recall(start)) else start
+
+
+def _with_tastes(validation: Validation, start: Settings, pinned: Collection[str]) -> Settings:
+    recall, without = validation.recall, replace(start, tastes=0)
+    usual = next((count for count in _TASTES if 4 * count * count > validation.items), _TASTES[-1])
+    best = replace(start, tastes=start.tastes or usual)
+    if metrics.mean(recall(best) - recall(without)) <= 0:
+        return without
+    steps = {"taste_weight": [0.5, 1.5, 4.0], "sharpness": _SHARPNESS, "tastes": _TASTES}
+    for name in (name for name in steps if name not in pinned):
+        best = _climb(validation, best, name, steps[name])
+    return best if _beyond_chance(recall(best) - recall(without)) else without
 
 
 def _more_varied(validation: Validation, best: Settings, free: dict[str, list[Any]]) -> Settings:

@@ -9,6 +9,7 @@ from .histories import MAX_ITEMS, Histories
 from .model import Array, Lists, Matrix, Scorer, Spread, sharpened
 from .popularity import Popularity
 from .settings import Settings
+from .tastes import Tastes, mixed
 
 TOP = 20
 # A change to one of these means finding the neighbours anew, which is the costly step.
@@ -26,12 +27,13 @@ class Fold:
         histories = histories._replace(item=items.astype(np.uint32))
         self.users = _with_few_items(metrics.testable(histories).between(0, _MOST_USERS), sources)
         self._spread, self._boost = spread, boost[present]
-        self.effort = 0
+        self.effort, self.items = 0, len(present)
         self._matrix = Matrix(lambda: [histories], len(present))
         self._sources = np.unique(self.users.item[self.users.weight > 0])
         lengths = np.diff(histories.offsets).clip(max=MAX_ITEMS)
         self._pairs = int(lengths @ lengths)
         self._popularity = lru_cache(1)(lambda life: self._matrix.popularity(life, self._boost))
+        self._by_taste = lru_cache(1)(self._find_by_taste)
         self._shapings: list[Settings] = []  # the last two, whose effort is not counted again
         self._near: tuple[Settings, Lists] | None = None
         self._sharpened: tuple[float, Lists, Array] | None = None
@@ -39,6 +41,9 @@ class Fold:
     def score(self, settings: Settings) -> tuple[Array, int]:
         """Each user's recall, and how many different items their lists have."""
         near, strengths = self._neighbours(settings)
+        if settings.tastes:
+            by_taste = self._by_taste(settings.tastes, near.items.shape[1])
+            near = mixed(near, by_taste, settings.taste_weight, self._matrix.item_count)
         scorer = Scorer(near, strengths, self._popularity(settings.half_life), settings)
 
         def of_some(first: int) -> tuple[Array, Array]:
@@ -74,6 +79,19 @@ class Fold:
             self._sharpened = settings.sharpness, Lists(found.items, scores), strengths
         return self._sharpened[1:]
 
+    def _find_by_taste(self, count: int, length: int) -> Lists:
+        tastes, lists = (
+            Tastes(self._matrix.parts, self._popularity(None), count),
+            Lists.empty(len(self._sources), length),
+        )
+
+        def find(first: int) -> None:
+            rows = slice(first, first + 1_000)
+            lists.items[rows], lists.scores[rows] = tastes.neighbours(self._sources[rows], length)
+
+        list(self._spread(find, range(0, len(self._sources), 1_000)))
+        return lists
+
     def _find_neighbours(self, settings: Settings) -> Lists:
         if settings not in self._shapings:
             self.effort += len(self._sources) * settings.neighbours + self._pairs // 50
@@ -103,6 +121,7 @@ class Validation:
     def __init__(self, folds: list[Fold]) -> None:
         self._folds = [fold for fold in folds if fold.users.users]
         self.users = max(fold.users.users for fold in folds)
+        self.items = max(fold.items for fold in folds)
         self._scores = cache(lambda settings: [fold.score(settings) for fold in self._folds])
 
     def recall(self, settings: Settings) -> Array:

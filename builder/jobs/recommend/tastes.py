@@ -1,0 +1,61 @@
+"""The low-rank term: items that suit the same broad tastes, even if few users have both.
+
+The tastes are the leading singular vectors of the users-by-items matrix. LAPACK's last bits differ
+between processors, so they are found by subspace iteration in a fixed order. Their product is of
+small whole numbers, which BLAS adds exactly in any order.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from . import kernels
+from .arithmetic import power
+from .histories import Histories
+from .model import LEAST, Array, Lists
+from .popularity import Popularity
+
+_MOST_CELLS = 50_000 * 128  # items times tastes, which bounds the memory and the product's time
+_MOST_ITEMS, _ROUNDS, _ROWS_AT_ONCE = 50_000, 4, 64
+
+
+class Tastes:
+    def __init__(
+        self, parts: Callable[[], Iterable[Histories]], popularity: Popularity, count: int
+    ) -> None:
+        overall = popularity.overall
+        common = np.argsort(-overall, stable=True)[: min(_MOST_ITEMS, _MOST_CELLS // count)]
+        self._items = np.sort(common[overall[common] > 0]).astype(np.uint32)
+        self._rows = np.full(len(overall), kernels.NONE)
+        self._rows[self._items] = np.arange(len(self._items))
+        scale = power(np.maximum(overall, 1e-6), -0.5).astype(np.float32)
+        bits = np.random.PCG64(1).random_raw(len(self._items) * count) & 1
+        basis = (bits.astype(np.float32) - 0.5).reshape(-1, count)
+        for _ in range(_ROUNDS):
+            following = np.zeros_like(basis)
+            for part in parts():
+                rows = part.offsets, part.item, part.weight, scale, self._rows
+                kernels.there_and_back(*rows, basis, following)
+            kernels.orthonormalise(basis := following)
+        steps = np.maximum(np.abs(basis).max(axis=1, initial=0), LEAST) / 127
+        self._digits = np.rint(basis / steps[:, None])
+        is_shown = popularity.boost[self._items] > 0
+        self._factors = (steps * power(overall[self._items], 0.25) * is_shown).astype(np.float32)
+
+    def neighbours(self, items: Array, length: int) -> Lists:
+        lists, rows = Lists.empty(len(items), length), self._rows[items]
+        known = np.flatnonzero(rows != kernels.NONE)
+        for first in range(0, len(known), _ROWS_AT_ONCE):
+            some = known[first : first + _ROWS_AT_ONCE]
+            products = self._digits[rows[some]] @ self._digits.T
+            products *= self._factors
+            products[np.arange(len(some)), rows[some]] = 0
+            kernels.best_of_rows(products, self._items, some, *lists)
+        return lists
+
+
+def mixed(near: Lists, by_taste: Lists, weight: float, item_count: int) -> Lists:
+    """Each row's tastes sum to `weight` times its neighbours, and the row to what it did."""
+    lists = Lists.empty(*near.items.shape)
+    kernels.mix(*near, *by_taste, np.float32(weight), item_count, *lists)
+    return Lists(lists.items, np.maximum(lists.scores, LEAST))

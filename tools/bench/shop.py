@@ -1,0 +1,79 @@
+"""A shop's requests over HTTP, with users and arguments that vary from one to the next."""
+
+import json
+import timeit
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from ...builder import publish_frame
+from ...server import Reader
+from . import workloads, wrk
+from .builds import EVENTS
+from .harness import NIGHTKV, Bench, report_costs
+from .harness import run as run_command
+from .http import PEER, TOKEN, report_loads, servers_of
+
+_USER, _ITEM = "u{users}", "i{items}"
+_FIVE = "&".join([f"item={_ITEM}"] * 5)
+_REQUESTS = {
+    "a user": f"recommendations/{_USER}",
+    "a user, n=10": f"recommendations/{_USER}?n=10",
+    "similar, n=10": f"similar/{_ITEM}?n=10",
+    "two exclusions": f"recommendations/{_USER}?n=10&exclude={_ITEM}&exclude={_ITEM}",
+    "a basket of five": f"recommendations?n=10&{_FIVE}",
+    "together, a cart of five": f"together?n=10&{_FIVE}",
+    "where": f"recommendations/{_USER}?n=10&where=aisle:{{aisles}}",
+    "two of today's clicks": f"recommendations/{_USER}?n=10&item={_ITEM}&item={_ITEM}",
+}
+_HIDING = "5% hidden, n=20"
+_AISLES = 20
+
+
+def run(bench: Bench) -> None:
+    rows, root = bench.scaled(EVENTS), bench.fresh("shop")
+    ranges = {"users": rows // workloads.EVENTS_A_USER, "items": workloads.ITEMS, "aisles": _AISLES}
+    _build(bench, root, rows)
+    ready_made = workloads.pair_store(bench, workloads.pairs(bench, ranges["users"]), "ready-made")
+    with servers_of(bench, ready_made, root) as servers:
+        paths = {name: f"/v1/plain/{path}" for name, path in _REQUESTS.items()}
+        paths[_HIDING] = f"/v1/hiding/recommendations/{_USER}?n=20"
+        rivals = {name: servers.load(servers.ours, _script(p, ranges)) for name, p in paths.items()}
+        rivals[PEER] = servers.singles("user/", ranges["users"])[PEER]
+        title = f"a shop's requests, on {rows:,} events with --top 50"
+        report_loads(title, bench.interleaved(rivals))
+        report_costs("private memory after all that", "MB", servers.megabytes())
+    with Reader(root / "plain") as reader:
+        users = [f"u{number * 7919 % ranges['users']}" for number in range(100_000)]
+        keys = [f"user/{user}" for user in users]
+        calls = {
+            "Reader.get": lambda: [reader.get(key) is None for key in keys],
+            "Reader.recommendations, n=10": lambda: [
+                not reader.recommendations(u, n=10) for u in users
+            ],
+        }
+        timers = {name: partial(timeit.timeit, call, number=1) for name, call in calls.items()}
+        report_costs("100,000 calls from Python", "seconds", bench.medians(timers))
+
+
+def _build(bench: Bench, root: Path, rows: int) -> None:
+    number = pl.int_range(workloads.ITEMS)
+    items = pl.select(item_id=pl.format("i{}", number), aisle=number.hash() % _AISLES)
+    items.write_csv(catalogue := bench.fresh("catalogue") / "items.csv")
+    publish_frame(items.gather_every(20, 7), root / "sold-out", "item_id")
+    # A user's events of ten days stand for an order.
+    logs = pl.scan_csv(workloads.events(bench, rows) / "*.csv")
+    order = pl.col("user_id") + pl.col("timestamp").str.head(9)
+    logs.with_columns(order_id=order).sink_parquet(events := catalogue.with_name("events.parquet"))
+    usual = events, "--top", 50, "--catalogue", catalogue, "--facets", "aisle", "--no-tune"
+    run_command([NIGHTKV, "build", "recommend", root / "plain", *usual])
+    run_command([NIGHTKV, "build", "recommend", root / "hiding", *usual, "--hide-from", "sold-out"])
+
+
+def _script(path: str, ranges: dict[str, int]) -> str:
+    """Each `{name}` becomes a random number of that range."""
+    names = [part.partition("}")[0] for part in path.split("{")[1:]]
+    numbers = "".join(f", math.random(0, {ranges[name] - 1})" for name in names)
+    request = wrk.get(path.format_map(dict.fromkeys(ranges, "%d")), TOKEN)
+    return f"request = function() return string.format({json.dumps(request)}{numbers}) end"
