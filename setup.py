@@ -28,7 +28,7 @@ def extensions() -> list[Extension]:
         if types.stem != "raw":  # its C twins are inlined
             name = ".".join(["nightkv", *source.with_suffix("").parts])
             # A fused multiply and add would round otherwise than the builder does.
-            flags = ["-ffp-contract=off", "-g0"]
+            flags = ["-ffp-contract=off", "-g0", "-w"]
             found.append(Extension(name, [shutil.copy2(source, folder)], extra_compile_args=flags))
     compiled = cythonize(found, include_path=[str(STAGE)], compiler_directives=DIRECTIVES)
     for extension in compiled:

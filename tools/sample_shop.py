@@ -27,21 +27,26 @@ def write_shop(folder: Path) -> tuple[list[Path], Path]:
         for aisle, names in _AISLES.items()
     }
     items = [
-        (f"{aisle}-{n}", title) for aisle in titles for n, title in enumerate(titles[aisle], 1)
+        (f"{aisle}-{n}", title, aisle, title.partition(", ")[2])
+        for aisle in titles
+        for n, title in enumerate(titles[aisle], 1)
     ]
-    catalogue = _write(folder / "catalogue.csv", [("item_id", "title"), *items])
+    catalogue = _write(folder / "catalogue.csv", [("item_id", "title", "aisle", "grade"), *items])
     interests = [chance.sample(list(titles), 2) for _ in range(_USERS)]
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     days = []
     for day in (today - timedelta(days=back) for back in range(_DAYS, 0, -1)):
-        rows = [("user_id", "item_id", "event", "timestamp")]
+        rows = [("user_id", "item_id", "event", "timestamp", "order_id")]
         for user in (42, *chance.choices(range(_USERS), k=_VISITS_A_DAY)):
             (aisle,) = chance.choices(interests[user], (3, 1))
             moment = day + timedelta(seconds=chance.randrange(86_400))
+            order = f"{user}-{moment:%j%H%M}"
             for _ in range(1 if user == 42 else chance.randint(1, 5)):
                 item = f"{aisle}-{1 + int(len(titles[aisle]) * chance.random() ** 2)}"
-                (event,) = chance.choices(("view", "add_to_cart", "purchase"), (8, 2, 1))
-                rows.append((str(user), item, event, moment.isoformat()))
+                (event,) = chance.choices(("view", "add_to_cart", "purchase"), (6, 2, 3))
+                rows.append(
+                    (str(user), item, event, moment.isoformat(), order * (event == "purchase"))
+                )
         days.append(_write(folder / "logs" / f"{day.date()}.csv", rows))
     return days, catalogue
 

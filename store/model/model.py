@@ -49,7 +49,7 @@ class Model:
         with self._lock:
             # It is taken away meanwhile, so that a failure leaves no half-summed list behind.
             ranker = self._ranker or Ranker(records, serving.longest, serving.has_groups)
-            self._ranker = None
+            self._ranker, ranker.explains = None, wanted.explain
             allowed, ranking = self._selections.of(wanted.where, hidden)
             source, blend, is_padded = recipe(self, ranker, subject, wanted.items)
             for item in wanted.exclude:
@@ -61,7 +61,6 @@ class Model:
                 blend,
                 wanted.offset,
                 end,
-                wanted.explain,
             )
             self._ranker = ranker
         return source if is_own or not is_padded else POPULAR, entries
@@ -106,10 +105,11 @@ class Model:
     def together(self, ranker: Ranker, _: bytes, cart: tuple[bytes, ...]) -> "Scoring":
         if len(cart) == 1 and (not self.serving.has_orders or self._records.number(cart[0]) < 0):
             return self.similar(ranker, cart[0], ())
-        if not (known := self._barring(ranker, cart)):
+        kind = TOGETHER if self.serving.has_orders else NEIGHBOURS
+        if not (known := self._barring(ranker, cart, kind)):
             return self.popular(ranker, b"", ())
         for item in sorted(known):
-            ranker.add(TOGETHER if self.serving.has_orders else NEIGHBOURS, item, 1)
+            ranker.add(kind, item, 1)
         ranker.rescale()
         return ITEMS, 0, True
 
@@ -121,10 +121,13 @@ class Model:
     def popular(self, ranker: Ranker, subject: bytes, _: tuple[bytes, ...]) -> "Scoring":
         return POPULAR, 1, True
 
-    def _barring(self, ranker: Ranker, items: tuple[bytes, ...]) -> list[int]:
+    def _barring(
+        self, ranker: Ranker, items: tuple[bytes, ...], kind: int = NEIGHBOURS
+    ) -> list[int]:
         """The known items' numbers, each where it came last. None of them is recommended."""
         numbers = [n for item in reversed(items) if (n := self._records.number(item)) >= 0]
         for number in numbers:
+            self._records.expect(kind, number)
             ranker.bar_variants(number)
         return list(dict.fromkeys(numbers))[::-1]
 

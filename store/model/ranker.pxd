@@ -16,6 +16,7 @@ cdef i64 _HEADER, _ENTRY
 @cython.final
 cdef class Ranker:
     cdef ModelRecords _records
+    cdef public bint explains
     cdef bint _has_groups
     cdef object _memory, _history
     cdef Floats _sums, _prior, _likeness
@@ -54,7 +55,7 @@ cdef class Ranker:
     cpdef bar_group(self, i64 group)
 
     @cython.locals(heap=Longs, sums=Floats, prior=Floats, groups=Uints, popular=Uints, grouped=bint, padding=i64, is_own=bint, at=i64, parts=list)
-    cpdef tuple finish(self, allowed, bytes ranking, double blend, i64 start, i64 end, bint explain)
+    cpdef tuple finish(self, allowed, bytes ranking, double blend, i64 start, i64 end)
 
     @cython.locals(records=ModelRecords, count=i64, items=Uints, scores=Floats)
     cdef int _add(self, i64 kind, i64 item, float weight) except -1

@@ -27,7 +27,7 @@ class Ranker:
         self._likeness = raw.floats(records.map, records.at, items)
         records.array(keys.GROUPS)
         self._groups = raw.uints(records.map, records.at, items)
-        self._found, self._best = 0, 1.0
+        self._found, self._best, self.explains = 0, 1.0, False
         self._barred: list[int] = []
         self._rows: list[tuple[int, int, float]] = []
         self._history: Any = None
@@ -61,6 +61,7 @@ class Ranker:
         items = raw.uints(self._history, at, count)
         weights = raw.floats(self._history, at + 4 * count, count)
         for place in range(count):
+            self._records.expect(0, items[min(place + 2, count - 1)])
             self._add(0, items[place], weights[place])
 
     def add_purchases(self, weight: float) -> None:
@@ -117,7 +118,7 @@ class Ranker:
         self._best = scoring.highest(self._sums, self._touched, self._found)
 
     def finish(
-        self, allowed: Any, ranking: bytes, blend: float, start: int, end: int, explain: bool
+        self, allowed: Any, ranking: bytes, blend: float, start: int, end: int
     ) -> tuple[bool, bytes]:
         """Whether any of the entries from `start` to `end` is more than padding, and their JSON."""
         heap, sums, prior, groups = self._heap, self._sums, self._prior, self._groups
@@ -140,10 +141,11 @@ class Ranker:
         scoring.offer_padding(heap, end, sums, popular, padding, prior, blend, groups, grouped)
         end, is_own = scoring.in_order(heap, end), False
         for at in range(start, end):
+            self._records.expect(_ENTRY, scoring.item_of(heap[at]))
             is_own = is_own or sums[scoring.item_of(heap[at])] > 0
         rows = self._rows
         self._clear()
-        reasons = self._reasons(rows, start, end) if explain else None
+        reasons = self._reasons(rows, start, end) if self.explains else None
         parts = [b"["]
         for at in range(start, end):
             parts.append(self._entry(scoring.item_of(heap[at])))
@@ -159,7 +161,8 @@ class Ranker:
         count = records.seek(kind, item)
         items = raw.uints(records.map, records.at + 4, count)
         scores = raw.floats(records.map, records.at + 4 + 4 * count, count)
-        self._rows.append((kind, item, weight))
+        if self.explains:
+            self._rows.append((kind, item, weight))
         return self._add_row(items, scores, count, weight)
 
     def _add_row(self, items: Any, scores: Any, count: int, weight: float) -> int:

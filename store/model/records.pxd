@@ -24,6 +24,9 @@ cdef class ModelRecords:
     @cython.locals(slot=i64, count=i64, table=i64)
     cdef i64 seek(self, i64 kind, i64 item) except -1
 
+    @cython.locals(place=i64)
+    cpdef expect(self, i64 kind, i64 item)
+
     @cython.locals(numbers=Uints, place=i64)
     cpdef int check_items(self, i64 at, i64 count) except -1
 

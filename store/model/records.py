@@ -14,6 +14,7 @@ from . import keys
 
 NEIGHBOURS, TOGETHER, ENTRY = range(3)  # the kinds of record that each item has
 _FORMS = keys.NEIGHBOURS, keys.TOGETHER, keys.ENTRY
+_EXPECTED = 1_608, 808, 64  # their usual sizes
 _START = (1 << 47) - 1
 
 
@@ -63,6 +64,12 @@ class ModelRecords:
             self._places[slot] = table << 47 | self.at
         self.map, self.at = self._maps[self._places[slot] >> 47], (self._places[slot] & _START) + 4
         return raw.uints(self.map, self.at - 4, 1)[0]  # type: ignore[no-any-return]
+
+    def expect(self, kind: int, item: int) -> None:
+        """Ask the processor for the start of a record, if its place is known."""
+        place = self._places[kind * self.items + item]
+        if place:
+            raw.prefetch(raw.address(self._maps[place >> 47]), place & _START, _EXPECTED[kind])
 
     def check_items(self, at: int, count: int) -> int:
         numbers = raw.uints(self.map, at, count)

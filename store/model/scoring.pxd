@@ -6,7 +6,7 @@ cdef i64 LAST_ITEM
 @cython.locals(place=i64, item=u32, before=float)
 cdef i64 add_row(float *sums, u32 *touched, i64 found, const u32 *items, const float *scores, i64 count, float weight) noexcept
 
-@cython.locals(best=double, at=i64)
+@cython.locals(best=double, other=double, at=i64)
 cdef double highest(const float *sums, const u32 *touched, i64 found) noexcept
 
 @cython.locals(at=i64, item=u32, floor=double, score=double)

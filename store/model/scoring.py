@@ -25,10 +25,10 @@ def add_row(
 
 
 def highest(sums: Any, touched: Any, found: int) -> float:
-    best = 1e-16
-    for at in range(found):
-        best = max(best, sums[touched[at]])
-    return best
+    best = other = 1e-16  # two, so that neither comparison waits for the one before
+    for at in range(found // 2):
+        best, other = max(best, sums[touched[at]]), max(other, sums[touched[found - 1 - at]])
+    return max(best, other, sums[touched[found // 2]] if found else best)
 
 
 def offer_scored(

@@ -4,9 +4,9 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from nightkv.builder import InputError, Recommend, evaluate
+from nightkv.builder import InputError, Recommend, evaluate, rebuild
 from nightkv.builder.jobs.recommend.arithmetic import halved, power
-from support.logs import DAY, START, items_of, run, shop_events, write_csv
+from support.logs import DAY, START, items_of, night, run, shop_events, write_csv
 
 EVENTS = shop_events()
 
@@ -137,7 +137,7 @@ def test_recent_events_count_for_more_and_a_stray_time_changes_little(lists):
 def test_a_crawler_is_capped_and_moves_little(lists):
     crawl = [("bot", f"i{n % 1_500}", "view", START + n * 25) for n in range(100_000)]
     crawled = lists([*EVENTS, *crawl])
-    assert crawled.flow.counters["crawlers capped"] == 1
+    assert crawled.flow.counters["users with over 1,000 items, capped"] == 1
     assert crawled["user/bot"] == []  # it has seen everything, beyond the cap too
     assert overlap(lists(), crawled) > 0.95
 
@@ -176,10 +176,10 @@ def fashions():
 
 def test_tuning_adapts_to_the_log_and_respects_pins(lists):
     by_taste = lists(shop_events(users=2_000, clusters=20, items=1_000), tune=True).flow.report
-    assert by_taste["tuning"]["recall"] > 5 * by_taste["tuning"]["popular"]
+    assert by_taste["tuning"]["recall"] > 5 * by_taste["tuning"]["baselines"]["popular"]
     assert by_taste["model"]["blend"] < 1
     by_fashion = lists(fashions(), tune=True, pinned={"sharpness": 1.1}).flow.report
-    assert by_fashion["tuning"]["recall"] > 0.1 + by_fashion["tuning"]["popular"]
+    assert by_fashion["tuning"]["recall"] > 0.1 + by_fashion["tuning"]["baselines"]["popular"]
     assert by_fashion["model"]["sharpness"] == 1.1
     assert by_fashion["model"]["blend"] >= 1 or by_fashion["model"]["trend_power"] >= 1
 
@@ -208,3 +208,68 @@ def test_portable_arithmetic_is_close_to_numpys():
     for exponent in (-1.25, -0.125, 0, 0.875, 2):
         assert power(numbers, exponent) == pytest.approx(numbers**exponent)
     assert halved(numbers, 1) == pytest.approx(0.5**numbers, rel=0.01)
+
+
+def test_low_ratings_are_no_liking_and_views_need_no_quantity(lists):
+    rated = [("u", "loved", 5), ("u", "hated", 0.5), ("v", "loved", 5), ("v", "fine", 3)]
+    rated += [("w", "hated", 4), ("w", "other", 4)]
+    for weight in (None, "rating"):
+        stored = lists(rated, ("user", "item", "rating"), weight=weight)
+        assert (
+            items_of(stored["user/u"]) == ["fine", "other"] and stored["user/u"][1]["score"] < 1e-5
+        )
+    assert "item/fine" not in lists(rated, ("user", "item", "rating"), min_rating=4)
+    counted = [("u", "a", "view", 0), ("u", "b", "purchase", 1), ("u", "c", "purchase", 0)]
+    assert items_of(lists(counted, ("user", "item", "event", "qty"))["popular"]) == ["b", "a"]
+
+
+def test_orders_without_a_customer_count_but_get_no_list(lists):
+    rows = [("", "a", 1), ("", "b", 1), ("", "b", 2), ("u", "a", 3), ("", "c", "")]
+    stored = lists(rows, ("user", "item", "order_id"))
+    assert set(stored) == {"popular", "item/a", "item/b", "user/u"}
+    assert stored["user/u"] == [{"item": "b", "score": 1}]
+    assert stored.files[0].skipped == {"no user": 1}
+
+
+def test_sessions_that_never_return_are_tuned_on(lists):
+    rows = [
+        (user, item, event, START + 600 * int(user[1:]))
+        for user, item, event, _ in shop_events(2_000)
+    ]
+    tuning = lists(rows, tune=True).flow.report["tuning"]
+    assert (
+        tuning["held_out"] == "random events"
+        and tuning["recall"] > 2 * tuning["baselines"]["popular"]
+    )
+
+
+def test_tuning_starts_from_the_live_settings_and_can_be_repeated(tmp_path):
+    rows, store = sorted(fashions(), key=lambda row: row[3]), tmp_path / "shop"
+    logs = write_csv(tmp_path / "1.csv", rows[:-150]), write_csv(tmp_path / "2.csv", rows[-150:])
+    first, second = (night(Recommend(), store, logs[:n]).manifest for n in (1, 2))
+    assert first.report["model"] == second.report["model"]
+    assert second.report["tuning"]["start"]["blend"] == first.report["model"]["blend"]
+    assert night(Recommend(), store, logs).status == "unchanged"
+    assert rebuild(store, first.version)[0]
+
+
+def test_variety_and_tastes_do_what_they_say(lists):
+    usual, varied = (lists(fashions(), variety=v).flow.report["variety"] for v in (0, 1))
+    assert varied["commonest"] < usual["commonest"] and varied["coverage"] >= usual["coverage"]
+    sparse = shop_events(users=600, clusters=4, items=800)
+    for tastes, least, most in ((0, 0, 0.9), (4, 0.9, 1)):
+        stored = lists(sparse, top=60, pinned={"tastes": tastes})
+        alike = [
+            int(item[1:]) % 4 == int(key[6:]) % 4
+            for key in stored
+            if key.startswith("item/")
+            for item in items_of(stored[key])
+        ]
+        assert least < np.mean(alike) <= most
+
+
+def test_evaluate_compares_user_by_user(tmp_path):
+    log = write_csv(tmp_path / "log.csv", EVENTS)
+    same, worse = (evaluate(Recommend(tune=False), log, compare={"blend": b}) for b in (0, 1000))
+    assert (same["difference"]["recall"], same["difference"]["interval"]) == (0, 0)
+    assert worse["difference"]["recall"] < -worse["difference"]["interval"] < 0

@@ -12,9 +12,13 @@ from ..usage import command, refuse
 _TO_TRY = """
 The store `shop` has two nights, and serves {live}. From another terminal, try:
 
-  curl {url}/v1/shop/recommendations/42      a customer's list
-  curl {url}/v1/shop/recommendations/nobody  a stranger gets the popular items
-  curl {url}/v1/shop/similar/tea-1           an item's neighbours
+  curl '{url}/v1/shop/recommendations/42?explain=1'      for you, and why
+  curl '{url}/v1/shop/recommendations/42?item=bike-1'    after a click of today
+  curl '{url}/v1/shop/recommendations/42?where=aisle:tea&offset=10'   a category's second page
+  curl '{url}/v1/shop/similar/tea-1'                     a product's page; tea-2 is sold out
+  curl '{url}/v1/shop/together?item=tea-1&item=tea-3'    add-ons for a cart
+  curl '{url}/v1/shop/again/42'                          buy again
+  curl '{url}/v1/shop/popular?where=grade:deluxe'        for a stranger
   {nightkv} diff {store}
   {nightkv} rollback {store}
 
@@ -35,7 +39,7 @@ Ctrl-C stops the server and deletes the demo's files."""
 )
 def demo(port: int, write_logs: Path | None) -> None:
     """Make up a shop's logs, build two nights from them, and serve."""
-    from ...builder import BuildOptions, Recommend, build
+    from ...builder import BuildOptions, Load, Recommend, build
     from ...server import ServerOptions, serve
     from ..progress import showing_progress
     from ..sample_shop import write_shop
@@ -49,13 +53,17 @@ def demo(port: int, write_logs: Path | None) -> None:
     with tempfile.TemporaryDirectory(prefix="nightkv-demo-") as folder:
         root = Path(folder, "data")
         days, catalogue = write_shop(Path(folder))
+        (sold_out := Path(folder, "sold-out.csv")).write_text("key\ntea-2\n")
+        build(Load(), root / "sold-out", sold_out)
         for night, logs in enumerate((days[:-1], days), 1):
             say(
                 f"Night {night}: {len(logs)} days of logs."
                 + " The first build also compiles." * (night == 1)
             )
             job, inputs = (
-                Recommend(catalogue_columns=["title"]),
+                Recommend(
+                    catalogue_columns=["title"], facets=["aisle", "grade"], hide_from="sold-out"
+                ),
                 {"": logs, "catalogue": [catalogue]},
             )
             with showing_progress() as progress:

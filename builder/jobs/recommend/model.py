@@ -137,7 +137,7 @@ class Scorer:
     def _season(self) -> Array:
         """What has gone out of fashion is not bought again."""
         lift = power(self.popularity.lift(self._settings), 0.5)
-        return (self.popularity.boost * lift.clip(0.01, 100)).astype(np.float32)
+        return np.asarray(self.popularity.boost * lift.clip(0.01, 100), np.float32)
 
     def for_users(self, histories: Histories, top: int, sources: Array | None = None) -> Ranked:
         blend, repeat = self._settings.blend, self._settings.repeat

@@ -22,7 +22,7 @@ def ladders(span: int, has_repeats: bool) -> dict[str, list[Any]]:
     timed: dict[str, list[Any]] = {
         "trend_power": [0.0, 0.5, 1.0, 1.5],
         "blend": [0.0, 0.25, 1.0, 3.0, 10.0, 30.0],
-        "half_life": [whole / (1 << n) for n in range(8, 1, -1)],
+        "half_life": [whole * m / (1 << n) for n in range(8, 2, -1) for m in (1, 1.25, 1.5)],
         "history_half_life": [whole / 32, whole / 8, whole / 2, None],
     }
     return (
@@ -59,12 +59,11 @@ def tune(
         best = replace(best, blend=max(3.0, best.blend))
     for _ in range(3):
         before = best
-        if not {"sharpness", "source_power"} & {*pinned}:  # these two gain only together
-            pairs = (replace(best, sharpness=a, source_power=b) for a, b in ((2, 0.75), (3, 0.5)))
-            best = _best_of(validation, best, list(pairs))
         for name, ladder in free.items():
             if name not in SHAPING or validation.effort < _MOST_EFFORT:
                 best = _climb(validation, best, name, ladder)
+        if not {"sharpness", "source_power"} & {*pinned}:  # these two gain only together
+            best = _best_of(validation, best, [replace(best, sharpness=3.0, source_power=0.5)])
         if best == before:
             break
     # Where fashion or habit decides, tastes are not worth their cost.
