@@ -63,7 +63,7 @@ class Comparison:
             yield f"it ends at {built.newest_event}, before the live version's {live.newest_event}"
         for name in live.sources.keys() & built.sources.keys():
             yield from _other_columns(built.sources[name], live.sources[name])
-        if built.value_type != live.value_type:
+        if built.value_type != live.value_type and built.keys and live.keys:
             yield f"its values are {built.value_type}, and the live version's {live.value_type}"
             return
         for prefix in self._parts or [""] * (live.parts.keys() == built.parts.keys()):

@@ -44,12 +44,21 @@ class Gates:
         if self.check and (status := _run_check(self.check, store, version)):
             yield f"the --check command exited with status {status}"  # its text may hold secrets
 
+    def _may_be_empty(self, store: Store, built: Manifest, release: Release) -> bool:
+        """A set that changes freely, such as what is sold out."""
+        if self.min_share or built.has_lists or built.rows_read:
+            return False
+        with suppress(NightkvError):
+            tables = store.manifest(release.live).tables if release.live else []
+            return not any(table.largest_value for table in tables)
+        return False
+
     def built_in(
         self, store: Store, built: Manifest, release: Release
     ) -> tuple[list[str], list[str]]:
         """The objections, and the parts in which most of the live version's keys are gone."""
         objections = []
-        if not built.keys:
+        if not built.keys and not self._may_be_empty(store, built, release):
             objections += [
                 f"it is empty: of {built.rows_read:,} rows, {built.rows_used:,} were used"
             ]

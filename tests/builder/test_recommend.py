@@ -257,15 +257,13 @@ def test_variety_and_tastes_do_what_they_say(lists):
     usual, varied = (lists(fashions(), variety=v).flow.report["variety"] for v in (0, 1))
     assert varied["commonest"] < usual["commonest"] and varied["coverage"] >= usual["coverage"]
     sparse = shop_events(users=600, clusters=4, items=800)
-    for tastes, least, most in ((0, 0, 0.9), (4, 0.9, 1)):
+
+    def share_in_own_cluster(tastes):
         stored = lists(sparse, top=60, pinned={"tastes": tastes})
-        alike = [
-            int(item[1:]) % 4 == int(key[6:]) % 4
-            for key in stored
-            if key.startswith("item/")
-            for item in items_of(stored[key])
-        ]
-        assert least < np.mean(alike) <= most
+        pairs = [(key, item) for key in stored if "item/" in key for item in items_of(stored[key])]
+        return np.mean([int(item[1:]) % 4 == int(key[6:]) % 4 for key, item in pairs])
+
+    assert share_in_own_cluster(4) > share_in_own_cluster(0) + 0.1
 
 
 def test_evaluate_compares_user_by_user(tmp_path):

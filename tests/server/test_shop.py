@@ -33,7 +33,7 @@ def built(root, events=EVENTS, header=HEADER, boost=lambda n: 1, **parameters):
 def hide(root, *items):
     rows = write_csv(root.parent / "out.csv", [[item] for item in items], ["key"])
     outcome = night(Load(), root / "out", rows, BuildOptions(gates=Gates(min_share=0)))
-    assert outcome.status == "published"
+    assert outcome.status == "published", outcome.objections
 
 
 @pytest.mark.quick
@@ -94,7 +94,7 @@ def test_each_kind_of_list_means_what_it_says(root):
         assert shop.recommendations("b")["source"] == "personal"
         assert shop.recommendations("b", offset=2)["source"] == "popular"
         assert shop.recommendations("c")["source"] == shop.similar("i404")["source"] == "popular"
-        assert items_of(shop.similar("i90", 1)["items"]) == ["i6"]  # new, and shares two facets
+        assert items_of(shop.similar("i90", 3)["items"]) == ["i0", "i30", "i6"]  # two facets each
 
 
 def test_variants_and_boosts(root):
