@@ -9,7 +9,7 @@ from contextlib import suppress
 from ..store import Manifest, NightkvError, Store
 from ..store.forgotten import Forgotten
 from ..store.limits import MAX_KEY_BYTES
-from ..store.model.keys import USER, VISITORS_OF
+from ..store.model.keys import USER, VISITOR, VISITORS_OF
 from ..store.releases.forgetting import Forgetting, begin_forgetting, forget_in_versions
 from .options import PathLike
 from .runtime.workspace import clear_rows_before, workspace_of
@@ -46,17 +46,18 @@ def _as_stored(store: Store, ids: Iterable[str | bytes]) -> set[bytes]:
             names = {n if lists.get(USER + n) else n.removeprefix(USER) for n in names}
     if latest and (latest.has_lists or latest.job == "top"):  # these read 17850.0 as 17850
         names = {whole[1] if (whole := _SAVED_AS_FLOAT.fullmatch(n)) else n for n in names}
-    return names | set(_visitors_of(store, names))
+    users = names | set(_linked(store, VISITOR, names))
+    return users | {
+        v.encode() for found in _linked(store, VISITORS_OF, users) for v in json.loads(found)
+    }
 
 
-def _visitors_of(store: Store, users: set[bytes]) -> Iterator[bytes]:
-    keys = [VISITORS_OF + user for user in users if len(USER + user) <= MAX_KEY_BYTES]
+def _linked(store: Store, prefix: bytes, names: set[bytes]) -> Iterator[bytes]:
+    """A user and their visitor IDs are one person, in whichever version they were linked."""
+    keys = [prefix + name for name in names if len(prefix + name) <= MAX_KEY_BYTES]
     for manifest in (m for m in _manifests(store) if m.serving and m.serving.has_visitors):
         with suppress(NightkvError), store.snapshot(manifest.version) as snapshot:
-            for listed in filter(
-                None, snapshot.model.tables.get_many(keys) if snapshot.model else ()
-            ):
-                yield from (visitor.encode() for visitor in json.loads(listed))
+            yield from filter(None, snapshot.model.tables.get_many(keys) if snapshot.model else ())
 
 
 def _manifests(store: Store) -> Iterator[Manifest]:

@@ -39,14 +39,14 @@ class Listing(ABC):
         return self.recommendations(None, n, exclude, item=items, **more)
 
     def similar(self, item: Id, n: int | None = None, exclude: Ids = (), **more: Any) -> Json:
-        return self._list("similar", _bytes(item), _wanted(n, exclude, (), **more))
+        return self._list("similar", _needed(item), _wanted(n, exclude, (), **more))
 
     def together(self, item: Ids, n: int | None = None, exclude: Ids = (), **more: Any) -> Json:
         """With one item, or with a cart."""
         return self._list("together", b"", _wanted(n, exclude, item, **more))
 
     def again(self, user: Id, n: int | None = None, exclude: Ids = (), **more: Any) -> Json:
-        return self._list("again", _bytes(user), _wanted(n, exclude, (), **more))
+        return self._list("again", _needed(user), _wanted(n, exclude, (), **more))
 
     def popular(self, n: int | None = None, exclude: Ids = (), **more: Any) -> Json:
         return self._list("popular", b"", _wanted(n, exclude, (), **more))
@@ -78,18 +78,16 @@ def _each(ids: Any) -> tuple[bytes, ...]:
         return ()
     return (
         tuple(map(_bytes, ids))
-        if isinstance(ids, Iterable) and type(ids) is not str
+        if isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
         else (_bytes(ids),)
     )
 
 
+def _needed(name: Id) -> bytes:
+    if not (encoded := _bytes(name)):
+        raise ValueError("the ID is empty")
+    return encoded
+
+
 def _bytes(name: Any) -> bytes:
-    if type(name) is str:
-        return name.encode()
-    return (
-        b""
-        if name is None
-        else str(name).lower().encode()
-        if type(name) is bool
-        else str(name).encode()
-    )
+    return name if isinstance(name, bytes) else b"" if name is None else str(name).encode()

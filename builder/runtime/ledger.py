@@ -4,6 +4,7 @@ LMDB holds each task's `Output`; the rows stay in the file that the task wrote, 
 Deleting the whole folder costs one cold build and nothing else.
 """
 
+import errno
 import os
 import pickle
 import shutil
@@ -21,6 +22,7 @@ from .dependencies import dependencies_of, is_ours, source_of
 from .task import Output, Work
 from .workspace import locked_ledger
 
+_NEARLY_FULL = 64 << 20
 _HEADROOM = 4 << 20  # the map is no larger than it must be, as address space may be limited
 
 
@@ -118,4 +120,7 @@ def _entries(folder: Path, adding: int = 0) -> Iterator["lmdb.Transaction"]:
             yield transaction
     except lmdb.Error as error:
         shutil.rmtree(folder, ignore_errors=True)
+        # LMDB takes a short write for an input/output error.
+        if shutil.disk_usage(folder.parent).free < _NEARLY_FULL:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
         raise OSError(f"the ledger {folder} failed and was cleared: {error}") from error

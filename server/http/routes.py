@@ -89,6 +89,8 @@ def for_basket_or_users(
     if body is None:
         return _for_basket(served, meter, subjects, arguments, body)
     users, wanted = _posted(body, "users"), wanted_by(arguments, _OF_LISTS)
+    if len(orjson.loads(body)) > 1:  # a filter there would be passed over
+        raise Problem(400, "the body has only `users`: other arguments go in the URL")
     if not all(type(user) in (str, int) for user in users):
         raise Problem(400, "each user is a string")
     names = [str(user).encode() for user in users]

@@ -11,3 +11,13 @@ GROUP, FACET = b"g/%d", b"f/"  # by a group's number, and by FACET:VALUE
 PRIOR, RANKING, LIKENESS, GROUPS = b"prior", b"ranking", b"likeness", b"groups"  # over all items
 
 PERSONAL = (HISTORY, VISITOR, VISITORS_OF, PADDED_USER)  # what `forget` must erase
+
+
+def facet_key(condition: bytes) -> bytes:
+    """For FACET:VALUE. Files spell the same number or truth value in several ways."""
+    facet, _, value = condition.partition(b":")
+    if value.lower() in (b"true", b"false"):
+        value = value.lower()
+    elif value.endswith(b".0") and value[:-2].lstrip(b"-").isdigit():
+        value = value[:-2]
+    return b"%b%b:%b" % (FACET, facet, value)

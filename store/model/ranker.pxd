@@ -47,7 +47,9 @@ cdef class Ranker:
     @cython.locals(records=ModelRecords, count=i64)
     cpdef add_members(self, bytes facet, i64 most)
 
+    @cython.locals(records=ModelRecords, count=i64, at=i64, best=double, items=Uints, scores=Floats, alike=Floats)
     cpdef add_click(self, i64 item, double weight)
+
     cpdef bar(self, i64 item)
     cpdef bar_variants(self, i64 item)
 

@@ -9,6 +9,7 @@ from . import keys, scoring
 from .records import ENTRY, ModelRecords, zeros
 
 _BARRED, _LEAST_BLEND, _ENTRY = scoring.BARRED, scoring.LEAST_BLEND, ENTRY
+_CLICK = -1  # among the rows to explain: neighbours, times their likeness
 _HEADER = 8  # of a history: the counts of its sources and of its purchases
 
 
@@ -76,8 +77,22 @@ class Ranker:
         self._add(kind, item, weight * raw.floats(self._records.map, self._records.at, 1)[0])
 
     def add_click(self, item: int, weight: float) -> None:
-        """At a weight of 1, its best neighbour gets as much as the best item had at `rescale`."""
-        self._add(0, item, max(1e-15, weight * self._best))
+        """Its similar items. At a weight of 1, the first gets what the best had at `rescale`."""
+        records = self._records
+        count = records.seek(0, item)
+        memory, best = bytearray(4 * count + 4), 1e-30
+        items = raw.uints(records.map, records.at + 4, count)
+        scores = raw.floats(records.map, records.at + 4 + 4 * count, count)
+        alike = raw.floats(memory, 0, count)
+        for at in range(count):
+            alike[at] = max(1e-30, scores[at] * self._likeness[items[at]])
+            best = max(best, alike[at])
+        for at in range(count):
+            alike[at] = max(1e-15, alike[at] / best)
+        weight = max(1e-15, weight * self._best)
+        if self.explains:
+            self._rows.append((_CLICK, item, weight / best))
+        self._add_row(items, alike, count, weight)
 
     def add_alike(self, item: int) -> None:
         """An item's neighbours, with fashion taken out again."""
@@ -88,7 +103,7 @@ class Ranker:
     def add_members(self, facet: bytes, most: int) -> None:
         """One for each of the most popular items that have a facet's value."""
         records = self._records
-        records.find(keys.FACET + facet)
+        records.find(keys.facet_key(facet))
         count = min(most, records.size // 4)
         records.check_items(records.at, count)
         ones = b"\0\0\x80\x3f" * count
@@ -197,12 +212,13 @@ class Ranker:
         for at in range(start, end):
             self._sums[scoring.item_of(self._heap[at])] = 1 + at - start
         for kind, source, weight in rows:
-            count = records.seek(kind, source)
+            count = records.seek(max(0, kind), source)
             items = raw.uints(records.map, records.at + 4, count)
             scores = raw.floats(records.map, records.at + 4 + 4 * count, count)
             for at in range(count):
                 if place := int(self._sums[items[at]]):
-                    best[place - 1] = max(best[place - 1], (weight * scores[at], source))
+                    part = weight * scores[at] * (self._likeness[items[at]] if kind < 0 else 1)
+                    best[place - 1] = max(best[place - 1], (part, source))
         for at in range(start, end):
             self._sums[scoring.item_of(self._heap[at])] = 0
         return [b"" if pair[1] < 0 else self._because(pair[1]) for pair in best]

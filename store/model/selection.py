@@ -57,7 +57,7 @@ class Selections:
             before, allowed = allowed, bytearray(len(allowed))
             values = {each for each in where if each.partition(b":")[0] == facet}
             for value in values:
-                _carry_over(members := self._numbers(keys.FACET + value), before, allowed)
+                _carry_over(members := self._numbers(keys.facet_key(value)), before, allowed)
             if len(values) == 1 and len(members) < len(ranking):
                 ranking = members  # which are in the same order
         return Selection(allowed, _among(ranking, allowed))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from .. import clock
 from ..contents import FORGOTTEN, InputInfo
-from ..errors import DamagedError, NotFoundError
+from ..errors import DamagedError, NightkvError, NotFoundError
 from ..manifest import Manifest
 from ..store import Store
 from .comparison import Comparison
@@ -62,6 +62,8 @@ class Gates:
             objections += [
                 f"it is empty: of {built.rows_read:,} rows, {built.rows_used:,} were used"
             ]
+        if built.keys and built.items == 0:
+            objections += ["it has no item that can be recommended"]
         if not release.live:
             return [*objections, *_of_new_files(built, None)], []
         kept = release.versions[release.live]

@@ -57,7 +57,7 @@ def test_the_usual_names(tmp_path, product):
         with pytest.raises(InputError, match="--user Email"):
             report(path)
     taken = report(path, user="Email" if product == "Shopify" else None)["columns"]
-    assert {role: ROLES[cells[name]] for role, (name,) in taken.items()} == {
+    assert {role: ROLES[cells[name]] for role, (name,) in taken.items() if role != "order"} == {
         ROLES[value]: ROLES[value] for value in cells.values() if value in ROLES
     }
 

@@ -296,7 +296,7 @@ def test_a_value_is_stored_as_it_was_when_yielded(combines):
         ([(("a", "b"), 1)], JobError, "can't be stored: expected str or bytes, not tuple"),
         ([("a", object())], JobError, "JSON has no form"),
         ([("a", 1), ("a", 2)], InputError, "'a' has two different values"),
-        (["not a pair"], JobError, "(?s)too many values to unpack.*The record at line 1"),
+        (["not a pair"], JobError, "(?s)is no pair.*The record at line 1"),
     ],
 )
 def test_what_cannot_be_stored_is_refused(pairs, error, message):

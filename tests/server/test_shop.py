@@ -150,9 +150,15 @@ def test_http_gives_what_a_reader_does_and_refuses_a_typo(root):
     for path in ("popular?exlude=a", "similar/a?item=b", "popular?where=size:L", "lookup?keys=a"):
         assert http.get(f"/v1/shop/{path}").status_code == 400
     assert http.post("/v1/shop/recommendations", json={"users": ["u"] * 1001}).status_code == 413
+    assert http.post("/v1/shop/recommendations", json={"users": [], "n": 2}).status_code == 400
+    assert (
+        http.get("/v1/shop/popular?where=tag:1.0").json
+        == http.get("/v1/shop/popular?where=tag:1").json
+    )
 
 
-def test_visitors_are_linked_and_forgotten_with_their_user(root):
+@pytest.mark.parametrize("name", ["alice", "phone"])
+def test_visitors_are_linked_and_forgotten_with_their_user(root, name):
     rows = [("", "phone", "i0"), ("alice", "phone", "i1"), ("", "guest", "i0"), ("", "guest", "i2")]
     rows += [("bob", "till", "i3"), ("carol", "till", "i4"), ("", "till", "i5")]
     store = built(root, rows, ("user", "device", "item"), visitor="device")
@@ -161,7 +167,7 @@ def test_visitors_are_linked_and_forgotten_with_their_user(root):
         assert users == {"alice", "guest", "bob", "carol", "till"}
         assert shop.recommendations("phone") == shop.recommendations("alice")
         assert items_of(shop.recommendations("alice", 1)["items"]) == ["i2"]
-    forget(store, ["alice"])
+    forget(store, [name])
     for _ in range(2):
         data = b"".join(file.read_bytes() for file in store.rglob("*") if file.is_file())
         assert b"alice" not in data and b"phone" not in data and b"carol" in data

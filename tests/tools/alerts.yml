@@ -124,3 +124,11 @@ tests:
       - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
         eval_time: 10m
         exp_samples: [{labels: '{alertname="NightkvFailedRequests"}', value: 1}]
+  - name: the store of items to hide is gone
+    interval: 1m
+    input_series:
+      - {series: 'nightkv_hide_error{job="nightkv", instance="a", store="shop"}', values: 1x9}
+    promql_expr_test:
+      - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="NightkvNotHiding"}', value: 1}]

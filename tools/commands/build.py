@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ...store import Manifest, Store
+from ...store.store import is_store
 from ..console import say, show, show_json, table
 from ..parameters import ASSIGNMENT, store_argument, together
 from ..usage import Command, as_dict, refuse, typed_options
@@ -167,6 +168,9 @@ def _run(
 
 def _report(store: Store, outcome: "Outcome", seconds: float, as_json: bool) -> None:
     built, name = outcome.manifest, outcome.version
+    hide_from = built.serving and built.serving.hide_from
+    if hide_from and not is_store(beside := f"{store.location.rpartition('/')[0]}/{hide_from}"):
+        say(f"There is no store {beside} yet, so --hide-from hides nothing.")
     remedy = f"To make it live, run `nightkv publish {store.location} {name}`."
     objections = "".join(f"  - {objection}\n" for objection in outcome.objections)
     verdict = {

@@ -304,7 +304,7 @@ compare_option = option(
     "--compare",
     type=Parsed("name=value", _pin),
     multiple=True,
-    help="Also measure the model with this setting changed, as in blend=0. May repeat.",
+    help="Also measure a model with this changed, as in blend=0. Repeat it to change several.",
 )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ....store.model.keys import FACET, facet_key
 from ... import Broadcast, Column, Flow, InputError, InputOptions, as_json, json_column
 from ..usual_names import ITEM, WEAK_ITEM
 from .reporting import say_catalogue
@@ -38,7 +39,7 @@ class Catalogue:
     has_groups: bool
 
     def boost(self) -> NDArray[np.float64]:
-        return self.table.frame()["boost"].to_numpy()
+        return self.table.frame()["boost"].to_numpy().astype(np.float64)
 
     def groups(self) -> NDArray[np.uint32]:
         return self.table.frame()["group"].to_numpy()[: None if self.has_groups else 0]
@@ -64,7 +65,7 @@ def read_catalogue(
     firsts = logged.drop_nulls("group").group_by("group").agg(first=pl.col("number").min())
     logged = logged.join(firsts, "group", how="left", maintain_order="left")
     table = logged.select(
-        pl.col("boost").fill_null(0),
+        pl.col("boost").fill_null(0).cast(pl.Float32),
         group=pl.coalesce("first", "number"),
         entry=pl.col("entry").fill_null('{"item":' + as_json(logged["item"])) + ',"score":',
     )
@@ -139,11 +140,10 @@ def _facet_values(facet: str, cells: pl.Series) -> pl.Series:
     def values_in(cell: Any) -> list[str]:
         if isinstance(cell, list):
             return [value for each in cell for value in values_in(each)]
-        if isinstance(cell, float) and cell.is_integer():
-            cell = int(cell)
         text = cell if isinstance(cell, str) else "" if cell is None else json.dumps(cell)
         values = (value.strip() for value in text.split("|"))
-        return [f"{facet}:{value}" for value in values if 0 < len(value) < _LONGEST_VALUE]
+        given = (f"{facet}:{value}" for value in values if 0 < len(value) < _LONGEST_VALUE)
+        return [facet_key(each.encode()).removeprefix(FACET).decode() for each in given]
 
     distinct = cells.fill_null("null").unique()
     lists = [sorted(set(values_in(json.loads(cell)))) for cell in distinct]

@@ -18,6 +18,7 @@ Allocate = Callable[[tuple[int, ...], Any], Array]
 Spread = Callable[..., Iterator[Any]]  # `map`, or a thread pool's
 _SCORES_AT_ONCE = 1 << 18
 _MOST_SOURCES = 300  # of a history, the weightiest that are scored. It bounds a request's time
+_LITTLE_SUPPORT = 20  # an item's summed weights: four purchases
 LEAST = np.float32(1e-15)  # of a weight or a score, so that no product of two is 0
 _NO_FLOATS, _NO_GROUPS = np.zeros(0, np.float32), np.zeros(0, np.uint32)
 
@@ -115,9 +116,12 @@ class Scorer:
 
     @cached_property
     def likeness(self) -> Array:
-        """Similar items are a matter of likeness, so this takes fashion out again."""
-        lift = self.popularity.lift(self._settings)
-        return power(lift, -self._settings.sharpness).clip(1e-6, 1e6).astype(np.float32)
+        """Makes neighbours similar items, which are no mere fashions, bestsellers or flukes."""
+        settings, popularity = self._settings, self.popularity
+        support = popularity.overall / (popularity.overall + _LITTLE_SUPPORT)
+        factor = support * popularity.discount(max(0, 0.5 - settings.target_power))
+        factor /= popularity.lift(settings) * factor.max(initial=1e-9)
+        return np.asarray(power(factor, settings.sharpness).clip(1e-12, 1e6), np.float32)
 
     def weights(self, histories: Histories) -> Array:
         """Of each row as a source."""
