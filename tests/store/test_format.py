@@ -1,4 +1,4 @@
-"""The committed store of format 1. Every later release must open it: never regenerate it."""
+"""A committed store of each format. Every later release must open them: never regenerate one."""
 
 import json
 import shutil
@@ -8,10 +8,13 @@ import mmh3
 import pytest
 import xxhash
 
-from nightkv.builder import forget
+from nightkv.builder import BuildOptions, Recommend, forget
+from nightkv.server import Reader
 from nightkv.store import Store
+from nightkv.store.forgotten import Forgotten
 from nightkv.store.releases.commands import resume, rollback
 from support import PROJECT, put
+from support.logs import night, shop_events, write_csv
 
 pytestmark = pytest.mark.quick
 
@@ -89,3 +92,27 @@ def test_sizes_are_known_without_reading_the_values():
     for name, pairs in VERSIONS.items():
         sizes = Store(FIXTURE).snapshot(name).sizes([*pairs, b"absent"])
         assert sizes == [*map(len, pairs.values()), 0]
+
+
+def test_a_store_of_format_2_opens_whole_with_its_model(tmp_path):
+    store = Store(shutil.copytree(FIXTURE.with_name("format-2"), tmp_path / "shop"))
+    assert [store.verify(name).keys for name in store.state().versions] == [6]
+    with Reader(store.location) as shop:
+        assert shop.value("user/v") == [
+            {"item": "b", "score": 1},
+            {"item": "c", "score": 5.4517e-7},
+        ]
+        assert shop.recommendations("phone", 20, where="aisle:1", explain=True)["items"] == [
+            {"item": "b", "score": 1, "because": "a"}
+        ]
+        assert shop.together("a", 1)["items"] == [{"item": "b", "score": 1}]
+        assert [entry["item"] for entry in shop.again("u")["items"]] == ["a", "b"]
+    assert Forgotten.of(store).flags([b"gone", b"u"]) == [True, False]
+
+
+def test_format_1_takes_a_version_with_a_model_and_goes_back(tmp_path):
+    store = Store(shutil.copytree(FIXTURE, tmp_path / "shop"))
+    resume(store)
+    log = write_csv(tmp_path / "log.csv", shop_events())
+    assert night(Recommend(tune=False), store, log, BuildOptions(force=True)).manifest.model
+    assert rollback(store).live == "compressed" and dict(store.snapshot().scan()) == LISTS

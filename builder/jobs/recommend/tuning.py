@@ -10,6 +10,7 @@ from .settings import Settings, steady
 from .validation import SHAPING, TOP, Validation
 
 _MOST_EFFORT = 40_000_000  # a few seconds
+_MANY_ITEMS = 10_000
 _MANY_USERS = 3_000  # with so many, one step's gain is seldom noise
 _SHARPNESS: list[Any] = [1.0, 1.25, 1.5, 2.0, 3.0]
 _TASTES: list[Any] = [16, 32, 64, 128]
@@ -70,9 +71,7 @@ def tune(
     if "tastes" not in pinned and (best.tastes or max(best.blend, best.repeat) < 1):
         best = _with_tastes(validation, best, pinned)
     best = _more_varied(validation, best, free)
-    gains = recall(best) - recall(start)
-    is_clear = _beyond_chance(gains, 3) and metrics.mean(gains) > 0.05 * metrics.mean(recall(start))
-    best = start if is_live and not is_clear else best
+    best = start if is_live and not _is_clear(validation, start, best) else best
     baselines = {"popular": validation.baseline(None)}
     if span:
         baselines["trending"] = validation.baseline(best.half_life)
@@ -85,6 +84,14 @@ def tune(
         "baselines": {name: round(value, 4) for name, value in baselines.items()},
         "chosen": asdict(best),
     }
+
+
+def _is_clear(validation: Validation, start: Settings, best: Settings) -> bool:
+    """The best of many tries looks better than it is, and so does what suits one week's fashion."""
+    before, after = validation.recall(start), validation.recall(best)
+    folds = zip(validation.by_fold(start), validation.by_fold(best), strict=True)
+    is_large = metrics.mean(after) > 1.1 * metrics.mean(before)
+    return is_large and _beyond_chance(after - before, 3) and all(b > 1.03 * a for a, b in folds)
 
 
 def _climb(validation: Validation, start: Settings, name: str, ladder: list[Any]) -> Settings:
@@ -114,7 +121,8 @@ def _with_tastes(validation: Validation, start: Settings, pinned: Collection[str
     if metrics.mean(recall(best) - recall(without)) <= 0:
         return without
     steps = {"taste_weight": [0.5, 1.5, 4.0], "sharpness": _SHARPNESS, "tastes": _TASTES}
-    for name in (name for name in steps if name not in pinned):
+    is_dear = validation.items > _MANY_ITEMS  # then each rank costs many seconds
+    for name in (n for n in steps if n not in pinned and not (is_dear and n == "tastes")):
         best = _climb(validation, best, name, steps[name])
     return best if _beyond_chance(recall(best) - recall(without)) else without
 

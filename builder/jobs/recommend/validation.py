@@ -127,6 +127,9 @@ class Validation:
     def recall(self, settings: Settings) -> Array:
         return np.concatenate([recall for recall, _ in self._scores(settings)])
 
+    def by_fold(self, settings: Settings) -> list[float]:
+        return [metrics.mean(recall) for recall, _ in self._scores(settings)]
+
     def variety(self, settings: Settings) -> int:
         return sum(items for _, items in self._scores(settings))
 
