@@ -6,6 +6,7 @@ import pytest
 
 from nightkv.builder import InputError, Recommend, evaluate, rebuild
 from nightkv.builder.jobs.recommend.arithmetic import halved, power
+from nightkv.builder.jobs.recommend.settings import Settings
 from support.logs import DAY, START, items_of, night, run, shop_events, write_csv
 
 EVENTS = shop_events()
@@ -271,3 +272,13 @@ def test_evaluate_compares_user_by_user(tmp_path):
     same, worse = (evaluate(Recommend(tune=False), log, compare={"blend": b}) for b in (0, 1000))
     assert (same["difference"]["recall"], same["difference"]["interval"]) == (0, 0)
     assert worse["difference"]["recall"] < -worse["difference"]["interval"] < 0
+
+
+def test_settings_move_a_quarter_of_the_way():
+    moved = Settings(half_life=16, history_half_life=4).toward(
+        Settings(blend=2, half_life=1, tastes=8)
+    )
+    assert moved == Settings(
+        blend=0.5, half_life=8, history_half_life=8, tastes=8, taste_weight=0.375
+    )
+    assert moved.toward(moved) == moved

@@ -1,5 +1,6 @@
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 DAY = 86_400
 
@@ -29,6 +30,24 @@ class Settings:
             return timeless
         span = steady(span)
         return replace(timeless, trend_power=0.5, half_life=span / 32, history_half_life=span / 2)
+
+    def toward(self, goal: "Settings") -> "Settings":
+        """A quarter of the way, so that no one night moves many lists."""
+        moved: dict[str, Any] = {"tastes": goal.tastes or self.tastes}
+        before, after = (
+            vars(s) | {"taste_weight": s.taste_weight * bool(s.tastes)} for s in (self, goal)
+        )
+        for name in before.keys() - {"tastes", "neighbours"}:
+            now, then = before[name], after[name]
+            if not name.endswith("half_life"):
+                moved[name] = round(now + (then - now) / 4, 4) if now != then else now
+            elif now and then:
+                moved[name] = now * math.sqrt(math.sqrt(then / now))
+            else:  # None is for ever
+                moved[name] = 2 * now if now else then and 8 * then
+        if not moved["tastes"]:
+            moved["taste_weight"] = self.taste_weight
+        return replace(self, **moved)
 
     def varied(self, variety: float) -> "Settings":
         """With less of all that favours the same items for everyone."""

@@ -71,7 +71,8 @@ def tune(
     if "tastes" not in pinned and (best.tastes or max(best.blend, best.repeat) < 1):
         best = _with_tastes(validation, best, pinned)
     best = _more_varied(validation, best, free)
-    best = start if is_live and not _is_clear(validation, start, best) else best
+    if is_live:
+        best = start.toward(best) if _is_clear(validation, start, best) else start
     baselines = {"popular": validation.baseline(None)}
     if span:
         baselines["trending"] = validation.baseline(best.half_life)
