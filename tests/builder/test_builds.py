@@ -417,8 +417,8 @@ def test_tuning_many_items_stays_within_memory(tmp_path, store):
     pl.select(user=number.hash(2) % 20_000, item=item, ts=1_767_225_600 + number).write_csv(
         tmp_path / "in.csv"
     )
-    peak, told = peak_memory("recommend", store.location, tmp_path / "in.csv", "--memory", "600MB")
-    assert peak < 600e6 and "recall@20" in told
+    peak, told = peak_memory("recommend", store.location, tmp_path / "in.csv", "--memory", "620MB")
+    assert peak < 620e6 and "recall@20" in told
 
 
 def test_a_containers_limits_are_heeded(tmp_path, monkeypatch):

@@ -29,7 +29,9 @@ def check_the_demo(command, folder):
         subprocess.Popen([command, "demo", "--port", "0"], stdout=output, cwd=folder) as demo,
     ):
         try:
-            found = wait_for(lambda: demo.poll() or re.search(r"curl (\S+)", told.read_text()), 180)
+            found = wait_for(
+                lambda: demo.poll() or re.search(r"curl '(\S+)'", told.read_text()), 180
+            )
             with urlopen(found[1]) as reply:
                 answer = json.load(reply)
         finally:
@@ -85,6 +87,7 @@ def test_the_installed_package_runs_the_demo(tmp_path, way, lookups):
     check_the_demo(home / "bin/nightkv", tmp_path)
     if way == "git":  # the same tests of the same source, not compiled
         tests = [PROJECT / "tests/store" / name for name in ("test_tables.py", "test_damage.py")]
+        tests.append(PROJECT / "tests/server/test_shop.py")
         output_of(
             home / "bin/python",
             "-m",
