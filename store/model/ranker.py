@@ -19,7 +19,7 @@ class Ranker:
     def __init__(self, records: ModelRecords, longest: int, has_groups: bool) -> None:
         self._records, self._has_groups, items = records, has_groups, records.items
         self._memory = zeros(4 * items), zeros(8 * items), zeros(8 * longest), zeros(80)
-        self._sums = raw.floats(self._memory[0], 0, items)
+        self._sums = raw.floats(self._memory[0], 0, items + 1)
         self._touched = raw.uints(self._memory[1], 0, 2 * items + 1)
         self._heap, self._text = raw.longs(self._memory[2]), raw.octets(self._memory[3])
         records.array(keys.PRIOR)
@@ -183,6 +183,8 @@ class Ranker:
     def _add_row(self, items: Any, scores: Any, count: int, weight: float) -> int:
         # A sound model lists no item twice, so only a damaged one could overrun `_touched`.
         self._records.check(max(self._found, count) <= self._records.items)
+        self._sums[self._records.items] = weight  # a spare place, which makes it a float32
+        weight = self._sums[self._records.items]
         self._found = scoring.add_row(
             self._sums, self._touched, self._found, items, scores, count, weight
         )

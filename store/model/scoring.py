@@ -18,7 +18,8 @@ def add_row(
     for place in range(count):
         item = items[place]
         before = sums[item]
-        sums[item] = before + weight * scores[place]
+        sums[item] = weight * scores[place]  # stored first, so that plain Python rounds it too
+        sums[item] += before
         touched[found] = item
         found += before == 0  # a branch here would often be mispredicted
     return found
