@@ -1,6 +1,6 @@
-"""Text as small integers, on which sorting and counting are faster than Polars' `group_by`.
+"""Text as small integers, on which sorting and counting are many times faster.
 
-That gains `top` and `recommend` over a tenth of a whole build.
+`top` and `recommend` spend much of a build on that.
 """
 
 from itertools import count

@@ -1,1 +1,1 @@
-# Compiled as it is, which takes a quarter off its part of a request.
+# No types: it is compiled as it is, because every request for a list runs through it.
