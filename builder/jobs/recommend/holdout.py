@@ -1,5 +1,6 @@
 """The stages that hold events out of a sample of users, and tune on them."""
 
+import gc
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -60,6 +61,8 @@ def tuning_stage(
                 [Fold(Histories.joined(p), boost, pool.map, sources) for p in parts]
             )
             chosen, facts = tune(validation, start, is_live, span, has_repeats, pinned)
+        del validation
+        gc.collect()  # the folds' caches refer back to them, and this worker needs the room
         context.set_result((chosen, facts | {"held_out": held_out}))
         return []
 

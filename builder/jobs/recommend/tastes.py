@@ -29,16 +29,18 @@ class Tastes:
         self._rows = np.full(len(overall), kernels.NONE)
         self._rows[self._items] = np.arange(len(self._items))
         scale = power(np.maximum(overall, 1e-6), -0.5).astype(np.float32)
-        bits = np.random.PCG64(1).random_raw(len(self._items) * count) & 1
-        basis = (bits.astype(np.float32) - 0.5).reshape(-1, count)
+        cells = len(self._items) * count
+        basis: Array = np.random.PCG64(1).random_raw(cells // 8 + 1).view(np.int8)[:cells]
+        basis = basis.astype(np.float32).reshape(-1, count)
         for _ in range(_ROUNDS):
             following = np.zeros_like(basis)
             for part in parts():
                 rows = part.offsets, part.item, part.weight, scale, self._rows
                 kernels.there_and_back(*rows, basis, following)
             kernels.orthonormalise(basis := following)
-        steps = np.maximum(np.abs(basis).max(axis=1, initial=0), LEAST) / 127
-        self._digits = np.rint(basis / steps[:, None])
+        steps = np.maximum(np.maximum(basis.max(axis=1), -basis.min(axis=1)), LEAST) / 127
+        basis /= steps[:, None]
+        self._digits = np.rint(basis, out=basis)
         is_shown = popularity.boost[self._items] > 0
         self._factors = (steps * power(overall[self._items], 0.25) * is_shown).astype(np.float32)
 
@@ -58,4 +60,5 @@ def mixed(near: Lists, by_taste: Lists, weight: float, item_count: int) -> Lists
     """Each row's tastes sum to `weight` times its neighbours, and the row to what it did."""
     lists = Lists.empty(*near.items.shape)
     kernels.mix(*near, *by_taste, np.float32(weight), item_count, *lists)
-    return Lists(lists.items, np.maximum(lists.scores, LEAST))
+    np.maximum(lists.scores, LEAST, out=lists.scores)
+    return lists
