@@ -81,7 +81,8 @@ def _leads(keys: pl.Series) -> tuple[pl.Series, bool]:
     length of that, or padding would tie "a" with "a\\0".
     """
     ends: list[Any] = [keys.min() or b"", keys.max() or b""]
-    rests = keys.bin.slice(len(os.path.commonprefix(ends)), 16)  # noqa: RUF071 (not paths)
+    differing = (at for at, (a, b) in enumerate(zip(*ends, strict=False)) if a != b)
+    rests = keys.bin.slice(next(differing, len(ends[0])), 16)
     sizes = rests.bin.size()
     width, dtype = (16, pl.UInt128()) if (sizes >= 8).any() else (8, pl.UInt64())
     padded = (rests + pl.Series([bytes(width)])).bin.head(width)
