@@ -78,7 +78,7 @@ class Served:
         self.is_patient = is_patient  # if so, no reply is too heavy to make now
         self.snapshot, self.hidden, kind = snapshot, hidden, snapshot.value_type
         self.names = [("nightkv-version", snapshot.version), ("nightkv-release", str(release))]
-        etag = f'"{snapshot.version}-{snapshot.manifest.fingerprint[:8]}{hidden.fingerprint[:8]}"'
+        etag = f'"{snapshot.version}-{snapshot.fingerprint[:8]}{hidden.fingerprint[:8]}"'
         common = [*self.names, ("etag", etag), ("cache-control", "private, no-cache")]
         # JSON has no form for bytes, so a client must be told that these are base64.
         in_base64 = [("nightkv-value-type", kind)] * (kind == "bytes")

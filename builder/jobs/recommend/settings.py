@@ -2,7 +2,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-DAY = 86_400
+from .timeline import DAY
 
 
 @dataclass(frozen=True)
