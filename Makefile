@@ -31,7 +31,7 @@ test-newest: .venv/has-dev
 # From a copy of the sources, so that the build leaves the checkout's compiled modules alone.
 define quick_tests
 	mkdir $(1)/source && git ls-files | tar cT - | tar xC $(1)/source
-	$(BIN)/uv pip install --quiet --python $(1)/bin/python $(2) '$(1)/source[s3]' hypothesis psutil pytest pytest-timeout xlsxwriter
+	$(BIN)/uv pip install --quiet --python $(1)/bin/python $(2) '$(1)/source[s3]' hypothesis psutil pytest pytest-timeout redis xlsxwriter
 	cd $(1)/source && ../bin/python -m pytest -q -m quick $(QUICK_FILES)
 endef
 
@@ -43,7 +43,10 @@ lint: .venv/has-dev
 	for part in $(PARTS); do ln -sfn $(CURDIR)/$$part build/mypy/nightkv/$$part; done
 	cd build/mypy && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml $(PARTS:%=-p nightkv.%)
 
-bench: .venv/has-bench
+build/programs/%:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge $*
+
+bench: .venv/has-bench build/programs/redis-server build/programs/valkey-server
 	$(BIN)/python -m nightkv.tools.bench $(ARGS)
 
 docs: .venv/has-dev

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..store import Manifest, NightkvError, RefusedError, Store
 from ..store.errors import is_out_of_room
 from ..store.forgotten import Forgotten
+from ..store.releases.change_sets import Base, live_base
 from ..store.releases.draft import Draft, Outcome
 from ..store.releases.retention import prune
 from .api.job import Job
@@ -33,6 +34,8 @@ def build(
     store = store if isinstance(store, Store) else Store(store)
     options = options or BuildOptions()
     sources, outcome = by_name(inputs), None
+    if options.onto:
+        store.live()  # before the build would make a store
     while outcome is None:
         outcome = _attempt(job, store, sources, options, progress)
     # The build stands, whatever becomes of this. The next prune finishes what it leaves.
@@ -61,6 +64,7 @@ def rebuild(
         raise RefusedError(f"{like} can't be built again: `nightkv forget` has changed it since")
     recipe.check_inputs(past)
     options = replace(recipe.options_of(past, options or BuildOptions()), cache=False)
+    onto = past.onto and store.name_of(past.onto)
     with Draft(store, nightly=False) as draft:
         built = _write(
             job or job_of(past),
@@ -71,6 +75,7 @@ def rebuild(
             progress,
             Forgotten.of(store),
             past,
+            Base(store.folder(onto), store.manifest(onto)) if onto else None,
         )
     if built.inputs_not_in(past):
         raise InputError(f"{built.inputs_not_in(past)[0].path} has changed since {like} was built")
@@ -88,7 +93,10 @@ def _attempt(
     with Draft(store, options.version) as draft:
         forgotten = Forgotten.of(store)
         try:
-            built = _write(job, store, draft, sources, options, progress, forgotten, _live(store))
+            base = live_base(store, force=options.force) if options.onto else None
+            built = _write(
+                job, store, draft, sources, options, progress, forgotten, _live(store), base
+            )
             return draft.finish(built, options.gates, publish=options.publish, force=options.force)
         except (NightkvError, OSError):
             if not draft.is_ousted_by_forget:
@@ -116,7 +124,10 @@ def _write(
     progress: Progress | None,
     forgotten: Forgotten,
     previous: Manifest | None,
+    base: Base | None,
 ) -> Manifest:
+    if base and base.manifest.settings.get("compress"):
+        options = replace(options, compress=True)
     workspace = workspace_of(store, options.work_dir)
     try:
         with scratch_in(workspace, forgotten) as scratch, start_engine(options, scratch) as engine:
@@ -125,7 +136,7 @@ def _write(
 
             job = job if isinstance(job, Job) else job()
             return write_version(
-                job, engine, sources, draft, workspace, options, progress, forgotten, previous
+                job, engine, sources, draft, workspace, options, progress, forgotten, previous, base
             )
     except OSError as error:
         if is_out_of_room(error):  # what this night remembered must not fail the next

@@ -11,7 +11,7 @@ import polars as pl
 
 from ..store.json_values import as_python
 from ..store.sizes import parse_size
-from .api.flow import Flow, new_flow, run_job
+from .api.flow import Flow, new_flow
 from .api.job import Job
 from .api.pair_frames import KEY, decoded
 from .engines import start_engine
@@ -90,11 +90,14 @@ def in_this_process(
 
 def stored_by(job: Job, flow: Flow) -> Result:
     with reporting_job_errors():
-        rows = storable(run_job(job, flow), job.value_type, bool(flow.serving))
-        kept = rows.transform(lambda frames, _: (f for f in frames if MODEL not in f)).keep()
-        flow.when_stored(kept.results())
-    kind: Any = min(kept.exchange.value_types, default="bytes")
-    frames = distinct(in_order(kept.frames(), ["key"], flow.runner.engine.scratch))
+        kept = [
+            rows.transform(lambda frames, _: (f for f in frames if MODEL not in f)).keep()
+            for rows in storable(job, flow)
+        ]
+        flow.when_stored([result for each in kept for result in each.results()])
+    kind: Any = min((kind for each in kept for kind in each.exchange.value_types), default="bytes")
+    unsorted = (frame for each in kept for frame in each.frames())
+    frames = distinct(in_order(unsorted, ["key"], flow.runner.engine.scratch))
     pairs = (pair for frame in frames for pair in frame.iter_rows())
     result = Result((k.decode(errors="surrogateescape"), as_python(v, kind)) for k, v in pairs)
     result.counters = dict(flow.counters)

@@ -1,5 +1,6 @@
 """Publishes a data frame that something else computed."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,12 +14,14 @@ from .api.dataset import Dataset
 from .api.flow import Flow
 from .builds import build
 from .errors import InputError
-from .inputs.columns import Names
+from .inputs.columns import Column, Names, Pick
 from .inputs.formats.reader import nulls
-from .jobs.load import Load
-from .options import BuildOptions, PathLike
+from .inputs.numbers import Proof
+from .inputs.times import as_time
+from .jobs.load import Load, named
+from .options import BuildOptions, InputOptions, PathLike
 from .rows.batches import Frames
-from .rows.values import as_key
+from .rows.values import as_object, as_text, joined_key
 from .runtime.runner import Plan
 from .runtime.task import TaskContext
 
@@ -26,10 +29,13 @@ from .runtime.task import TaskContext
 def publish_frame(
     frame: Any,
     store: Store | PathLike,
-    key: str = "key",
-    value: str | None = None,
+    key: str | Sequence[str] = "key",
+    value: str | Sequence[str] | None = None,
     value_type: ValueType | None = None,
     options: BuildOptions | None = None,
+    *,
+    time: str | None = None,
+    delete_when: str | None = None,
 ) -> Outcome:
     """Store a Spark, Polars, pandas or Arrow table as `build load` would, through the same gates.
 
@@ -40,14 +46,20 @@ def publish_frame(
         options = replace(options, engine="spark", spark=session)
     else:
         index = [name for name in getattr(getattr(frame, "index", None), "names", ()) if name]
-        frame = _as_polars(frame.reset_index() if key in index else frame)
-    names = []
-    for wanted in filter(None, (key, value)):
-        if len(found := Names(frame.columns).find(wanted)) != 1:
-            raise InputError(f"the frame has no column {wanted!r} among {frame.columns}")
-        names.append(found[0].names[0])
-    job = partial(DataFrame, frame.select(*names) if value else frame, value_type, *names)
-    return build(job, store, {}, options)
+        wanted = ",".join(filter(None, map(named, (key, value, time)))).split(",")
+        frame = _as_polars(frame.reset_index() if {*index} & {*wanted, named(key)} else frame)
+    asked = [Column("key", "key", named(key)), Column("value", "any", named(value))]
+    asked += [Column("time", "time", time)]
+    asked += [Column("delete-when", "text", delete_when and delete_when.partition("=")[0])]
+    picks = {}
+    for column in (column for column in asked if column.name):
+        if len(found := list(Names(frame.columns).candidates(column))) != 1:
+            raise InputError(f"the frame has no column {column.name!r} among {frame.columns}")
+        picks[column.role] = found[0][1]
+    if value:
+        frame = frame.select(*dict.fromkeys(n for pick in picks.values() for n in pick.names))
+    settings = {"key": key, "value": value, "time": time, "delete_when": delete_when}
+    return build(partial(DataFrame, frame, picks, value_type, **settings), store, {}, options)
 
 
 def _as_polars(frame: Any) -> pl.DataFrame:
@@ -76,35 +88,43 @@ class DataFrame(Load):
     cache = False
 
     def __init__(
-        self, frame: Any, value_type: ValueType | None, key: str, value: str | None = None
+        self, frame: Any, picks: dict[str, Pick], value_type: ValueType | None, **parameters: Any
     ) -> None:
-        super().__init__(value_type, key=key, value=value)
-        self._frame = frame
+        super().__init__(value_type, **parameters)
+        self._frame, self._picks = frame, picks
 
-    def run(self, flow: Flow) -> Dataset:
-        flow.parts = ()
+    def rows(self, flow: Flow, name: str) -> Dataset:
         frame, self._frame = self._frame, None  # the job travels to every task; the frame must not
+        select = partial(self._selected, flow.reading)
         if isinstance(frame, pl.DataFrame):
-            return flow.from_frame(frame).transform(self._selected)
+            return flow.from_frame(frame).transform(select)
         from .engines.spark import SparkEngine
 
         assert isinstance(flow.runner.engine, SparkEngine)
         plan = Plan(flow.runner, "read", flow.runner.engine.tasks_over(frame))
-        return Dataset(plan, lambda context: context.source).transform(self._selected)
+        return Dataset(plan, lambda context: context.source).transform(select)
 
-    def _selected(self, frames: Frames, context: TaskContext) -> Frames:
+    def _selected(self, reading: InputOptions, frames: Frames, context: TaskContext) -> Frames:
+        picks = self._picks
+        taken = {name for role, pick in picks.items() if role != "time" for name in pick.names}
         for rows in frames:
             context.tally.rows += len(rows)
-            others = rows.drop(self.key)
-            values = (
-                rows[self.value]
-                if self.value
-                else others.to_struct()
-                if others.width
-                else nulls(len(rows))
-            )
-            pairs = pl.DataFrame({"key": as_key(rows[self.key]), "value": values})
-            for name in ("key", "value") if self.value else ("key",):
-                self.skip(f"no {name}", pairs[name].null_count())
-                pairs = pairs.drop_nulls(name)
-            yield self._pairs(pairs)
+            own, others = {r: rows.select(p.names) for r, p in picks.items()}, rows.drop(taken)
+            columns = {"key": joined_key(own["key"])}
+            if "value" not in own:
+                columns["value"] = others.to_struct() if others.width else nulls(len(rows))
+            else:
+                is_joined = picks["value"].is_joined
+                columns["value"] = as_object(own["value"]) if is_joined else own["value"][:, 0]
+            if "time" in own:
+                time = own["time"][:, 0]
+                columns["time"] = as_time(time, reading, partial(_first_proof, time))
+            if "delete-when" in own:
+                columns["delete-when"] = as_text(own["delete-when"][:, 0])
+            self.skip("no key", columns["key"].null_count())
+            yield pl.DataFrame(columns).drop_nulls("key")
+
+
+def _first_proof(column: pl.Series, proof: Proof) -> pl.Series:
+    found = proof(as_text(column)).drop_nulls().first()
+    return pl.repeat(found, len(column), dtype=pl.String, eager=True)

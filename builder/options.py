@@ -31,6 +31,7 @@ class InputOptions:
 @dataclass(frozen=True)
 class BuildOptions:
     version: str | None = None
+    onto: Literal["live"] | None = None  # the job's rows are changes to that version
     reading: InputOptions = field(default_factory=InputOptions)
     compress: bool = False
     partitions: int = 256  # the most tasks that a shuffle is spread over

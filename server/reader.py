@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from time import perf_counter_ns
 from typing import Any, Self
 
 import orjson
@@ -34,7 +33,9 @@ class Reader(Listing):
 
     def __init__(self, store: str | os.PathLike[str], cache: str | None = None) -> None:
         root, _, self._name = Store(store).location.rpartition("/")
-        self._following = InProcess(root or "/", ServerOptions(cache=cache), View, self._name)
+        self._following = InProcess(
+            root or "/", ServerOptions(cache=cache, stores=[self._name]), View
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -118,15 +119,12 @@ class Reader(Listing):
 
     def _store(self) -> StoreView:
         view = self._following.get()
-        if store := view.current().get(self._name):
+        if store := view.checked(self._name):
             return store
         raise NotFoundError(view.source_error or f"there is no store {self._name}")
 
     def _live(self) -> Snapshot:
         store = self._store()
-        is_due = store.opened and perf_counter_ns() > store.opened.look_at
-        if is_due and self._following.get().look_at(store):
-            store = self._store()
         if store.live is None:
             raise NotFoundError(store.error or f"{self._name} has no live version")
         return store.live

@@ -1,32 +1,24 @@
 """`nightkv serve`: one follower, and uvicorn workers that serve what it announces."""
 
-import gc
-import multiprocessing
 import os
 import resource
-import signal
 import socket
 import ssl
-import sys
-import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
 
 import uvicorn
-from a2wsgi import WSGIMiddleware
 from uvicorn.supervisors import Multiprocess
 
 from ..store import NightkvError
-from .http.access_log import open_log
+from .app import Accepted, App
 from .http.guard import is_loopback
-from .http.protocol import FastProtocol
-from .http.service import Service
 from .options import ServerOptions
 from .swap.follower import Follower
-from .swap.in_process import keep_tidy
 from .swap.shared import SharedDocument
+from .worker.access_log import open_log
+from .worker.tokens import TokenFiles
 
 _DRAIN_SECONDS = 10
 _FIRST_LOAD_SECONDS = 5  # requests wait this long for it; later ones get 503 until it ends
@@ -53,34 +45,43 @@ def serve(
 ) -> None:
     """Serve the stores under `root` until SIGTERM or SIGINT. Call it from the main thread."""
     options = options or ServerOptions()
-    if not (options.token or options.no_auth or is_loopback(options.host)):
+    if not (options.needs_token or options.no_auth or is_loopback(options.host)):
         raise NightkvError(
             f"other machines can reach {options.host or 'that address'}, so it needs a token: "
-            "give --token-file or set NIGHTKV_TOKEN, or else say --no-auth"
+            "give --token-file or --tokens, or set NIGHTKV_TOKEN, or else say --no-auth"
         )
     _allow_descriptors()
     os.environ.setdefault("GLIBC_TUNABLES", _KEEP_FREED_MEMORY)  # for the workers
     _check_files(options)
-    shared = SharedDocument()
-    with _listener(options) as listener:
-        config = _config(partial(_App, shared, SharedDocument(), listener, options), options)
-        follower = Follower(os.fspath(root), shared, options)
+    releases, tokens = SharedDocument(), TokenFiles(options)
+    ports = {"http": options.port, "redis": options.redis_port}
+    with ExitStack() as stack:
+        listeners = {
+            scheme: stack.enter_context(_listener(options.host, port))
+            for scheme, port in ports.items()
+            if port is not None
+        }
+        sockets = list(listeners.values())
+        app = partial(App, options, sockets, releases, SharedDocument(), tokens.shared)
+        config = _config(app, options)
+        follower = Follower(os.fspath(root), releases, options)
         follower.settled.wait(_FIRST_LOAD_SECONDS)
-        supervisor = Multiprocess(config, [listener])
+        supervisor = Multiprocess(config, sockets)
         host = f"[{options.host}]" if ":" in options.host else options.host
-        on_listening(f"{'https' if config.is_ssl else 'http'}://{host}:{listener.getsockname()[1]}")
+        for scheme, listener in listeners.items():
+            on_listening(f"{scheme}{'s' * config.is_ssl}://{host}:{listener.getsockname()[1]}")
         supervisor.run()
         follower.stop()
     if any(worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes):
         raise NightkvError("a worker could not start")
 
 
-def _config(app: Callable[[], "_App"], options: ServerOptions) -> uvicorn.Config:
+def _config(app: Callable[[], App], options: ServerOptions) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         factory=True,
         interface="asgi3",
-        http=FastProtocol,
+        http=Accepted,
         loop="uvloop",
         ws="none",
         lifespan="off",
@@ -96,47 +97,13 @@ def _config(app: Callable[[], "_App"], options: ServerOptions) -> uvicorn.Config
     )
 
 
-class _App:
-    """A worker's ASGI app, and what its connections need besides."""
-
-    def __init__(
-        self,
-        shared: SharedDocument,
-        totals: SharedDocument,
-        listener: socket.socket,
-        options: ServerOptions,
-    ) -> None:
-        from .http.flask_app import app_for
-
-        self.service, self.listener, self.worker = Service(shared, totals, options), listener, None
-        keep_tidy(self.service, threading.Event())
-        threading.Thread(target=_exit_with_supervisor, daemon=True).start()
-        flask: Any = app_for(lambda: self.service)
-        # Pages have a thread of their own, so that no status or scrape waits behind them.
-        self._pages, self._others = WSGIMiddleware(flask, 1), WSGIMiddleware(flask, 2)
-        sys.setswitchinterval(0.0002)  # those threads must hand the interpreter back promptly
-        gc.freeze()
-
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        await (self._pages if scope["path"] == "/" else self._others)(scope, receive, send)
-
-
-def _exit_with_supervisor() -> None:
-    """Without its follower a worker would serve on, frozen in time."""
-    supervisor = multiprocessing.parent_process()
-    assert supervisor
-    supervisor.join()
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _listener(options: ServerOptions) -> socket.socket:
-    family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
+def _listener(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((options.host, options.port), family=family, backlog=2048)
+        return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise NightkvError(
-            f"can't listen on {options.host}:{options.port} ({error.strerror}): "
-            "choose another --host or --port"
+            f"can't listen on {host}:{port} ({error.strerror}): choose another host or port"
         ) from None
 
 

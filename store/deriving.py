@@ -1,49 +1,67 @@
 """Writes a new version that is an existing one with some keys changed."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
+import numpy as np
 import polars as pl
 
 from .copying import copy_table
-from .manifest import Manifest, TableInfo
-from .snapshot import Snapshot
+from .manifest import TableInfo
 from .storage import Storage
-from .store import Store
+from .table.columns import batches_of
+from .table.file import TableFile
 from .table.writer import hash_keys, write_table
 
-Edit = Callable[[Iterator[pl.DataFrame]], Iterable[pl.DataFrame]]  # of a table's sorted pairs
-_BATCH_BYTES = 8 << 20
+
+def changed(
+    batches: Iterable[pl.DataFrame], changes: Iterable[pl.DataFrame]
+) -> Iterator[pl.DataFrame]:
+    """Merge two sorted streams. A change replaces its key's row, or with null removes it."""
+    changes = iter(changes)
+    held = next(changes, None)
+    for batch in batches:
+        while held is not None and len(batch):
+            last = min(batch["key"][-1], held["key"][-1])
+            ours, theirs = (_count_up_to(last, frame["key"]) for frame in (batch, held))
+            yield _merged(batch.head(ours), held.head(theirs))
+            batch, held = batch.slice(ours), held.slice(theirs)
+            held = held if len(held) else next(changes, None)
+        yield batch
+    while held is not None:
+        yield held.drop_nulls("value")
+        held = next(changes, None)
 
 
-def derive_tables(
-    store: Store,
-    original: Manifest,
-    given: list[TableInfo],
-    folder: Storage,
-    edits: Mapping[str, Edit],
+def tables_without(
+    source: Storage, tables: list[TableInfo], folder: Storage, keys: Mapping[str, Collection[bytes]]
 ) -> list[TableInfo]:
-    """`edits` goes by file name. The other tables are shared with the original, or copied."""
-    source, tables = store.folder(original.version), []
-    for shard, table in enumerate(given):
-        if table.file in edits:
-            with Snapshot.of_table(source, original, table) as snapshot:
-                edited = edits[table.file](_batches(snapshot))
-                batches = (batch.with_columns(hash_keys(batch["key"])) for batch in edited)
-                table = write_table(folder, shard, batches, compress=snapshot.is_compressed)
+    """`keys` goes by file name. The other tables are shared with the original, or copied."""
+    derived = []
+    for shard, table in enumerate(tables):
+        if table.file in keys:
+            names = pl.Series("key", sorted(keys[table.file]), pl.Binary)
+            removals = names.to_frame().with_columns(
+                pl.lit(None, pl.Binary).alias("value"), hash_keys(names)
+            )
+            rows = changed(batches_of(source, table), [removals] if len(names) else [])
+            compress = bool(TableFile(source, table).footer.compressed)
+            table = write_table(folder, shard, rows, compress=compress)
         elif not folder.adopt(source, table.file):
             copy_table(source, folder, table)
-        tables.append(table)
-    return tables
+        derived.append(table)
+    return derived
 
 
-def without(keys: Collection[bytes]) -> Edit:
-    unwanted = pl.Series(list(keys), dtype=pl.Binary).implode()
-    return lambda batches: (batch.filter(~batch["key"].is_in(unwanted)) for batch in batches)
+def _count_up_to(last: bytes, keys: pl.Series) -> int:
+    return int(keys.search_sorted(pl.Series([last]), "right")[0])
 
 
-def _batches(snapshot: Snapshot) -> Iterator[pl.DataFrame]:
-    pairs, rows = snapshot.scan(), max(1, _BATCH_BYTES // (snapshot.largest_value + 100))
-    while batch := list(islice(pairs, rows)):
-        keys, values = zip(*batch, strict=True)
-        yield pl.DataFrame({"key": keys, "value": values}, {"key": pl.Binary, "value": pl.Binary})
+def _merged(old: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
+    places, ends = (
+        old["key"].search_sorted(changes["key"], side).to_numpy() for side in ("left", "right")
+    )
+    is_kept = np.ones(len(old) + len(changes), bool)
+    is_kept[places[ends > places]] = False
+    is_kept[len(old) :] = changes["value"].is_not_null().to_numpy()
+    order = np.insert(np.arange(len(old)), places.astype(int), np.arange(len(old), len(is_kept)))
+    return pl.concat([old, changes], rechunk=True)[order[is_kept[order]]]

@@ -80,6 +80,11 @@ class Manifest:
         return self.job == "recommend" or self.items is not None
 
     @property
+    def onto(self) -> str | None:
+        """The version to which its rows were changes."""
+        return self.settings.get("onto")
+
+    @property
     def rows_read(self) -> int:
         return sum(source.rows for source in self.sources.values())
 

@@ -13,14 +13,13 @@ class Snapshot(Shards):
     def __init__(self, folder: Storage, manifest: Manifest) -> None:
         files = [TableFile(folder, table) for table in manifest.tables]
         super().__init__(files)
-        self.is_compressed = bool(files[0].footer.compressed)
         self.manifest = manifest
         self.version = manifest.version
         self.fingerprint = manifest.fingerprint
         self.value_type = manifest.value_type
         self.model = None
         if manifest.serving:
-            from .model.model import Model  # which most commands have no use for
+            from .model.model import Model
 
             self.model = Model([TableFile(folder, t) for t in manifest.model], manifest.serving)
         self.largest_value = max(table.largest_value for table in manifest.tables)

@@ -20,7 +20,7 @@ _MODULES = {
     "demo": "demo",
     "build": "build",
     "evaluate": "evaluate",
-    "serve": "serve",
+    **dict.fromkeys(("serve", "wait"), "serve"),
     **dict.fromkeys(("get", "dump", "versions", "history", "diff", "verify"), "inspect"),
     **dict.fromkeys(("rollback", "publish", "hold", "resume", "prune"), "release"),
     **dict.fromkeys(("forget", "copy"), "release"),
@@ -42,6 +42,11 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # as in `nightkv dump | head`, which Click ends quietly
+        except ModuleNotFoundError as error:
+            raise click.ClickException(
+                f"this command needs {error.name}, which an install for serving leaves out: "
+                "run `pip install .` in a clone"
+            ) from None
         except (NightkvError, OSError, click.ClickException) as error:
             is_usage = isinstance(error, click.ClickException)
             if ctx.meta.get("json"):

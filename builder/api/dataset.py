@@ -247,8 +247,9 @@ class Partitioned(Kept):
     def concat(self, other: Dataset) -> Dataset:
         if not isinstance(other, Partitioned) or other.by != self.by:
             return super().concat(other)
-        both = Exchange(self.exchange.outputs + other.exchange.outputs)
-        both.parents = self.exchange, other.exchange
+        both = Exchange(
+            self.exchange.outputs + other.exchange.outputs, (self.exchange, other.exchange)
+        )
         return Partitioned(self.plan.runner, both, self.by)
 
     def sample(self, share: float) -> Dataset:

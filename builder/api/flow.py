@@ -39,6 +39,8 @@ class Flow:
         self.runner = runner
         self.workers = runner.engine.slots  # how many tasks can run at once
         self.reading = runner.inputs.options
+        self.inputs = runner.inputs.names  # that of the main input is empty
+        self.is_change_set = False  # if so, a frame with only `key` removes those keys
         self.counters: Counter[str] = runner.accounts.counters
         self.report: dict[str, Any] = {}  # anything put here goes into the manifest
         self.without_effect: list[str] = []  # settings that matched nothing, for the report
@@ -135,9 +137,9 @@ def new_flow(
     return Flow(Runner(engine, inputs, job._tally, ledger, progress or Progress(), fanout))
 
 
-def run_job(job: Job, flow: Flow) -> Dataset | Pairs:
+def run_job(job: Job, flow: Flow) -> list[Dataset | Pairs]:
     """The job's last rows. What it counted on the driver, outside any task, counts too."""
     flow.runner.tally.clear()
     rows = job.run(flow)
     flow.runner.accounts.add(flow.runner.tally)
-    return rows
+    return list(rows) if isinstance(rows, list) and rows else [rows]  # type: ignore[list-item]

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -49,8 +49,8 @@ class Job:
     def sort_key(self, value: Any) -> Any:
         """Optional: a number, text, time or tuple of those, by which `reduce` gets its values."""
 
-    def run(self, flow: "Flow") -> "Dataset | Pairs":
-        """Chain the stages, and return the rows to store."""
+    def run(self, flow: "Flow") -> "Dataset | Pairs | Sequence[Dataset | Pairs]":
+        """Chain the stages, and return the rows to store, or a list of such."""
         self._check_methods()
         pairs = flow.records().map(self.map)
         if not self._defines("reduce"):

@@ -21,6 +21,7 @@ class Column:
     `text` is a string; `id` is too, with `42.0` read as `42`; `time` is epoch seconds; `number`
     is a float; `key` is exact text or bytes; `any` is what the file has; `json` is too, but leaves
     a JSON file's values as they are written; `rest` is all the columns that no other takes.
+    A name such as `a,b` joins columns: with `:` for a `key`, and as a JSON object for a value.
     """
 
     role: str
@@ -36,6 +37,7 @@ class Column:
     skip_empty: bool = False  # skip the rows in which it has no value
     placeholders: bool = False  # an ID such as NULL is no value
     is_subject: bool = False  # it says whose row this is, as `nightkv forget` must know
+    stays: bool = False  # it is among the `rest` too
 
     @property
     def groups(self) -> list[list[str]]:
@@ -51,8 +53,10 @@ class Column:
         return not self.name and rank >= max(1, len(self.usual))
 
     def missing(self, names: Iterable[str], advice: str = "") -> InputError:
-        what = f"no column {self.name!r}" if self.name else f"no {self.role} column by a usual name"
-        listed = ", ".join(repr(name[:40]) for name in list(names)[:30])
+        names, parts = list(names), (self.name or "").split(",")
+        name = next((part for part in parts if not Names(names).find(part)), self.name)
+        what = f"no column {name!r}" if name else f"no {self.role} column by a usual name"
+        listed = ", ".join(repr(name[:40]) for name in names[:30])
         return InputError(
             f"there is {what} among {listed}: name it with --{self.role.split()[0]}{advice}"
         )
@@ -63,9 +67,12 @@ class Pick(NamedTuple):
 
     names: tuple[str, ...]  # the first with a value counts: a list's entry, then its whole row
     clock: str | None = None  # the time of day, if the names give only the date
+    is_joined: bool = False  # all the names count, as the parts of a key or of an object
 
     def __str__(self) -> str:
-        return " or ".join(self.names) + (f" + {self.clock}" if self.clock else "")
+        return ("," if self.is_joined else " or ").join(self.names) + (
+            f" + {self.clock}" if self.clock else ""
+        )
 
 
 class Names:
@@ -87,11 +94,20 @@ class Names:
         if column.kind == "time" and column.name and not self.find(column.name):
             dates, clocks = (self.find(name) for name in column.name.partition(",")[::2])
             yield from ((0, Pick(date.names, clock.names[0])) for date in dates for clock in clocks)
+        if column.kind in ("key", "any", "json") and self.joins(column.name or ""):
+            parts = [self.find(name.strip()) for name in str(column.name).split(",")]
+            if all(len(found) == 1 for found in parts):
+                yield 0, Pick(tuple(found[0].names[0] for found in parts), is_joined=True)
+            return
         for rank, group in enumerate(column.groups):
             picks = dict.fromkeys(pick for name in group for pick in self.find(name))
             # A nested name counts only if the row itself has none of the group.
             whole = [p for p in picks if simple(p.names[-1]) in map(simple, group)]
             yield from ((rank, pick) for pick in whole or picks)
+
+    def joins(self, name: str) -> bool:
+        """A column that really has a comma in its name wins."""
+        return "," in name and not any("," in pick.names[0] for pick in self.find(name))
 
     def find(self, name: str) -> list[Pick]:
         whole, nested = self._whole.get(simple(name), []), self._last.get(simple(name), [])

@@ -6,7 +6,16 @@ from functools import partial
 import polars as pl
 
 from ..errors import InputError
-from ..rows.values import as_id, as_key, as_text, check_exact, is_json, null_if_empty
+from ..rows.values import (
+    as_id,
+    as_key,
+    as_object,
+    as_text,
+    check_exact,
+    is_json,
+    joined_key,
+    null_if_empty,
+)
 from .accounts import Accounts
 from .columns import LINE, Column, Kind, Pick
 from .file import naming
@@ -36,6 +45,9 @@ class Converter:
             raise
 
     def _values(self, rows: pl.DataFrame, column: Column, pick: Pick) -> pl.Series:
+        if pick.is_joined:
+            parts = pl.DataFrame({name: self._of_one(rows, name, column) for name in pick.names})
+            return joined_key(parts) if column.kind == "key" else as_object(parts)
         values = self._of_one(rows, pick.names[0], column)
         for name in pick.names[1:]:
             values = values.fill_null(self._of_one(rows, name, column))

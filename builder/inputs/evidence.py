@@ -39,7 +39,7 @@ def candidates_of(reader: FileReader, columns: Sequence[Column]) -> dict[str, li
     found = _by_name(reader, columns)
     best = {c.role: min((each.rank for each in found[c.role]), default=None) for c in columns}
     likelier = (n for c in columns for group in c.groups[: _whole(best[c.role])] for n in group)
-    reader.find_more_paths(likelier)
+    reader.find_more_paths(n for name in likelier for n in {name, *name.split(",")})
     found = _by_name(reader, columns)
     doubtful = [c for c in columns if _needs_a_look(c, found[c.role], reader)]
     names = [n for c in doubtful for each in found[c.role] for n in _names_in(each.pick)]

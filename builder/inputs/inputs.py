@@ -67,6 +67,7 @@ class Inputs:
         self.hints: list[str] = []
         self._new_file, self._sample = new_file, sample
         self._inputs: dict[str, _Input] = {}
+        self.names = self._inputs.keys()
         self._parts = self._parts_reused = 0
         for name, listed in sources.items():
             self.add(name, listed, options)

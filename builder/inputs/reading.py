@@ -75,14 +75,16 @@ def _selected(
 ) -> Frames:
     reader, part, picks = portion
     names: dict[str, Kind] = {}
+    taken: set[str] = set()
     for column in columns:
         pick = picks.get(column.role)
         sources = [REST] if column.kind == "rest" else [*pick.names, pick.clock] if pick else []
         names |= {
             name: column.kind for name in sources if name and names.get(name) not in ("any", "json")
         }
+        taken.update(() if column.stays else filter(None, sources))
     converter = Converter(reader, accounts)
-    for source in reader.select(part, accounts, names):
+    for source in reader.select(part, accounts, names, taken):
         source = source.with_columns(**reader.constants(source[LINE], accounts))
         rows = _Rows(source, accounts)
         for column in columns:

@@ -71,6 +71,9 @@ class Shape:
                 yield from member.fields(among, f"{above}{name}.")
 
 
+Counts = dict[str, tuple[int, Shape]]  # one table's keys and their shape, by prefix
+
+
 class PartCounter:
     """For one table. Without `prefixes`, they are found among the keys."""
 
@@ -94,7 +97,7 @@ class PartCounter:
             self._add("", rest)
             yield frame
 
-    def result(self) -> dict[str, tuple[int, Shape]]:
+    def result(self) -> Counts:
         return {prefix: (keys, self._shape(prefix)) for prefix, keys in self._keys.items()}
 
     def _find_prefixes(self, keys: pl.Series) -> None:
@@ -137,7 +140,7 @@ class PartCounter:
         return value[:10].decode(errors="replace") if self._value_type == "text" else value
 
 
-def parts_of(tables: list[dict[str, tuple[int, Shape]]]) -> dict[str, Part]:
+def parts_of(tables: list[Counts]) -> dict[str, Part]:
     prefixes = sorted({prefix for table in tables for prefix in table})
     are_names = len(prefixes) <= _MOST_PARTS and _UNNAMED not in prefixes
     keys, shapes = Counter[str](), defaultdict[str, Shape](Shape)

@@ -9,20 +9,30 @@ import polars as pl
 from ...store.limits import show_key
 from ...store.manifest import ValueType
 from ..api.dataset import Dataset
+from ..api.flow import Flow, run_job
+from ..api.job import Job
 from ..api.pairs import Pair, Pairs
 from ..errors import InputError, JobError
 from ..rows.batches import Frames, binary_frames
-from ..rows.values import as_json, as_text, is_json, json_column
+from ..rows.values import KEY_SEPARATOR, as_json, as_text, is_json, json_column
 from ..runtime.task import TaskContext
 
 MODEL = "model"
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
-def storable(
-    result: Dataset | Pairs, value_type: ValueType | None, has_model: bool = False
+def storable(job: Job, flow: Flow) -> list[Dataset]:
+    """Run a job, for frames of binary `key` and `value`.
+
+    Those of a model also have the column `MODEL`. In a change set, a null value removes its key.
+    """
+    results = run_job(job, flow)
+    return [_rows(each, job.value_type, bool(flow.serving), flow.is_change_set) for each in results]
+
+
+def _rows(
+    result: Dataset | Pairs, value_type: ValueType | None, has_model: bool, are_changes: bool
 ) -> Dataset:
-    """Frames of binary `key` and `value`. Those of a model also have the column `MODEL`."""
     if not isinstance(result, Dataset | Pairs):
         raise JobError(f"run must return a dataset or pairs, not {type(result).__name__}")
     produce, is_pairs = result.produce, isinstance(result, Pairs)
@@ -30,6 +40,10 @@ def storable(
     def frames(context: TaskContext) -> Frames:
         rows: Any = produce(context)
         for frame in _pair_frames(rows, value_type or "json") if is_pairs else rows:
+            if are_changes and frame.columns == ["key"]:
+                removed = frame.with_columns(value=pl.lit(None, pl.Binary))
+                yield removed.with_columns(key=_keys(removed))
+                continue
             keys = _keys(frame)
             if has_model and MODEL in frame.columns:
                 yield frame.select(key=keys, value=MODEL, model=pl.col(MODEL).is_not_null())
@@ -125,7 +139,7 @@ def _pair_frames(pairs: Iterable[Pair], value_type: ValueType) -> Frames:
     def encoded() -> Iterator[tuple[bytes, bytes]]:
         for key, value in pairs:
             try:
-                yield b"%d" % key if type(key) is int else _bytes(key), encode(value)
+                yield key.encode() if type(key) is str else _key(key), encode(value)
             except (TypeError, ValueError) as error:
                 raise JobError(
                     f"the pair with the key {key!r:.200} can't be stored: {error}"
@@ -133,6 +147,14 @@ def _pair_frames(pairs: Iterable[Pair], value_type: ValueType) -> Frames:
 
     for frame in binary_frames(encoded(), ("key", "value")):
         yield frame.with_columns(json_column(frame["value"])) if value_type == "json" else frame
+
+
+def _key(key: Any) -> bytes:
+    if type(key) is not tuple:
+        return b"%d" % key if type(key) is int else _bytes(key)
+    if not all(parts := list(map(_key, key))):
+        raise ValueError("a part of it is empty")
+    return KEY_SEPARATOR.join(parts)
 
 
 def _bytes(text: Any) -> bytes:

@@ -23,7 +23,7 @@ from ..runtime.shuffle import BUCKET, power_of_two
 from ..runtime.sorting import in_order
 from ..runtime.spill import BUCKETS, Span
 from ..runtime.task import Task, TaskContext
-from .parts import PartCounter, Shape, parts_of
+from .parts import Counts, PartCounter, parts_of
 from .storable import MODEL
 
 # Few shards make scans quick. One of this size still sorts in memory under the default budget.
@@ -41,43 +41,59 @@ class Written(NamedTuple):
 
 
 def write_tables(
-    rows: Dataset,
+    rows: list[Dataset],
     folder: Storage,
     prefixes: Sequence[str] | None,
     *,
     compress: bool,
     has_model: bool,
+    value_type: ValueType | None = None,
 ) -> Written:
     """A key's bucket is the top of its hash. With a model, that has the upper half of them."""
-    runner, width = rows.plan.runner, BUCKETS // (1 + has_model)
-    exchange = runner.execute(rows.plan, rows.map(partial(_hashed, width)).produce, (BUCKET,))
-    if len(exchange.value_types) > 1:
-        mixed = " and ".join(sorted(exchange.value_types))
-        raise InputError(f"the values mix {mixed}: choose one with --value-type")
-    value_type: Any = min(exchange.value_types, default=None)
-    spans = [_spans_of(exchange, Span(low, low + width)) for low in range(0, BUCKETS, width)]
+    runner, width = rows[0].plan.runner, BUCKETS // (1 + has_model)
+    exchange, found = shuffled(rows, width)
+    value_type = value_type or found
+    spans = [_sized_spans(exchange, Span(low, low + width)) for low in range(0, BUCKETS, width)]
     shards = len(spans[0])
 
-    def write(context: TaskContext) -> tuple[TableInfo, dict[str, tuple[int, Shape]]]:
-        run_size = max(SORT_RUN, context.memory - 416 * MIB)
-        ordered = distinct(in_order(context.frames(), ["key"], context.scratch, run_size))
+    def write(context: TaskContext) -> tuple[TableInfo, Counts]:
         if context.source >= shards:
-            return write_table(folder, context.source, ordered), {}
+            return write_table(folder, context.source, ordered(context)), {}
         parts = PartCounter(prefixes, value_type or "json", shards)
-        table = write_table(folder, context.source, parts.counting(ordered), compress=compress)
+        table = write_table(
+            folder, context.source, parts.counting(ordered(context)), compress=compress
+        )
         return table, parts.result()
 
-    partitions = exchange.by_span([span for some in spans for span in some])
-    tasks = [Task(number, [partition]) for number, partition in enumerate(partitions)]
+    tasks = tasks_over(exchange, [span for some in spans for span in some])
     tables, counts = map(list, zip(*runner.each("write tables", write, tasks), strict=True))
     parts = parts_of(counts[:shards])
     return Written(tables[:shards], tables[shards:], value_type, parts, exchange.results)
 
 
-def distinct(ordered: Iterable[pl.DataFrame]) -> Frames:
+def shuffled(rows: list[Dataset], width: int = BUCKETS) -> tuple[Exchange, ValueType | None]:
+    hashed = (each.map(partial(_hashed, width)) for each in rows)
+    parents = tuple(each.plan.runner.execute(each.plan, each.produce, (BUCKET,)) for each in hashed)
+    exchange = Exchange([output for parent in parents for output in parent.outputs], parents)
+    if len(exchange.value_types) > 1:
+        mixed = " and ".join(sorted(exchange.value_types))
+        raise InputError(f"the values mix {mixed}: choose one with --value-type")
+    return exchange, next(iter(exchange.value_types), None)
+
+
+def tasks_over(exchange: Exchange, spans: list[Span]) -> list[Task]:
+    return [Task(number, [partition]) for number, partition in enumerate(exchange.by_span(spans))]
+
+
+def ordered(context: TaskContext) -> Frames:
+    run_size = max(SORT_RUN, context.memory - 416 * MIB)
+    return distinct(in_order(context.frames(), ["key"], context.scratch, run_size))
+
+
+def distinct(frames: Iterable[pl.DataFrame]) -> Frames:
     """Drop repeated rows, and refuse a key with two values."""
     last = None
-    for frame in ordered:
+    for frame in frames:
         if frame.is_empty():
             continue
         before = frame.shift(1) if last is None else pl.concat([last, frame.head(-1)])
@@ -85,28 +101,36 @@ def distinct(ordered: Iterable[pl.DataFrame]) -> Frames:
         repeated = frame["key"].eq_missing(before["key"])
         if repeated.any():
             for row in (repeated & frame["value"].ne_missing(before["value"])).arg_true():
+                values = (each["value"][row] for each in (before, frame))
+                both = " and ".join("its removal" if v is None else show_key(v) for v in values)
                 raise InputError(
-                    f"the key {show_key(frame['key'][row])} has two different values, "
-                    f"{show_key(before['value'][row])} and {show_key(frame['value'][row])}: "
+                    f"the key {show_key(frame['key'][row])} has two different values, {both}: "
                     "give each key one"
                 )
             frame = frame.filter(~repeated)
         yield frame
 
 
-def _spans_of(exchange: Exchange, whole: Span) -> list[Span]:
-    """The range of buckets of each table."""
-    pieces = exchange.by_span([whole])[0].pieces
-    size, rows = sum(piece.size for piece in pieces), sum(piece.rows for piece in pieces)
-    width = whole.high - whole.low
+def shards_for(size: int, rows: int, width: int = BUCKETS) -> int:
+    """`size` is that of the rows in memory, with their hashes and buckets."""
     shards = min(width, power_of_two((size + _INDEXING_BYTES * rows) / _SHARD_SIZE))
-    if size > 2 * SORT_RUN and width == BUCKETS:  # for a second core
-        shards = max(shards, 2)
+    return max(shards, 2) if size > 2 * SORT_RUN and width == BUCKETS else shards  # a second core
+
+
+def spans_of(shards: int, whole: Span) -> list[Span]:
+    """The range of buckets of each table."""
+    width = whole.high - whole.low
     firsts = (
         bisect_left(range(width), shard, key=lambda at: shard_of(at * (_HASHES // width), shards))
         for shard in range(shards + 1)
     )
     return [Span(whole.low + low, whole.low + high) for low, high in pairwise(firsts)]
+
+
+def _sized_spans(exchange: Exchange, whole: Span) -> list[Span]:
+    pieces = exchange.by_span([whole])[0].pieces
+    size, rows = sum(piece.size for piece in pieces), sum(piece.rows for piece in pieces)
+    return spans_of(shards_for(size, rows, whole.high - whole.low), whole)
 
 
 def _hashed(width: int, frame: pl.DataFrame) -> pl.DataFrame:

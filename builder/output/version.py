@@ -14,9 +14,10 @@ from ...store import Manifest, NightkvError, clock
 from ...store.contents import InputInfo
 from ...store.forgotten import Forgotten
 from ...store.manifest import sources_of
+from ...store.releases.change_sets import Base
 from ...store.releases.draft import Draft
 from ...store.scrubbing import without_ids
-from ..api.flow import new_flow, run_job
+from ..api.flow import new_flow
 from ..api.job import Job
 from ..api.pair_frames import KEY, decode_key
 from ..errors import JobError
@@ -41,6 +42,7 @@ def write_version(
     progress: Progress | None,
     forgotten: Forgotten,
     previous: Manifest | None,
+    base: Base | None,
 ) -> Manifest:
     name, settings = recipe.describe(job, options)
     ledger_in = workspace if job.cache and options.cache and engine.keeps_files else None
@@ -48,15 +50,26 @@ def write_version(
         job, engine, sources, options, progress, ledger_in=ledger_in, forgotten=forgotten
     )
     inputs, accounts = flow.runner.inputs, flow.runner.accounts
-    flow.previous = previous
+    flow.previous, flow.is_change_set = previous, bool(base)
     with reporting_job_errors():
-        rows = storable(run_job(job, flow), job.value_type, bool(flow.serving))
+        rows = storable(job, flow)
     if forgotten and not inputs.leave_out_forgotten:
-        rows = rows.transform(partial(_without_keys, forgotten))
-    tables, model, value_type, parts, results = write_tables(
-        rows, draft.folder, flow.parts, compress=options.compress, has_model=bool(flow.serving)
-    )
+        rows = [each.transform(partial(_without_keys, forgotten)) for each in rows]
+    if base:
+        from .changes import write_changed_tables
+
+        written, misfits = write_changed_tables(
+            rows, base, draft.folder, flow.parts, options.compress
+        )
+        settings["onto"], flow.report["changes"] = base.manifest.version, misfits
+    else:
+        has_model = bool(flow.serving)
+        written = write_tables(
+            rows, draft.folder, flow.parts, compress=options.compress, has_model=has_model
+        )
+    tables, model, value_type, parts, results = written
     flow.when_stored(results)
+    newest = [flow.newest_event, base and base.manifest.newest_event]
     if flow.runner.ledger:
         flow.runner.ledger.drop_unused()
     given = [InputInfo(recipe.DATA_FRAME, 0, "", accounts.rows_given)] * bool(accounts.rows_given)
@@ -81,7 +94,7 @@ def write_version(
         sources=sources_read,
         inputs=files,
         skipped_later=skipped_later,
-        newest_event=flow.newest_event,
+        newest_event=max(filter(None, newest), default=None),
         timeline=flow.timeline,
         counters=dict(sorted(flow.counters.items())),
         report=recipe.as_plain_json(report),

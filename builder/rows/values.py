@@ -8,6 +8,7 @@ import polars as pl
 from ..errors import InputError
 
 JSON = pl.Extension("arrow.json", pl.String(), "")  # text that is known to be JSON
+KEY_SEPARATOR = b":"
 _EXACT_FLOATS = {pl.Float16(): 2.0**11, pl.Float32(): 2.0**24, pl.Float64(): 2.0**53}
 _ROUNDED = r"^\d(?:[.,]\d+)?[eE]\+\d\d$"
 
@@ -52,6 +53,18 @@ def as_key(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():
         check_exact(column)
     return null_if_empty(column if column.dtype == pl.Binary else as_text(column))
+
+
+def joined_key(parts: pl.DataFrame) -> pl.Series:
+    """Null if any part is."""
+    first, *others = (as_key(part).cast(pl.Binary) for part in parts)
+    for part in others:
+        first = first + pl.Series([KEY_SEPARATOR]) + part
+    return first
+
+
+def as_object(members: pl.DataFrame) -> pl.Series:
+    return json_column(as_json(members.to_struct()))
 
 
 def as_id(column: pl.Series, decimal_comma: bool = False) -> pl.Series:

@@ -11,13 +11,13 @@ from .task import Output
 class Exchange:
     """A finished stage's output. The engine drops the data when nothing refers to this any more."""
 
-    def __init__(self, outputs: list[Output]) -> None:
+    def __init__(self, outputs: list[Output], parents: tuple["Exchange", ...] = ()) -> None:
         self.outputs = outputs
-        self.parents: tuple[Exchange, ...] = ()  # those whose data this one borrows
+        self.parents = parents  # those whose data this one borrows
         self.pieces = [piece for output in outputs for piece in output.pieces]
         self.schema = stacked(output.schema for output in outputs)
         self.rows = sum(piece.rows for piece in self.pieces)
-        self.value_types = set[Any]().union(*(output.tally.value_types for output in outputs))
+        self.value_types: set[Any] = set().union(*(output.tally.value_types for output in outputs))
         self.results = [each.tally.result for each in outputs if each.tally.result is not None]
         self.size = sum(piece.size for piece in self.pieces)
 

@@ -6,6 +6,7 @@ Those of one route share its routing and metering, and their lookups wait for me
 import asyncio
 from typing import TYPE_CHECKING
 
+from .guard import Asker
 from .service import Service
 
 if TYPE_CHECKING:
@@ -20,25 +21,25 @@ class Batches:
     def __init__(self, service: Service) -> None:
         self._respond = service.respond
         self._soon = asyncio.get_running_loop().call_soon
-        self._waiting: dict[tuple[bytes, bytes], Batch] = {}
+        self._waiting: dict[tuple[Asker, bytes, bytes], Batch] = {}
         self.turn = 1
         self.date = b""  # the header, which the connections keep current
 
-    def of(self, address: bytes, query: bytes) -> Batch:
+    def of(self, asker: Asker, address: bytes, query: bytes) -> Batch:
         """Where to add a request's subject, and its connection."""
-        batch = self._waiting.get((address, query))
+        batch = self._waiting.get((asker, address, query))
         if batch is None:
             if not self._waiting:
                 self._soon(self.answer)
-            batch = self._waiting[address, query] = [], []
+            batch = self._waiting[asker, address, query] = [], []
         return batch
 
     def answer(self) -> None:
         waiting, self._waiting = self._waiting, {}
         self.turn += 1
         form = b"%b" + self.date + b"content-length: %d\r\n\r\n%b"
-        for (address, query), (subjects, connections) in waiting.items():
-            replies = self._respond(b"GET", address, subjects, query, None, None)
+        for (asker, address, query), (subjects, connections) in waiting.items():
+            replies = self._respond(asker, b"GET", address, subjects, query, None, None)
             for connection, reply in zip(connections, replies, strict=True):
                 if type(reply) is tuple:
                     head, body = reply

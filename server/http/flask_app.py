@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
-from flask import Flask, Response, render_template, request
+from flask import Flask, Response, g, render_template, request
 from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
@@ -14,9 +14,12 @@ from ..options import ServerOptions
 from ..queries import limits, status
 from ..swap.in_process import InProcess
 from ..swap.shared import SharedDocument
+from ..swap.view import StoreView
+from ..worker.state import Worker
+from ..worker.tokens import TokenFiles
 from . import metrics, openapi, page
-from .guard import OPEN_PATHS
-from .replies import Problem, Reply, past_limit, probe_reply
+from .guard import Asker, admit
+from .replies import PROBES, Problem, Reply, past_limit, probe_reply
 from .service import Service
 
 _PAGE_POLICY = (
@@ -34,10 +37,11 @@ def create_app(root: str | os.PathLike[str], **options: Any) -> Flask:
     if "token" not in options:
         options["token"] = os.environ.get("NIGHTKV_TOKEN")
     settings = ServerOptions(**options)
-    following = InProcess(
-        os.fspath(root), settings, lambda shared: Service(shared, SharedDocument(), settings)
-    )
-    return app_for(following.get)
+
+    def service(releases: SharedDocument) -> Service:
+        return Service(Worker(settings, releases, SharedDocument(), TokenFiles(settings).shared))
+
+    return app_for(InProcess(os.fspath(root), settings, service).get)
 
 
 def app_for(service: Callable[[], Service]) -> Flask:
@@ -52,45 +56,54 @@ def app_for(service: Callable[[], Service]) -> Flask:
         target, headers = _raw_target(request.environ), request.headers
         header_bytes = sum(len(name) + len(value) + 4 for name, value in headers)
         problem = past_limit(len(target), header_bytes, request.content_length or 0)
-        if not problem and target.partition(b"?")[0] not in OPEN_PATHS:
-            problem = service().guard.objection(
-                *map(_header, ("Authorization", "Host", "User-Agent"))
-            )
+        worker, path = service().worker, target.partition(b"?")[0]
+        is_open = path in PROBES or (path == b"/metrics" and not worker.options.tokens)
+        g.asker = Asker(worker.callers.anyone) if is_open else admit(worker, _header)
+        problem = problem or (g.asker if isinstance(g.asker, Problem) else None)
         body = request.get_data() if request.method == "POST" and not problem else None
         if problem := problem or past_limit(body=len(body or b"")):
             return _response(problem.reply())
-        reply = service().answer(request.method.encode(), target, body, _header("If-None-Match"))
+        reply = service().answer(
+            g.asker, request.method.encode(), target, body, _header(b"if-none-match")
+        )
         return reply and _response(reply if isinstance(reply, tuple) else reply())
+
+    def stores() -> dict[str, StoreView]:
+        asker: Asker = g.asker
+        return asker.caller.stores_in(service().view)
 
     @app.get("/v1")
     def server_status() -> Response:
-        return _json(status.of_server(service().view))
+        return _json(status.of_server(service().view, stores()))
 
     @app.get("/v1/<name>")
     def store_status(name: str) -> Response:
-        view = service().view
-        if store := view.current().get(name):
-            return _json(status.of_store(store, view))
+        if store := stores().get(name):
+            return _json(status.of_store(store, service().view))
         return _response(Problem(404, f"there is no store {name[:200]!r}").reply())
 
     @app.get("/healthz")
     @app.get("/readyz")
     def probe() -> Response:
         return _response(
-            probe_reply(status.why_not_ready(service().view) if request.path == "/readyz" else None)
+            probe_reply(service().why_not_ready() if request.path == "/readyz" else None)
         )
 
     @app.get("/metrics")
     def prometheus() -> Response:
-        return Response(metrics.render(service()), content_type=CONTENT_TYPE_LATEST)
+        return Response(
+            metrics.render(service().worker, g.asker.caller), content_type=CONTENT_TYPE_LATEST
+        )
 
     @app.get("/openapi.json")
     def description() -> Response:
-        return _json(openapi.description(with_token=bool(service().options.token)))
+        return _json(openapi.description(with_token=service().worker.options.needs_token))
 
     @app.get("/")
     def status_page() -> Response:
-        html = render_template("status.html", **page.content(service().view, request.args))
+        html = render_template(
+            "status.html", **page.content(service().view, stores(), request.args)
+        )
         headers = {"Content-Security-Policy": _PAGE_POLICY, "Cache-Control": "no-store"}
         return Response(html.encode(errors="backslashreplace"), headers=headers)
 
@@ -121,8 +134,8 @@ def _raw_target(environ: dict[str, Any]) -> bytes:
     return path + b"?" + query if query else path
 
 
-def _header(name: str) -> bytes:
-    return request.headers.get(name, "").encode("latin-1", "replace")
+def _header(name: bytes) -> bytes:
+    return request.headers.get(name.decode(), "").encode("latin-1", "replace")
 
 
 def _response(reply: Reply) -> Response:

@@ -1,37 +1,40 @@
-"""Who may ask."""
+"""Admits a request by its headers."""
 
 import ipaddress
 from base64 import b64decode
-from hashlib import sha256
-from hmac import compare_digest
+from collections.abc import Callable
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from ...store import NightkvError
-from ..options import ServerOptions
+from ..worker.callers import Caller
+from ..worker.state import Worker
 from .replies import Problem
 
-OPEN_PATHS = (b"/healthz", b"/readyz", b"/metrics")
 _CHALLENGES = ("www-authenticate", "Bearer"), ("www-authenticate", 'Basic realm="nightkv"')
+NO_TOKEN = Problem(401, "send the server's token as `Authorization: Bearer ...`", *_CHALLENGES)
 
 
-class Guard:
-    def __init__(self, options: ServerOptions) -> None:
-        if options.token == "":  # a secret that failed to arrive must not let everyone in
-            raise NightkvError("the token is empty")
-        self._digest = sha256(options.token.encode()).digest() if options.token else None
-        self._loopback_only = not options.token and not options.no_auth
+class Asker(NamedTuple):
+    caller: Caller
+    min_release: int = 0
 
-    def objection(self, authorization: bytes, host: bytes, user_agent: bytes) -> Problem | None:
-        if self._digest:
-            # Digests have one length, so the comparison betrays not even the token's.
-            if not compare_digest(sha256(_token_in(authorization)).digest(), self._digest):
-                return Problem(
-                    401, "send the server's token as `Authorization: Bearer ...`", *_CHALLENGES
-                )
-        elif self._loopback_only and user_agent.startswith(b"Mozilla/") and _is_public_name(host):
-            # Any web page can point its own name at 127.0.0.1, and read what answers there.
-            return Problem(403, "a browser may use this host name only with a token or --no-auth")
-        return None
+
+def admit(worker: Worker, header: Callable[[bytes], bytes | None]) -> Asker | Problem:
+    options = worker.options
+    caller = worker.callers.of(_token_in(header(b"authorization") or b""))
+    if caller is None:
+        return NO_TOKEN
+    # Any web page can point its own name at 127.0.0.1, and read what answers there.
+    if (
+        not (options.needs_token or options.no_auth)
+        and (header(b"user-agent") or b"").startswith(b"Mozilla/")
+        and _is_public_name(header(b"host") or b"")
+    ):
+        return Problem(403, "a browser may use this host name only with a token or --no-auth")
+    least = (header(b"nightkv-min-release") or b"0").strip()
+    if not (least.isdigit() and len(least) < 19):
+        return Problem(400, "Nightkv-Min-Release is a whole number")
+    return Asker(caller, int(least))
 
 
 def is_loopback(host: str) -> bool:

@@ -10,8 +10,9 @@ from prometheus_client.registry import Collector
 
 from ...store import clock
 from ..queries import status
-from . import meter
-from .service import Service
+from ..worker import meter
+from ..worker.callers import Caller
+from ..worker.state import Worker
 
 
 def _built(outcome: str, store: dict[str, Any]) -> bool:
@@ -58,13 +59,13 @@ _BUCKET_BITS = range(11, 31, 2)  # 2 microseconds to half a second
 
 
 class _Families(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, worker: Worker, caller: Caller) -> None:
+        self._worker, self._caller = worker, caller
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_requests()
-        view = self._service.view
-        stores = view.current()
+        view = self._worker.view
+        stores = self._caller.stores_in(view)
         for fact, meaning in (("swaps", "Changes of version"), ("load_failures", "Failed loads")):
             counter = CounterMetricFamily(f"nightkv_{fact}", meaning, labels=["store"])
             for name, store in stores.items():
@@ -79,7 +80,8 @@ class _Families(Collector):
             yield gauge
 
     def _of_requests(self) -> Iterator[Metric]:
-        totals, labels = self._service.meters.totals(), ["store", "route"]
+        everyone, labels = self._worker.meters.totals(), ["store", "route"]
+        totals = {names: m for names, m in everyone.items() if self._caller.may_read(names[0])}
         requests = CounterMetricFamily("nightkv_requests", "Requests for data", labels=labels)
         latency = HistogramMetricFamily(
             "nightkv_request_seconds", "Time to make a reply", labels=labels
@@ -97,5 +99,5 @@ class _Families(Collector):
             yield counter
 
 
-def render(service: Service) -> bytes:
-    return generate_latest(_Families(service))
+def render(worker: Worker, caller: Caller) -> bytes:
+    return generate_latest(_Families(worker, caller))

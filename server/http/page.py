@@ -29,8 +29,7 @@ FILTERS = {
 }
 
 
-def content(view: View, query: Mapping[str, str]) -> dict[str, Any]:
-    stores = view.current()
+def content(view: View, stores: dict[str, StoreView], query: Mapping[str, str]) -> dict[str, Any]:
     cards = [
         _card(stores[name], view, query if query.get("store") == name else {})
         for name in sorted(stores)

@@ -8,70 +8,57 @@ the others to Flask, whole and one at a time, which keeps pipelined replies in o
 
 import asyncio
 import re
-import resource
-from functools import partial
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from ..queries import status
+from ..worker.connections import LINGER, TICK, Stall
+from ..worker.outbox import Later, Outbox, Transfer
 from .batches import Batches
 from .bypass import Bypass
-from .outbox import Outbox, Transfer
-from .replies import Head, Later, Problem, Reply, probe_reply
+from .guard import Asker, admit
+from .replies import PROBES, Head, Problem, Reply, probe_reply
 from .requests import Collector, Request
 from .service import Service
-from .sockets import Backlog, in_the_kernel
 
 _FOR_DATA = re.compile(rb"/v1/[^/?]++/").match
-_PROBES = (b"/healthz", b"/readyz")  # answered here, where they wait for no thread
-_TICK = 0.5
-_LINGER = 2  # seconds to let a refused client finish sending, or it may never read the refusal
+_IDLE_TIMEOUT = 75  # seconds; longer than a load balancer's usual 60
 _MOST_QUEUED = 20_000
-_SPARE_DESCRIPTORS = 64  # that connections may not take, so that a swap can open its files
-
-
-class _Worker:
-    """What one process's connections share."""
-
-    def __init__(self, first: "FastProtocol") -> None:
-        service, descriptors = first.app.service, resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        protocol = partial(FastProtocol, first.config, first.server_state, first.app_state)
-        self.batches, self.outbox = Batches(service), Outbox()
-        self.backlog = Backlog(first.app.listener, protocol, first.config.ssl)
-        self.most_connections = min(
-            service.options.max_connections, max(descriptors // 2, descriptors - _SPARE_DESCRIPTORS)
-        )
 
 
 class FastProtocol(HttpToolsProtocol):
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
-        self._service: Service = self.app.service
-        self._worker = self.app.worker = self.app.worker or _Worker(self)
-        self._batches = self._worker.batches
+    def __init__(
+        self, service: Service, batches: Batches, outbox: Outbox, **of_uvicorn: Any
+    ) -> None:
+        super().__init__(**of_uvicorn)
+        self._service, self._batches, self._outbox = service, batches, outbox
+        self._options = service.worker.options
+        self._asker: Asker  # of the last request that was admitted, and so of any in the bypass
         self._transfer: Transfer | None = None
         self._turn = 0  # the last in which it had a request in a batch
         self._collector = Collector()
         self._bypass = Bypass()
         self._handed_on = self._refused = self._stopping = False
         self._answered = 0
-        self._stalled_since = 0.0
-        self._stalled_at: object = None
+
+    @property
+    def is_paused(self) -> bool:
+        return self.flow.write_paused
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.write = transport.write
-        self._worker.backlog.look_soon()
+        self._stall = Stall(transport, self._options.request_timeout)
         self._watch()
-        if len(self.connections) > self._worker.most_connections:
-            self._refuse(Problem(503, "the server has too many connections", ("retry-after", "1")))
-            transport.close()
+
+    def turn_away(self) -> None:
+        self._refuse(Problem(503, "the server has too many connections", ("retry-after", "1")))
+        self.transport.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._batches.answer()  # a transport takes no more writes after this
         self._timer.cancel()
-        self._worker.outbox.resumed(self.transport)
+        self._outbox.resumed(self.transport)
         self._end_transfer()
         self._collector.close()
         super().connection_lost(exc)
@@ -82,7 +69,7 @@ class FastProtocol(HttpToolsProtocol):
             batches.answer()  # replies go in order
         if plain := self._bypass.take(data):
             address, subject, query, _ = plain
-            subjects, connections = batches.of(address, query)
+            subjects, connections = batches.of(self._asker, address, query)
             subjects.append(subject)
             connections.append(self)
             self._turn = batches.turn
@@ -99,11 +86,11 @@ class FastProtocol(HttpToolsProtocol):
     def pause_writing(self) -> None:
         self._bypass.close()
         super().pause_writing()
-        self._worker.outbox.paused(self.transport)
+        self._outbox.paused(self.transport)
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self._worker.outbox.resumed(self.transport)
+        self._outbox.resumed(self.transport)
         self.loop.call_soon(self._resume)
 
     def on_transfer_complete(self, last: bool) -> None:
@@ -121,7 +108,7 @@ class FastProtocol(HttpToolsProtocol):
 
     def shutdown(self) -> None:
         self._batches.answer()
-        self._worker.backlog.close()
+        self.app.stop_accepting()
         self._bypass.close()
         self._stopping = True
         if not self._is_busy():
@@ -134,7 +121,7 @@ class FastProtocol(HttpToolsProtocol):
             self.write(self.framed(head, len(body), last) + (b"" if head_only else body))
         else:
             self._bypass.close()
-            self._transfer = Transfer(self._worker.outbox, self, reply, head_only, last)
+            self._transfer = Transfer(self._outbox, self, reply, head_only, last)
             self._transfer.proceed()
 
     def framed(self, head: Head, size: int, last: bool) -> bytes:
@@ -150,7 +137,7 @@ class FastProtocol(HttpToolsProtocol):
 
     def _end_transfer(self) -> None:
         if self._transfer:
-            self._worker.outbox.release(self._transfer)
+            self._outbox.release(self._transfer)
         self._transfer = None
 
     def _parse(self, data: bytes) -> None:
@@ -200,22 +187,18 @@ class FastProtocol(HttpToolsProtocol):
         method, target, headers, body, keep_alive = request
         keep_alive = keep_alive and not (self._stopping and not self._collector.ready)
         reply: Reply | Later | None = None
-        if method in (b"GET", b"HEAD") and (path := target.partition(b"?")[0]) in _PROBES:
+        if method in (b"GET", b"HEAD") and (path := target.partition(b"?")[0]) in PROBES:
+            # Here, a probe waits for no thread.
             is_ready = path == b"/readyz"
-            reply = probe_reply(status.why_not_ready(self._service.view) if is_ready else None)
+            reply = probe_reply(self._service.why_not_ready() if is_ready else None)
         elif _FOR_DATA(target):
-            facts = (
-                headers.get(b"authorization", b""),
-                headers.get(b"host", b""),
-                headers.get(b"user-agent", b""),
-            )
-            problem = self._service.guard.objection(*facts)
-            posted = body if method == b"POST" else None
-            reply = (
-                problem.reply()
-                if problem
-                else self._service.answer(method, target, posted, headers.get(b"if-none-match"))
-            )
+            admitted = admit(self._service.worker, headers.get)
+            if isinstance(admitted, Problem):
+                reply = admitted.reply()
+            else:
+                self._asker, etags = admitted, headers.get(b"if-none-match")
+                posted = body if method == b"POST" else None
+                reply = self._service.answer(admitted, method, target, posted, etags)
         if reply is None:
             self._handed_on = True
             super().data_received(request._replace(keep_alive=keep_alive).encode())
@@ -233,7 +216,7 @@ class FastProtocol(HttpToolsProtocol):
         self.flow.resume_reading()
         if self.transport.can_write_eof():
             self.transport.write_eof()
-        self.loop.call_later(_LINGER, self.transport.close)
+        self.loop.call_later(LINGER, self.transport.close)
 
     def _is_busy(self) -> bool:
         return self._handed_on or self._transfer is not None
@@ -252,24 +235,15 @@ class FastProtocol(HttpToolsProtocol):
         return self._refused or self.transport.is_closing()
 
     def _watch(self) -> None:
-        """End a connection that makes no progress. A timer for each request would cost too much."""
-        self._timer = self.loop.call_later(_TICK, self._watch)
+        self._timer = self.loop.call_later(TICK, self._watch)
         self._batches.date = b"".join(
             b"%b: %b\r\n" % header for header in self.server_state.default_headers
         )
-        transfer, unfinished = self._transfer, self._collector.unfinished
-        unsent = self.transport.get_write_buffer_size(), in_the_kernel(self.transport)
-        progress = self._answered, self._turn, transfer and transfer.sent, unsent, unfinished
-        if progress != self._stalled_at or (transfer and transfer.is_queued):
-            self._stalled_since, self._stalled_at = self.loop.time(), progress
-        stalled, options = self.loop.time() - self._stalled_since, self._service.options
-        if any(unsent) and stalled > options.request_timeout:
-            self.transport.abort()
-        elif self._is_busy() or self._closing():
+        unfinished, patience = self._collector.unfinished, self._options.request_timeout
+        stalled = self._stall.seconds((self._answered, self._turn, unfinished), self._transfer)
+        if self._is_busy() or self._closing():
             return
-        elif unfinished and stalled > options.request_timeout:
-            self._refuse(
-                Problem(408, f"a request must arrive within {options.request_timeout:g} seconds")
-            )
-        elif stalled > options.idle_timeout:
+        if unfinished and stalled > patience:
+            self._refuse(Problem(408, f"a request must arrive within {patience:g} seconds"))
+        elif stalled > (self._options.idle_timeout or _IDLE_TIMEOUT):
             self.transport.close()

@@ -1,6 +1,6 @@
 """Replies. Their heads are made in advance, so that the fast path has only to write them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from http import HTTPStatus
 
 import orjson
@@ -10,6 +10,7 @@ from ...store.model.selection import NOTHING_HIDDEN, Hidden
 from ..queries import limits
 
 Headers = Sequence[tuple[str, str]]
+PROBES = (b"/healthz", b"/readyz")
 CONTENT_TYPES = {
     "json": "application/json",
     "text": "text/plain; charset=utf-8",
@@ -29,9 +30,6 @@ class Head:
 
 
 Reply = tuple[Head, bytes]
-
-# A heavy reply that is not made yet. Told `again=True`, it gives the same one without counting it.
-Later = Callable[..., Reply]
 
 
 class Problem(Exception):

@@ -10,21 +10,23 @@ import orjson
 
 from ...store.json_values import pair_as_json, values_as_json
 from ...store.model.model import POPULAR
-from ..queries import keys, limits, lists
+from ..queries import fields, keys, limits, lists
 from ..queries.errors import Heavy
+from ..worker.meter import FALLBACKS, HITS, Meter, tally
 from .arguments import Arguments, check_known, count, single, wanted_by
-from .meter import FALLBACKS, HITS, Meter, tally
 from .replies import Problem, Reply, Served
 
 Route = Callable[[Served, Meter, list[bytes], Arguments, bytes | None], list[Reply]]
 _OF_LISTS = frozenset({b"version", b"n", b"offset", b"exclude", b"where", b"explain"})
-_OF_LOOKUP = frozenset({b"version", b"key"})
+_OF_LOOKUP = frozenset({b"version", b"key", b"fields"})
 
 
 def values(
     served: Served, meter: Meter, names: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
     tally(meter, found := keys.each(served.snapshot, names, served.is_patient))
+    if b"fields" in arguments:
+        found = fields.narrowed(found, _fields_in(arguments), served.snapshot)
     head, missing = served.value_head, served.missing
     return [missing if value is None else (head, value) for value in found]
 
@@ -38,6 +40,8 @@ def lookup(
         tally(meter, found := keys.batch(served.snapshot, wanted, served.is_patient))
     except TypeError:
         raise Problem(400, "each key is a string") from None
+    if b"fields" in arguments:
+        found = fields.narrowed(found, _fields_in(arguments), served.snapshot)
     listed = values_as_json(found, served.snapshot.value_type)
     return [(served.json_head, b'%b"values":%b}' % (served.opening, listed))]
 
@@ -99,6 +103,14 @@ def for_basket_or_users(
         meter[FALLBACKS if source == POPULAR else HITS] += 1
     listed = b",".join([b'{"source":"%b","items":%b}' % each for each in found])
     return [(served.json_head, b'%b"lists":[%b]}' % (served.opening, listed))]
+
+
+def _fields_in(arguments: Arguments) -> list[str]:
+    names = b",".join(arguments[b"fields"]).decode(errors="replace").split(",")
+    if "" in names:
+        raise Problem(400, "fields is a list of names, as in fields=price,stock")
+    keys.check_count(names)
+    return names
 
 
 def _posted(body: bytes, name: str) -> list[Any]:

@@ -1,6 +1,5 @@
 """Routes a data request. The fast path and Flask both come through `Service.respond`."""
 
-import logging
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,22 +8,21 @@ from time import perf_counter_ns
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from ...store import DamagedError, LimitError, NightkvError, NotFoundError
+from ...store import DamagedError, LimitError, NotFoundError
 from ...store.model.selection import NOTHING_HIDDEN
-from ..options import ServerOptions
-from ..queries import lists
-from ..queries.errors import Heavy, NoListsError, TooLargeError
+from ..queries import lists, status
+from ..queries.errors import Heavy, NoListsError, TooLargeError, reported
 from ..queries.keys import ScanCursor
-from ..swap.shared import SharedDocument
-from ..swap.view import StoreView, View
+from ..swap.view import StoreView
+from ..worker.meter import FAILURES, REFUSALS, Meter, new_meter, spend
+from ..worker.outbox import Later
+from ..worker.state import Worker
 from . import routes
 from .access_log import Respond, logged
 from .arguments import Arguments, parse_query, single
-from .guard import Guard
-from .meter import FAILURES, NANOSECONDS, REFUSALS, Meter, Meters, new_meter
-from .replies import Later, Problem, Reply, Served
+from .guard import NO_TOKEN, Asker
+from .replies import Problem, Reply, Served
 
-log = logging.getLogger("nightkv")
 Function = routes.Route
 
 # By the path after the store's name. One that ends in a slash takes the rest as its subject.
@@ -44,6 +42,7 @@ _LISTS: dict[bytes, tuple[str, Function]] = {
 }
 _OF_LISTS = {function for _, function in _LISTS.values()}
 _NO_ARGUMENTS: Arguments = {}
+_SOON = "retry-after", "1"
 
 Route = tuple[Function, Meter, Served | None, StoreView]
 
@@ -55,38 +54,34 @@ _split = re.compile(TARGET).fullmatch
 class Service:
     """One for each process. Threads may share it."""
 
-    def __init__(
-        self, shared: SharedDocument, totals: SharedDocument, options: ServerOptions
-    ) -> None:
-        self.options = options
-        self.view = View(shared)
-        self.meters = Meters(totals)
-        self.guard = Guard(options)
-        self._generation = shared.generation
+    def __init__(self, worker: Worker) -> None:
+        self.worker, self.view = worker, worker.view
+        self._generation = worker.view.generation
         # The routes by address, with the generation that they were made for.
         self._routes: tuple[int, dict[bytes, Route]] = (-1, {})
         self._routed: object = None
         self._rerouting = threading.Lock()
         self.respond: Respond = self._respond
-        if options.access_log:
-            self.respond = logged(
-                self._respond, options.access_log, with_keys=options.access_log_keys
-            )
+        if worker.access_log:
+            self.respond = logged(self._respond, worker.access_log)
 
     def tidy(self) -> None:
         self._reroute()
-        self.view.tidy()
-        self.meters.flush()
+        self.worker.tidy()
+
+    def why_not_ready(self) -> str | None:
+        return status.why_not_ready(self.view, self.worker.callers.anyone.stores_in(self.view))
 
     def answer(
-        self, method: bytes, target: bytes, body: bytes | None, etags: bytes | None
+        self, asker: Asker, method: bytes, target: bytes, body: bytes | None, etags: bytes | None
     ) -> Reply | Later | None:
         """The reply to a request for data, or None if `target` is not of that kind."""
         parts = _split(target)
-        return parts and self.respond(method, parts[1], [parts[2]], parts[3], body, etags)[0]
+        return parts and self.respond(asker, method, parts[1], [parts[2]], parts[3], body, etags)[0]
 
     def _respond(
         self,
+        asker: Asker,
         method: bytes,
         address: bytes,
         subjects: list[bytes],
@@ -102,10 +97,12 @@ class Service:
         started = perf_counter_ns()
         if route and (opened := route[3].opened) and started > opened.look_at:
             route = self._reroute().get(address) if self.view.look_at(route[3]) else route
-        if route is None:
-            return [self._not_found(address.split(b"/")[2])] * len(subjects)
+        if route is None or not asker[0].may_read(route[3].name) or route[3].release < asker[1]:
+            return [self._refusal(asker, address.split(b"/")[2].decode("latin-1"))] * len(subjects)
         if len(subjects) > 1 and not address.endswith(b"/"):  # each is a request of its own
-            return [self._respond(method, address, [s], query, body, etags)[0] for s in subjects]
+            return [
+                self._respond(asker, method, address, [s], query, body, etags)[0] for s in subjects
+            ]
         return self._replies(route, method, subjects, query, body, etags, started)
 
     def _replies(
@@ -152,13 +149,11 @@ class Service:
                 )
                 return [partial(self._later, route, method, subjects, query, body, etags)]
             if served and isinstance(error, DamagedError):
-                self.view.doubt(store.store.name, served.snapshot.version)
+                self.view.doubt(store.name, served.snapshot.version)
             problem = _as_problem(error, store)
             meter[FAILURES if problem.status >= 500 else REFUSALS] += 1
             replies = [problem.reply(served.names if served else ())]
-        elapsed = perf_counter_ns() - started
-        meter[(elapsed // len(subjects)).bit_length()] += len(subjects)
-        meter[NANOSECONDS] += elapsed
+        spend(meter, len(subjects), perf_counter_ns() - started)
         return replies
 
     def _later(self, route: Route, *request: Any, again: bool = False) -> Reply:
@@ -183,14 +178,14 @@ class Service:
                 else None
             )
             for path, (label, function) in (_ROUTES | _LISTS).items():
-                if function is routes.scan and not self.options.allow_scan:
+                if function is routes.scan and not self.worker.options.allow_scan:
                     function = _no_scan
                 address = b"/v1/%b/%b" % (name.encode(), path)
                 yield (
                     address,
                     (
                         function,
-                        self.meters.of(name, label),
+                        self.worker.meters.of(name, label),
                         listed if path in _LISTS else served,
                         store,
                     ),
@@ -213,9 +208,18 @@ class Service:
             pass  # pruned a moment ago
         raise Problem(410, "that is not a published version that this server keeps")
 
-    def _not_found(self, store: bytes) -> Reply:
-        name = store.decode("latin-1")
-        what = "such route" if name in self.view.stores else f"store {name[:200]!r}"
+    def _refusal(self, asker: Asker, name: str) -> Reply:
+        """Another caller's store looks just like one that does not exist."""
+        caller, least = asker
+        store = self.view.stores.get(name)
+        store = store if store and caller.may_read(name) else None
+        if caller.is_revoked:
+            return NO_TOKEN.reply()
+        if (release := store.release if store else 0) < least:
+            return Problem(
+                503, f"this server has release {release}, not yet {least}", _SOON
+            ).reply()
+        what = "such route" if store else f"store {name[:200]!r}"
         return Problem(404, f"there is no {what}").reply()
 
 
@@ -238,8 +242,7 @@ def _no_scan(*_: object) -> list[Reply]:
 
 
 def _nothing_loaded(store: StoreView) -> Problem:
-    detail = f"no version is loaded: {store.error or 'none is live yet, or it is being verified'}"
-    return Problem(503, detail, ("retry-after", "1"))
+    return Problem(503, store.why_not_loaded, _SOON)
 
 
 def _as_problem(error: Exception, store: StoreView) -> Problem:
@@ -249,6 +252,4 @@ def _as_problem(error: Exception, store: StoreView) -> Problem:
         return Problem(413 if isinstance(error, TooLargeError) else 400, str(error))
     if isinstance(error, NoListsError):
         return Problem(404, str(error))
-    foreseen = isinstance(error, NightkvError | OSError)
-    log.error("%s: %s", store.store.name, error, exc_info=not foreseen)
-    return Problem(500, str(error) if foreseen else "the server's log has the cause")
+    return Problem(500, reported(error, store.name))

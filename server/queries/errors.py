@@ -1,8 +1,16 @@
-from ...store import LimitError, NotFoundError
+import logging
+
+from ...store import LimitError, NightkvError, NotFoundError
+
+log = logging.getLogger("nightkv")
 
 
 class ArgumentError(LimitError, ValueError):
     """An argument makes no sense."""
+
+
+class NoFieldsError(ArgumentError):
+    """The value is no JSON object."""
 
 
 class TooLargeError(LimitError):
@@ -15,3 +23,10 @@ class NoListsError(NotFoundError):
 
 class Heavy(Exception):
     """The answer would take long to make, or much memory to hold. Ask again with `patient`."""
+
+
+def reported(error: Exception, store: str) -> str:
+    """Log a query's failure, and give what its caller may be told."""
+    foreseen = isinstance(error, NightkvError | OSError)
+    log.error("%s: %s", store, error, exc_info=not foreseen)
+    return str(error) if foreseen else "the server's log has the cause"

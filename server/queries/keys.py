@@ -1,11 +1,16 @@
 """Reading keys, within the limits."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Sized
 from typing import NamedTuple
+from zlib import crc32
 
 from ...store import Snapshot
+from ..swap.view import StoreView
 from . import limits
 from .errors import ArgumentError, Heavy, TooLargeError
+
+_TAGS, _PLACES = 1 << 20, 1 << 32  # together they fit JavaScript's numbers
 
 
 def each(snapshot: Snapshot, keys: list[bytes], patient: bool) -> list[bytes | None]:
@@ -18,17 +23,27 @@ def each(snapshot: Snapshot, keys: list[bytes], patient: bool) -> list[bytes | N
 
 def batch(snapshot: Snapshot, keys: list[bytes], patient: bool) -> list[bytes | None]:
     """Values that go out in one reply."""
-    if len(keys) > limits.BATCH_KEYS:
-        raise TooLargeError(f"a lookup takes at most {limits.BATCH_KEYS:,} keys")
+    check_count(keys)
     if len(keys) * snapshot.largest_value > limits.LIGHT_REPLY_BYTES:
-        size = sum(snapshot.sizes(keys))
-        if size > limits.BATCH_REPLY_BYTES and len(keys) > 1:
-            raise TooLargeError(
-                f"the values exceed {limits.BATCH_REPLY_BYTES:,} bytes: ask for fewer"
-            )
-        if size > limits.LIGHT_REPLY_BYTES and not patient:
-            raise Heavy
+        check_size(sum(snapshot.sizes(keys)), len(keys), patient)
     return snapshot.get_many(keys)
+
+
+def size(snapshot: Snapshot, key: bytes) -> int | None:
+    """Of the value, which is not read. None for a miss."""
+    return snapshot.sizes([key])[0] or (None if snapshot.get(key) is None else 0)
+
+
+def check_count(keys: Sized) -> None:
+    if len(keys) > limits.BATCH_KEYS:
+        raise TooLargeError(f"a lookup takes at most {limits.BATCH_KEYS:,} keys or fields")
+
+
+def check_size(size: int, values: int, patient: bool) -> None:
+    if size > limits.BATCH_REPLY_BYTES and values > 1:
+        raise TooLargeError(f"the values exceed {limits.BATCH_REPLY_BYTES:,} bytes: ask for fewer")
+    if size > limits.LIGHT_REPLY_BYTES and not patient:
+        raise Heavy
 
 
 class ScanCursor(NamedTuple):
@@ -65,3 +80,23 @@ def scan_page(
             return pairs, ScanCursor(snapshot.version.encode(), key, len(prefix), end)
         pairs.append((key, value))
     return pairs, None
+
+
+def unordered_page(
+    store: StoreView, live: Snapshot, prefix: bytes, cursor: int, about: int
+) -> tuple[list[bytes], int]:
+    """Keys in no order, for a cursor that must be a number. It starts and ends as 0.
+
+    The cursor holds a tag of its version and a place in it, so any worker can go on from it.
+    """
+    tag, place = divmod(cursor, _PLACES)
+    versions = [name for name in store.announced["pinnable"] if _tag(name) == tag]
+    snapshot = live if not cursor else store.pinned(versions[0]) if versions else None
+    if snapshot is None:
+        raise ArgumentError("the cursor's version is no longer served: start the scan again")
+    found, following = snapshot.keys_from(place, prefix, about)
+    return found, following and _tag(snapshot.version) * _PLACES + following
+
+
+def _tag(version: str) -> int:
+    return 1 + crc32(version.encode()) % _TAGS

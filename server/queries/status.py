@@ -6,9 +6,12 @@ from ...store import clock
 from ..swap.view import StoreView, View
 
 
-def of_server(view: View) -> dict[str, Any]:
-    stores = {name: of_store(store, view) for name, store in sorted(view.current().items())}
-    return {"ready": not why_not_ready(view), "source_error": view.source_error, "stores": stores}
+def of_server(view: View, stores: dict[str, StoreView]) -> dict[str, Any]:
+    return {
+        "ready": not why_not_ready(view, view.stores),
+        "source_error": view.source_error,
+        "stores": {name: of_store(store, view) for name, store in stores.items()},
+    }
 
 
 def of_store(store: StoreView, view: View) -> dict[str, Any]:
@@ -17,7 +20,7 @@ def of_store(store: StoreView, view: View) -> dict[str, Any]:
     serving = manifest and manifest.serving
     newest = manifest and manifest.newest_event
     return {
-        "name": store.store.name,
+        "name": store.name,
         "live": manifest and manifest.version,
         "released": state["live"],
         "release": store.release,
@@ -40,8 +43,8 @@ def of_store(store: StoreView, view: View) -> dict[str, Any]:
     }
 
 
-def why_not_ready(view: View) -> str | None:
+def why_not_ready(view: View, stores: dict[str, StoreView]) -> str | None:
     """A store that is damaged, or new and still loading, does not count against the others."""
-    if not any(store.live for store in view.current().values()):
+    if not any(store.live for store in stores.values()):
         return "no store has a live version"
     return None if view.is_settled else "the stores are being loaded"

@@ -17,7 +17,7 @@ from ...store import NightkvError, Store
 from ...store.limits import is_name
 from ...store.storage import is_url
 from ...store.store import is_store
-from ..options import ServerOptions
+from ..options import ServerOptions, matches
 from .loader import StoreLoader
 from .shared import SharedDocument
 
@@ -27,10 +27,10 @@ _THOROUGH_POLL = 1.0
 
 
 class Follower:
-    def __init__(
-        self, root: str, shared: SharedDocument, options: ServerOptions, only: str | None = None
-    ) -> None:
-        self._shared, self._only = shared, {only} if only else set[str]()
+    def __init__(self, root: str, shared: SharedDocument, options: ServerOptions) -> None:
+        self._shared = shared
+        # These grow by the stores that `--hide-from` names.
+        self._globs = [options.stores] if isinstance(options.stores, str) else [*options.stores]
         self._wake, self._stopped = threading.Event(), threading.Event()
         self.settled = threading.Event()  # once each store found at the start has been tried
         self._stores: dict[str, StoreLoader] = {}
@@ -42,7 +42,7 @@ class Follower:
         if is_url(root):
             from .mirror import Mirror
 
-            self._mirror = Mirror(root, options, self._only, self._wake.set)
+            self._mirror = Mirror(root, options, self._globs, self._wake.set)
             root = self._mirror.folder
         elif not os.path.isdir(root):
             raise NightkvError(f"there is no folder {root}: give the one that holds the stores")
@@ -79,7 +79,7 @@ class Follower:
             names = {
                 name
                 for name in os.listdir(self.root)
-                if is_name(name) and (name in self._only or not self._only)
+                if is_name(name) and matches(name, self._globs)
             }
             for name in names - self._stores.keys():
                 self._stores[name] = StoreLoader(
@@ -91,8 +91,8 @@ class Follower:
         stepped = [store.step(thorough=thorough) for store in self._stores.values()]
         is_settled = self.settled.is_set()
         needed = {name for store in self._stores.values() for name in store.hide_from}
-        if self._only and not needed <= self._only:
-            self._only |= needed
+        if unfollowed := [name for name in needed if not matches(name, self._globs)]:
+            self._globs += unfollowed
             self._first_found, looked = None, False
             if self._mirror:
                 self._mirror.has_looked = False

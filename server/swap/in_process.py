@@ -10,8 +10,6 @@ from ..options import ServerOptions
 from .follower import Follower
 from .shared import SharedDocument
 
-_TIDY_EVERY = 0.1
-
 
 class Tidies(Protocol):
     def tidy(self) -> None: ...
@@ -20,9 +18,9 @@ class Tidies(Protocol):
 T = TypeVar("T", bound=Tidies)
 
 
-def keep_tidy(subject: Tidies, stopped: threading.Event) -> None:
+def keep_tidy(subject: Tidies, stopped: threading.Event, every: float = 0.1) -> None:
     def run() -> None:
-        while not stopped.wait(_TIDY_EVERY):
+        while not stopped.wait(every):
             subject.tidy()
 
     threading.Thread(target=run, name="nightkv-tidy", daemon=True).start()
@@ -39,9 +37,8 @@ class InProcess(Generic[T]):
         root: str,
         options: ServerOptions,
         make: Callable[[SharedDocument], T],
-        only: str | None = None,
     ) -> None:
-        self._arguments = root, options, make, only
+        self._arguments = root, options, make
         self._lock = threading.Lock()
         self._start()
 
@@ -53,9 +50,9 @@ class InProcess(Generic[T]):
         return self._subject
 
     def _start(self) -> None:
-        root, options, make, only = self._arguments
+        root, options, make = self._arguments
         shared, stopped = SharedDocument(), threading.Event()
-        follower = Follower(root, shared, options, only)
+        follower = Follower(root, shared, options)
         self.close = weakref.finalize(self, _stop, follower, stopped)
         follower.settled.wait()
         self._subject = make(shared)

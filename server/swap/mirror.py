@@ -20,7 +20,7 @@ from ...store.limits import is_name
 from ...store.releases.log import ReleaseLog, file_name
 from ...store.releases.record import Release
 from ...store.storage import open_storage
-from ..options import ServerOptions
+from ..options import ServerOptions, matches
 from .restoring import Regression, went_back
 
 log = logging.getLogger("nightkv")
@@ -29,11 +29,11 @@ _RECORDS_COPIED = 50  # enough for the status page's timeline
 
 class Mirror:
     def __init__(
-        self, url: str, options: ServerOptions, only: set[str], on_change: Callable[[], None]
+        self, url: str, options: ServerOptions, globs: list[str], on_change: Callable[[], None]
     ) -> None:
         if not options.cache:
             raise NightkvError(f"serving {url} needs a local folder for its versions: give --cache")
-        self._bucket, self._options, self._only = open_storage(url), options, only
+        self._bucket, self._options, self._globs = open_storage(url), options, globs
         self._on_change = on_change
         self.error: str | None = None
         self.has_looked = False
@@ -104,8 +104,10 @@ class Mirror:
         while not self._stopped.is_set():
             errors = []
             try:
-                names = set(self._only) or set(filter(is_name, self._bucket.names()))
-                for name in sorted(names | set(os.listdir(self.folder))):
+                names = self._globs if all(map(is_name, self._globs)) else self._bucket.names()
+                for name in sorted({*filter(is_name, names), *os.listdir(self.folder)}):
+                    if not matches(name, self._globs):
+                        continue
                     try:
                         self._copy_records(name)
                     except DamagedError as error:

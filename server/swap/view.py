@@ -36,7 +36,7 @@ class StoreView:
     """One store, as the follower announced it. A request that holds it sees one release."""
 
     def __init__(self, store: Store, announced: dict[str, Any], before: "StoreView | None") -> None:
-        self.store, self.announced = store, announced
+        self.store, self.name, self.announced = store, store.name, announced
         self.release: int = announced["release"]
         self.error: str | None = announced["error"]
         self.opened: Opened | None = None
@@ -60,6 +60,10 @@ class StoreView:
                 if usable and before:
                     self.opened, self.release = usable, before.release
         self.live = self.opened.snapshot if self.opened else None
+
+    @property
+    def why_not_loaded(self) -> str:
+        return f"no version is loaded: {self.error or 'none is live yet, or it is being verified'}"
 
     def pinned(self, version: str) -> Snapshot | None:
         for kept in self.announced["state"]["versions"]:
@@ -101,6 +105,12 @@ class View:
             self.refresh()
         return self.stores
 
+    def checked(self, name: str) -> StoreView | None:
+        """A store as it is now, after a look at its files if one is due."""
+        store = self.current().get(name)
+        is_due = store and store.opened and time.perf_counter_ns() > store.opened.look_at
+        return self.stores.get(name) if store and is_due and self.look_at(store) else store
+
     def hidden_for(self, snapshot: Snapshot) -> Hidden:
         """What its lists must not show. While that store can't be read, the last known holds."""
         if not (name := snapshot.model and snapshot.model.serving.hide_from):
@@ -135,7 +145,7 @@ class View:
             return False
         opened.look_at = 0  # for threads that still hold it
         with self._lock:
-            name = store.store.name
+            name = store.name
             if (known := self.stores.get(name)) and known.opened is opened:
                 self.stores = self.stores | {name: StoreView(known.store, known.announced, None)}
         self.doubt(name, opened.snapshot.version)

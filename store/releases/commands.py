@@ -7,6 +7,7 @@ from ..contents import InputInfo
 from ..errors import DamagedError, NightkvError, NotFoundError, RefusedError
 from ..manifest import Manifest
 from ..store import Store
+from .change_sets import check_base_is_live
 from .record import Hold, KeptVersion, Release
 
 PAST_DAMAGE = "(past a damaged record) "
@@ -26,12 +27,16 @@ class Rollback:
 
 def publish(store: Store, version: str, reason: str = "") -> bool:
     """Make a kept version live, whatever gates or a hold say. False if it was live already."""
-    store.verify(_kept(store.state(), version))
+    built = store.verify(_kept(store.state(), version))
 
     def decide(release: Release) -> bool:
         name = _kept(release, version)
         if release.live == name:
             return False
+        if release.state_of(name) == "unpublished":
+            check_base_is_live(
+                built, release, "build it again, or use `rollback --to` with --force"
+            )
         release.make_live(name)
         release.newest_build = max(release.newest_build, release.versions[name].started)
         if release.last_build and release.name_of(release.last_build.version) == name:

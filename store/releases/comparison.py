@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
 
 from .. import clock
-from ..contents import ENTRIES, FORGOTTEN, Field, Source, part_of, plain
+from ..contents import ENTRIES, FORGOTTEN, Field, Part, Source, part_of, plain
 from ..errors import DamagedError
 from ..manifest import Manifest
 from ..snapshot import Snapshot
@@ -59,6 +60,7 @@ class Comparison:
 
     def reshaped(self) -> Iterator[str]:
         built, live = self.built, self.live
+        yield from (misfit + _ONCE for misfit in built.report.get("changes", ()) if built.onto)
         if _believable(live) and built.newest_event and built.newest_event < str(live.newest_event):
             yield f"it ends at {built.newest_event}, before the live version's {live.newest_event}"
         for name in live.sources.keys() & built.sources.keys():
@@ -90,6 +92,8 @@ class Comparison:
             )
             if built.keys and (old >= _SMALL_PART or not new):
                 yield f"keys{_under(prefix) or ' in no part'}", new, old
+        if built.onto or live.onto:  # a change set's rows say nothing of the whole
+            return
         if built.sources.keys() != live.sources.keys() or len(built.sources) > 1:
             yield "used rows", built.rows_used, live.rows_used
         for name, source in built.sources.items():
@@ -116,6 +120,16 @@ class Comparison:
                 found = sum(built.get(key) is not None for key in keys)
                 overlaps[prefix] = found, len(keys)
         return overlaps
+
+
+def other_fields(changes: dict[str, Part], whole: dict[str, Part]) -> Iterator[str]:
+    """A change replaces a whole value. Those that lack a column would be too few to show in it."""
+    for prefix in sorted(changes.keys() & whole.keys()):
+        for name, old in whole[prefix].fields.items():
+            new = changes[prefix].fields.get(name)
+            is_always_there = not old.absent and "." not in name
+            if is_always_there and (change := _change(new and replace(new, nulls=0), old, 0)):
+                yield f"in the changes, the field {name!r}{_under(prefix)} is {change}"
 
 
 def _change(new: Field | None, old: Field, keys: int) -> str | None:

@@ -11,6 +11,7 @@ from ..folders import check_may_become_store
 from ..limits import check_name
 from ..manifest import Manifest
 from ..store import Store
+from .change_sets import check_base_is_live
 from .claim import Claim
 from .gates import Gates
 from .record import KeptVersion, Release
@@ -153,6 +154,7 @@ class Draft:
             if self._wanted is None and (twin := self._sound_twin(release, built)):
                 return self._same(release, twin, built, of_the_user)
             if name == self.version:
+                check_base_is_live(built, release, "run the build again")
                 del release.building[name]
                 release.versions[name] = KeptVersion.of(built, started)
             elif name not in release.versions:

@@ -13,7 +13,7 @@ from itertools import count
 from typing import Any
 
 from ..contents import part_of
-from ..deriving import derive_tables, without
+from ..deriving import tables_without
 from ..errors import DamagedError, NightkvError, NotFoundError, RefusedError
 from ..forgotten import Forgotten
 from ..limits import MAX_KEY_BYTES
@@ -103,14 +103,14 @@ def _derive(
         return name, release.building[name]
 
     name, claims[name] = store.log.change(enter)
-    edits = {file: without(here) for file, here in (held | in_model).items()}
+    source, unwanted = store.folder(old.version), held | in_model
     lost = Counter(part_of(key, old.parts) for here in held.values() for key in here)
     parts = {p: replace(part, keys=part.keys - lost[p]) for p, part in scrubbed.parts.items()}
     heir = replace(
         scrubbed,
         version=name,
-        tables=derive_tables(store, old, old.tables, store.folder(name), edits),
-        model=derive_tables(store, old, old.model, store.folder(name), edits),
+        tables=tables_without(source, old.tables, store.folder(name), unwanted),
+        model=tables_without(source, old.model, store.folder(name), unwanted),
         parts={prefix: part for prefix, part in parts.items() if part.keys},
         forgotten_from=old.version,
     )

@@ -46,7 +46,7 @@ class Gates:
 
     def _may_be_empty(self, store: Store, built: Manifest, release: Release) -> bool:
         """A set that changes freely, such as what is sold out."""
-        if self.min_share or built.has_lists or built.rows_read:
+        if self.min_share or built.has_lists or (built.rows_read and not built.onto):
             return False
         with suppress(NightkvError):
             tables = store.manifest(release.live).tables if release.live else []

@@ -4,7 +4,7 @@ import mmap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from xxhash import xxh3_128
 
@@ -15,6 +15,9 @@ from .layout import BLOCK_SIZE, FOOTER_SIZE, Footer, block_checksum, blocks_in
 
 if TYPE_CHECKING:
     from .compression import Decompressor
+
+Chunk = TypeVar("Chunk", bytes, memoryview)
+_READ_AHEAD = 2 << 20  # the kernel takes no more at once
 
 
 class TableFile:
@@ -42,6 +45,13 @@ class TableFile:
         if block_checksum(self.data[start:end]) != int.from_bytes(self.data[at : at + 4], "little"):
             raise self.damaged(f"the checksum of the block at byte {start:,} does not match")
         self.checked[block] = 1
+
+    def whole(self) -> memoryview:
+        """All its bytes, unchecked."""
+        self._mapped.need(0, self._mapped.size)
+        for start in range(0, self._mapped.size, _READ_AHEAD):
+            self.expect(start, _READ_AHEAD)
+        return memoryview(self.data)[: self._mapped.size]
 
     def expect(self, start: int, size: int) -> None:
         if start < self._checksums_at:
@@ -73,7 +83,7 @@ class TableFile:
         return Decompressor(self.data[start:end])
 
 
-def verified(chunks: Iterable[bytes], name: str, info: TableInfo) -> Iterator[bytes]:
+def verified(chunks: Iterable[Chunk], name: str, info: TableInfo) -> Iterator[Chunk]:
     """Pass a table's bytes through, and raise at the end unless all are as the manifest says."""
     checksum, size, tail = xxh3_128(), 0, b""
     with _listed(name):

@@ -96,6 +96,9 @@ cdef class Shards:
     @cython.locals(table=Table, cursor=Cursor)
     cpdef list landmarks(self, bytes prefix, most)
 
+    @cython.locals(table=Table, cursor=Cursor)
+    cpdef tuple keys_from(self, place, bytes prefix, about)
+
     @cython.locals(hashed=u64, digest=bytes, key=bytes)
     cpdef list sizes(self, keys)
 

@@ -330,6 +330,26 @@ class Shards:
                 keys.append(cursor.key)
         return keys
 
+    def keys_from(self, place: int, prefix: bytes, about: int) -> tuple[list[bytes], int]:
+        """Keys with `prefix`, table by table, and the place to go on from, or 0 at the end.
+
+        A place counts the strides of all tables, so any number is a safe one.
+        """
+        keys: list[bytes] = []
+        first, stop = 0, _past(prefix)
+        for table in self._open_tables():
+            cursor, high = Cursor(table), table.stride_of(stop) if stop else table.strides
+            for stride in range(max(place - first, table.stride_of(prefix) - 1, 0), high):
+                if len(keys) >= about:
+                    return keys, first + stride
+                is_last = stride + 1 == table.strides
+                end = table.records_size if is_last else table.first_record(stride + 1)
+                cursor.end = table.first_record(stride)
+                while cursor.end < end and cursor.advance():
+                    keys += [cursor.key] * cursor.key.startswith(prefix)
+            first += table.strides
+        return keys, 0
+
     def close(self) -> None:
         """Let go of the maps. They are unmapped once the reads under way have ended."""
         self._tables = []

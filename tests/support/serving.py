@@ -42,6 +42,10 @@ class Server:
         return re.search(r"(?:at|at:) https?://[\d.]+:(\d+)", self.log)
 
     @property
+    def redis_port(self):
+        return int(wait_for(lambda: re.search(r"at rediss?://[\d.]+:(\d+)", self.log))[1])
+
+    @property
     def log(self):
         return self._log.read_text()
 

@@ -31,7 +31,7 @@ LAYERS = {
         "output",
         "jobs",
     ],
-    "server": ["options", "swap", "queries", "http"],
+    "server": ["options", "swap", "queries", "worker", "http", "redis"],
 }
 
 

@@ -3,12 +3,14 @@ from pathlib import Path
 
 import click
 
-from . import accuracy, builds, commands, fuzz, http, lookups, scale, shop, soak
+from . import accuracy, builds, commands, fuzz, http, lookups, redis, scale, shop, soak
 from .harness import Bench
 
 USUAL: dict[str, Callable[[Bench], None]] = {
     "http": http.run,
     "shop": shop.run,
+    "redis": redis.run_all,
+    "onto": redis.onto,
     "recommend": builds.recommend,
     "top": builds.top,
     "records": builds.records,

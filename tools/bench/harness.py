@@ -15,10 +15,12 @@ from typing import Any, TypeVar
 
 import psutil
 
+from ...store import Store
 from ..console import show, table
 
 T = TypeVar("T")
 NIGHTKV = str(Path(sys.executable).with_name("nightkv"))
+ON_ONE_CORE = ("taskset", "-c", "0")
 Command = Sequence[object]
 
 
@@ -98,6 +100,15 @@ def anonymous_memory(processes: Sequence[psutil.Process]) -> int:
             memory = process.memory_info()
             total += memory.rss - memory.shared
     return total
+
+
+def memory_of(pid: int, store: Path | None = None) -> tuple[int, int]:
+    """The private bytes of all of a server's processes, and the page cache that it serves from."""
+    return anonymous_memory(family(pid)), Store(store).snapshot().manifest.size if store else 0
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in family(pid))
 
 
 def free_port() -> int:

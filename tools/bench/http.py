@@ -14,10 +14,10 @@ from . import workloads, wrk
 from .builds import PAIRS
 from .harness import (
     NIGHTKV,
+    ON_ONE_CORE,
     Bench,
-    anonymous_memory,
-    family,
     free_port,
+    memory_of,
     report,
     report_costs,
     service,
@@ -28,7 +28,6 @@ Rivals = dict[str, Callable[[], wrk.Load]]
 PEER = "Redis + Webdis"
 _SECONDS = 5
 TOKEN = "Authorization: Bearer bench\r\n"
-_ON_ONE_CORE = ("taskset", "-c", "0")
 
 
 def run(bench: Bench) -> None:
@@ -60,12 +59,7 @@ def run(bench: Bench) -> None:
 
         batches = servers.batches("user/", keys)
         report_loads("HTTP multi-get of 100", bench.interleaved(batches))
-        costs = {
-            "nightkv": lambda: _cpu_a_key(servers.our_pid, batches["nightkv"]),
-            "Redis's own MGET": lambda: _cpu_a_key(servers.redis_pid, batches[PEER]),
-        }
-        report_costs("multi-get of 100, server CPU", "µs a key", bench.medians(costs))
-        report_costs("private memory after all that", "MB", servers.megabytes())
+        report_costs("memory after all that", "MB", servers.megabytes())
 
 
 def shapes(bench: Bench) -> None:
@@ -90,7 +84,7 @@ def shapes(bench: Bench) -> None:
             rows.append(
                 (shape.name, *ratios, *(f"{mb:,.0f}" for mb in servers.megabytes().values()))
             )
-    header = ("", "hit", "miss", "multi-get", "worker MB", "Redis MB")
+    header = ("", "hit", "miss", "multi-get", "private MB", "cached MB", "Redis MB")
     report("requests/s as a multiple of Redis + Webdis", header, rows)
 
 
@@ -99,6 +93,7 @@ class _Servers:
     """nightkv and Redis behind Webdis, with the same pairs."""
 
     folder: Path
+    store: Path
     ours: int
     webdis: int
     our_pid: int
@@ -121,21 +116,25 @@ class _Servers:
         return {"nightkv": self.load(self.ours, ours), PEER: self.load(self.webdis, theirs)}
 
     def megabytes(self) -> dict[str, float]:
-        worker = max(anonymous_memory([process]) for process in family(self.our_pid))
-        redis = anonymous_memory(family(self.redis_pid))
-        return {"nightkv's worker": worker / 1e6, "Redis": redis / 1e6}
+        private, cached = memory_of(self.our_pid, self.store)
+        sizes = {
+            "nightkv's processes": private,
+            "its page cache": cached,
+            "Redis": memory_of(self.redis_pid)[0],
+        }
+        return {name: size / 1e6 for name, size in sizes.items()}
 
 
 @contextmanager
 def servers_of(bench: Bench, store: Path, root: Path | None = None) -> Iterator[_Servers]:
     folder, (ours, redis, webdis) = bench.fresh("servers"), (free_port() for _ in range(3))
-    command = [*_ON_ONE_CORE, NIGHTKV, "serve", root or store.parent, "--port", ours]
+    command = [*ON_ONE_CORE, NIGHTKV, "serve", root or store.parent, "--port", ours]
     with (
         service(command, ours, env=os.environ | {"NIGHTKV_TOKEN": "bench"}) as server,
         _redis(folder, redis, store) as redis_server,
         service(_webdis(folder, webdis), webdis),
     ):
-        yield _Servers(folder, ours, webdis, server.pid, redis_server.pid)
+        yield _Servers(folder, store, ours, webdis, server.pid, redis_server.pid)
 
 
 def _rates(results: dict[str, list[wrk.Load]], *, misses: bool = False) -> dict[str, float]:
@@ -159,18 +158,10 @@ def report_loads(title: str, results: dict[str, list[wrk.Load]]) -> None:
     report(title, ("", "requests/s", "p99 ms", "ratio"), rows)
 
 
-def _cpu_a_key(pid: int, load: Callable[[], wrk.Load]) -> float:
-    def spent() -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in family(pid))
-
-    before, requests = spent(), load().requests
-    return (spent() - before) / requests / 100 * 1e6
-
-
 @contextmanager
 def _redis(folder: Path, port: int, store: Path) -> Iterator["subprocess.Popen[bytes]"]:
     """Without persistence, and on a Unix socket for Webdis, which is quicker than TCP."""
-    command = [*_ON_ONE_CORE, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    command = [*ON_ONE_CORE, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
     with service([*command, "--unixsocket", "redis.sock"], port, cwd=folder) as server:
         with (folder / "commands").open("w+b") as commands:
             commands.writelines(
@@ -196,7 +187,7 @@ def _webdis(folder: Path, port: int) -> list[object]:
         "logfile": os.devnull,
     }
     (folder / "webdis.json").write_text(json.dumps(settings))
-    return [*_ON_ONE_CORE, "webdis", folder / "webdis.json"]
+    return [*ON_ONE_CORE, "webdis", folder / "webdis.json"]
 
 
 def _nginx(folder: Path, port: int, store: Path) -> list[object]:
@@ -212,4 +203,4 @@ def _nginx(folder: Path, port: int, store: Path) -> list[object]:
             server {{ listen 127.0.0.1:{port}; return 200 '{value}'; }}
         }}
     """)
-    return [*_ON_ONE_CORE, "nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+    return [*ON_ONE_CORE, "nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]

@@ -102,6 +102,23 @@ def pairs(bench: Bench, keys: int, value_size: int = 330, prefix: str = "user/")
     return _kept(bench, f"pairs-{keys}-{value_size}-{len(prefix)}", write) / "pairs.parquet"
 
 
+def features(bench: Bench, rows: int) -> Path:
+    """Parquet: a key of twelve digits, and 50 columns of floats, counts and words."""
+
+    def write(folder: Path) -> None:
+        chance = np.random.default_rng(3)
+        kinds = (
+            lambda: chance.random(rows).round(6),
+            lambda: chance.integers(0, 1000, rows),
+            lambda: "group-" + pl.Series(chance.integers(0, 50, rows)).cast(pl.String),
+        )
+        keys = pl.int_range(rows, eager=True).cast(pl.String).str.zfill(12)
+        columns = {f"feature_{number}": kinds[number % 3]() for number in range(50)}
+        pl.DataFrame({"key": keys, **columns}).write_parquet(folder / "features.parquet")
+
+    return _kept(bench, f"features-{rows}", write) / "features.parquet"
+
+
 def shapes(bench: Bench) -> Iterator[Shape]:
     """Other shapes than the usual pairs."""
     for keys, value_size, prefix in (

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -25,7 +25,7 @@ _RUNNING = {"--workers", "--memory", "--work-dir", "--engine", "--spark-master"}
 _WITH_LIKE = {*_RUNNING, "--like", "--config", "--json", "--no-cache"}
 _NOT_WITH_PEEK = {*_RUNNING, "--version", "--compress", "--partitions", "--force", "--min-share"}
 _NOT_WITH_PEEK |= {"--min-overlap", "--max-lag", "--require-key", "--check", "--keep"}
-_NOT_WITH_PEEK |= {"--keep-unpublished", "--older-than"}
+_NOT_WITH_PEEK |= {"--onto", "--delete-when", "--keep-unpublished", "--older-than"}
 _store_and_inputs = together(store_argument, click.argument("inputs", nargs=-1, metavar="INPUT..."))
 _every_build = together(shared.reading_options, shared.running_options, shared.release_options)
 
@@ -62,10 +62,21 @@ def recommend(inputs: tuple[str, ...], **given: Any) -> None:
 
 @build.command()
 @_store_and_inputs
-@click.option("--key", metavar="COL", default="key", show_default=True, help="The key's column.")
 @click.option(
-    "--value", metavar="COL", help="The value's column; by default all the others, as JSON."
+    "--key",
+    metavar="COL",
+    multiple=True,
+    help="The key's column, or A,B to join two with a colon.  [default: key]",
 )
+@click.option(
+    "--value",
+    metavar="COL",
+    multiple=True,
+    help="The value's column, or A,B for a JSON object; by default all the others, as JSON.",
+)
+@click.option("--time", metavar="COL", multiple=True, help="Its latest time is the newest event.")
+@click.option("--onto", type=click.Choice(["live"]), help="The rows are changes to that version.")
+@click.option("--delete-when", metavar="COL=VALUE", help="With --onto: such rows remove their key.")
 @click.option(
     "--value-type",
     type=click.Choice(["text", "json", "bytes"]),
@@ -75,9 +86,15 @@ def recommend(inputs: tuple[str, ...], **given: Any) -> None:
 def load(inputs: tuple[str, ...], **given: Any) -> None:
     """Store rows that are already keys and values.
 
+    The keys of an INPUT written as NAME=PATH start with NAME/, and it can have columns of its own,
+    as in --key NAME=COL.
+
     Example: nightkv build load data/prices prices.csv --key sku
     """
-    _run(_built_in("load"), {"": list(inputs)}, given)
+    sources = _by_name(inputs)
+    for option in ("key", "value", "time"):
+        given[option] = _by_input(f"--{option}", given[option], sources)
+    _run(_built_in("load"), sources, given | {"key": given["key"] or "key"})
 
 
 @build.command()
@@ -116,14 +133,29 @@ def from_file(context: click.Context, /, inputs: tuple[str, ...], param: Any, **
 
         return load_job(str(context.info_name), parameters)
 
+    _run(job, _by_name(inputs), given)
+
+
+def _by_name(inputs: tuple[str, ...]) -> dict[str, list[str]]:
     sources: dict[str, list[str]] = {}
     for source in inputs:
         name, equals, path = source.partition("=")
-        is_named = (
-            equals and name.isidentifier() and not glob.glob(source)
-        )  # unlike date=2026-01-01/
+        # A folder such as date=2026-01-01/ is no named input.
+        is_named = equals and name.isidentifier() and not glob.glob(source)
         sources.setdefault(name if is_named else "", []).append(path if is_named else source)
-    _run(job, sources, given)
+    return sources
+
+
+def _by_input(option: str, texts: tuple[str, ...], inputs: Container[str]) -> Any:
+    """One column for all inputs, or a dict by input."""
+    columns: dict[str, str] = {}
+    for text in texts:
+        name, equals, column = text.partition("=")
+        name, column = (name, column) if equals and name in inputs else ("", text)
+        if name in columns:
+            raise click.UsageError(f"{option} is given twice: join columns as in {option} A,B")
+        columns[name] = column
+    return columns if any(columns) else columns.get("")
 
 
 def _built_in(name: str) -> Callable[..., "Job"]:
@@ -146,7 +178,9 @@ def _run(
         given.pop, ("store", "as_json", "like", "peek", "sample")
     )
     options, started = shared.take_build_options(given), time.monotonic()
-    has_inputs = any(paths for name, paths in sources.items() if name != "catalogue")
+    has_inputs = any(
+        paths for name, paths in sources.items() if name != "catalogue" or "" not in sources
+    )
     if has_inputs == bool(like):
         raise click.UsageError("--like takes no INPUT" if like else "Missing argument 'INPUT...'.")
     for ending in (signal.SIGTERM, signal.SIGHUP):  # so that it clears up as on Ctrl-C

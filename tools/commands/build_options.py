@@ -1,13 +1,13 @@
 """The options that the builds and `evaluate` share, and their way into the library's own."""
 
 import codecs
-import json
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ...store import clock
+from ..config import config_option
 from ..parameters import (
     ASSIGNMENT,
     DURATION,
@@ -30,46 +30,11 @@ _FORMATS = ("csv", "tsv", "jsonl", "parquet", "lines", "access-log", "lmdb", "st
 
 
 def _is_for_builds(key: str) -> bool:
+    """`evaluate` takes the nightly build's file as it is."""
     from .build import recommend
 
-    return any(key.replace("_", "-") == n.lstrip("-") for p in recommend.params for n in p.opts)
-
-
-def _read_config(context: click.Context, _: click.Parameter, path: str | None) -> None:
-    """A TOML file's keys are the options' names, and `store` and `inputs`."""
-    if path is None:
-        return
-    import tomllib
-
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            config = tomllib.loads(file.read())
-    except ValueError as error:
-        raise click.BadParameter(f"{path} is not TOML: {error}") from None
-    known = {name.lstrip("-"): param for param in context.command.params for name in param.opts}
-    context.default_map = {}
-    for key, value in config.items():
-        param = known.get(key.replace("_", "-"))
-        if param is None and context.command.name == "evaluate" and _is_for_builds(key):
-            continue
-        if param is None or key == "config":
-            raise click.BadParameter(f"{path} sets {key!r}, which is no option of this command")
-        many = (
-            param.multiple or param.nargs == -1 or (param.type is NAMES and isinstance(value, list))
-        )
-        if isinstance(value, dict | list) and not many:
-            raise click.BadParameter(f"{path} gives {key!r} several values, and it takes one")
-        if isinstance(value, dict):
-            value = [f"{name}={_spelled(entry)}" for name, entry in value.items()]
-        elif isinstance(value, list):
-            value = list(map(str, value))
-        else:
-            value = [str(value)] if param.multiple or param.nargs == -1 else str(value)
-        context.default_map[str(param.name)] = value
-
-
-def _spelled(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+    names = {name.lstrip("-") for param in recommend.params for name in param.opts}
+    return click.get_current_context().command.name == "evaluate" and key.replace("_", "-") in names
 
 
 def _separator(text: str) -> str:
@@ -158,14 +123,7 @@ running_options = together(
         help="What runs the tasks.",
     ),
     option("--spark-master", metavar="URL", help="The cluster; implies --engine spark."),
-    option(
-        "--config",
-        type=click.Path(exists=True, dir_okay=False),
-        is_eager=True,
-        expose_value=False,
-        callback=_read_config,
-        help="A TOML file of options. The command line overrides it.",
-    ),
+    config_option(_is_for_builds),
     json_option,
 )
 release_options = together(
@@ -333,6 +291,7 @@ def take_build_options(given: dict[str, Any]) -> "BuildOptions":
     return BuildOptions(
         **running,
         version=take("version"),
+        onto=take("onto", None),
         compress=bool(take("compress")),
         partitions=take("partitions"),
         cache=not take("no_cache"),

@@ -1,16 +1,18 @@
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ...server.options import ServerOptions
+from ...store import NightkvError, Store
 from ...store.storage import is_url
-from ..console import say
-from ..parameters import POSITIVE, SIZE
+from ..config import config_option
+from ..console import say, show
+from ..parameters import DURATION, NAMES, POSITIVE, SIZE, store_argument
 from ..usage import command, refuse
 
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _SECONDS = click.FloatRange(min=0, min_open=True)
 
 
@@ -26,14 +28,24 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
     help="0 takes any free one.",
 )
 @click.option(
+    "--redis-port", type=click.IntRange(0, 65535), help="Also speak Redis's protocol here."
+)
+@click.option(
+    "--redis-store", metavar="NAME", help="Redis keys are this store's, rather than STORE:KEY."
+)
+@click.option(
+    "--stores", type=NAMES, metavar="GLOB", multiple=True, help="Serve only these. May repeat."
+)
+@click.option(
     "--workers", type=POSITIVE, default=ServerOptions.workers, help="Processes that answer."
 )
-@click.option("--allow-scan", is_flag=True, help="Allow the scan route, which lists every key.")
+@click.option("--allow-scan", is_flag=True, help="Allow scans, which list every key.")
 @click.option(
     "--token-file",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=_FILE,
     help="Require the bearer token in this file. NIGHTKV_TOKEN does the same.",
 )
+@click.option("--tokens", metavar="FILE", help="A TOML file of callers, each with its own stores.")
 @click.option("--no-auth", is_flag=True, help="Serve any address without a token.")
 @click.option("--tls-certificate", metavar="FILE", help="Serve HTTPS with this PEM chain.")
 @click.option("--tls-key", metavar="FILE", help="Its private key, if that is in another file.")
@@ -50,8 +62,7 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
 @click.option(
     "--idle-timeout",
     type=_SECONDS,
-    default=ServerOptions.idle_timeout,
-    help="Seconds until an idle connection is closed.",
+    help="Seconds until an idle connection is closed.  [default: 75; for Redis, never]",
 )
 @click.option(
     "--request-timeout",
@@ -64,8 +75,11 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
     "--poll", type=_SECONDS, default=ServerOptions.poll, help="Seconds between looks at the bucket."
 )
 @click.option("--fetch-rate", type=SIZE, help="Download at most this much a second, as in 50MB.")
-def serve(root: str, token_file: Path | None, **options: Any) -> None:
-    """Serve the stores under ROOT over HTTP, and follow their releases.
+@config_option()
+def serve(
+    root: str, token_file: Path | None, stores: tuple[list[str], ...], **options: Any
+) -> None:
+    """Serve the stores under ROOT, and follow their releases.
 
     Example: nightkv serve data --workers 2
     """
@@ -75,21 +89,59 @@ def serve(root: str, token_file: Path | None, **options: Any) -> None:
         refuse(["--cache", "--poll", "--fetch-rate"], "unless ROOT is in a bucket")
     if not options["access_log"]:
         refuse(["--access-log-keys"], "without --access-log")
-    given = (
-        token_file.read_text("utf-8-sig", "replace")
-        if token_file
-        else os.environ.get("NIGHTKV_TOKEN")
+    if options["redis_port"] is None:
+        refuse(["--redis-store"], "without --redis-port")
+    settings = ServerOptions(
+        token=_token(token_file, may_be_empty=options["no_auth"] or bool(options["tokens"])),
+        token_file=str(token_file) if token_file and token_file.is_file() else None,  # not a pipe
+        stores=[glob for listed in stores for glob in listed] or ServerOptions.stores,
+        **options,
     )
-    token = given and given.strip()
-    # A secret that failed to arrive must not open the door.
-    if token is not None and not options["no_auth"] and not re.fullmatch("[ -~]+", token):
-        raise click.UsageError(
-            f"the token in {token_file or 'NIGHTKV_TOKEN'} is empty or not ASCII"
-        )
-    if token:
+    if settings.needs_token:
         refuse(["--no-auth"], "with a token, which is always required")
-    run(
-        root,
-        ServerOptions(token=token or None, **options),
-        lambda url: say(f"Serving {root} at {url}"),
-    )
+    run(root, settings, lambda url: say(f"Serving {root} at {url}"))
+
+
+@command()
+@store_argument
+@click.option(
+    "--server",
+    "servers",
+    metavar="URL",
+    multiple=True,
+    required=True,
+    help="A server's own HTTP address, not a load balancer's. More may follow.",
+)
+@click.argument("more", nargs=-1, metavar="")
+@click.option("--timeout", type=DURATION, default="5m", show_default=True, help="Then exit with 1.")
+@click.option("--token-file", type=_FILE, help="The servers' token. NIGHTKV_TOKEN does the same.")
+@click.option("--ca-file", metavar="FILE", help="Trust this authority's certificates.")
+def wait(
+    store: Store,
+    servers: tuple[str, ...],
+    more: tuple[str, ...],
+    timeout: float,
+    token_file: Path | None,
+    ca_file: str | None,
+) -> None:
+    """Return once each server serves the store's live release.
+
+    Example: nightkv wait data/shop --server http://a:8080 http://b:8080
+    """
+    from ...server.waiting import wait_until_served
+
+    urls = [url if "://" in url else f"http://{url}" for url in dict.fromkeys(servers + more)]
+    live = wait_until_served(store, urls, timeout, _token(token_file), ca_file)
+    show(f"{live} is served by {'the server' if len(urls) == 1 else f'all {len(urls)} servers'}.")
+
+
+def _token(file: Path | None, *, may_be_empty: bool = False) -> str | None:
+    from ...server.worker.tokens import read_token
+
+    text = file.read_text("utf-8-sig", "replace") if file else os.environ.get("NIGHTKV_TOKEN")
+    if text is None or (may_be_empty and not text.strip()):
+        return None
+    try:
+        return read_token(text, str(file or "NIGHTKV_TOKEN"))
+    except NightkvError as error:
+        raise click.UsageError(str(error)) from None

@@ -1,6 +1,6 @@
 """Key-value stores as input, with the columns `key` and `value`: LMDB, and nightkv itself."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -59,11 +59,17 @@ class Version(FileReader):
                     frame = frame.cast({"key": pl.String})
                 yield frame if self.value_type == "bytes" else frame.cast({"value": pl.String})
 
-    def select(self, part: int, accounts: Accounts, names: Mapping[str, Kind]) -> Frames:
+    def select(
+        self,
+        part: int,
+        accounts: Accounts,
+        names: Mapping[str, Kind],
+        taken: Set[str] = frozenset(),
+    ) -> Frames:
         """Loaded into another store, JSON values stay what they are."""
         whole = [name for name, kind in names.items() if kind in ("any", "json", "rest")]
         if self.value_type != "json" or not {"value", REST} & {*whole}:
-            return super().select(part, accounts, names)
+            return super().select(part, accounts, names, taken)
         return (
             frame.with_columns(json_column(frame["value"]).alias(name) for name in whole)
             for frame in self.frames(part, accounts)

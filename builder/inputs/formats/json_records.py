@@ -1,7 +1,7 @@
 """JSON objects as rows. Nested fields have dotted names, and msgspec makes every value."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -21,7 +21,7 @@ from ..columns import LINE, Column, Kind, simple
 from ..text import HEAD, Chunk, encoding_error, is_utf8, open_text
 from .json_documents import as_lines
 from .line_based import Stretch, TextReader, lines_of
-from .reader import REST, Path, Record, unnested
+from .reader import REST, Path, Record, nulls, unnested
 
 Decoder = msgspec.json.Decoder[Any]
 _OBJECTS: Decoder = msgspec.json.Decoder(dict[str, Any])
@@ -126,7 +126,13 @@ class Json(TextReader):
                 frame = pl.read_ndjson(_as_text_lines(objects), schema=self.schema)
                 yield unnested(frame.with_columns(pl.Series(LINE, lines)), self.options.unnest)
 
-    def select(self, part: Stretch, accounts: Accounts, names: Mapping[str, Kind]) -> Frames:
+    def select(
+        self,
+        part: Stretch,
+        accounts: Accounts,
+        names: Mapping[str, Kind],
+        taken: Set[str] = frozenset(),
+    ) -> Frames:
         paths = {name: self.paths[name] for name in names if name in self.paths}
         is_typed = not self.options.unnest and set(names.values()) <= {
             "id",
@@ -157,10 +163,11 @@ class Json(TextReader):
                     )
                     columns[name] = _column(name, _at(cells, below), names[name], rows)
                 if REST in names:
-                    constants = self.constants(columns[LINE], accounts, names)
-                    columns[REST] = _rest(
-                        rows, [name for name in paths if len(paths[name]) == 1], constants
-                    )
+                    constants = self.constants(columns[LINE], accounts, taken)
+                    dropped = [name for name in paths.keys() & taken if len(paths[name]) == 1]
+                    columns[REST] = _rest(rows, dropped, constants)
+                    if self.paths.keys() <= taken and not any(rows):  # as in a file of one column
+                        columns[REST] = nulls(len(rows))
                 frames.append(pl.DataFrame(columns))
             yield stacked(frames)
 

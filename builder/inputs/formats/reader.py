@@ -1,6 +1,6 @@
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
@@ -75,15 +75,23 @@ class FileReader(ABC):
         frames = self.select(self.parts[0], Accounts(len(self.files)), names)
         return next((frame for frame in frames if len(frame)), pl.DataFrame()).head(2_000)
 
-    def select(self, part: Any, accounts: Accounts, names: Mapping[str, Kind]) -> Frames:
-        """Frames of just these columns, which may be nested."""
+    def select(
+        self,
+        part: Any,
+        accounts: Accounts,
+        names: Mapping[str, Kind],
+        taken: Set[str] = frozenset(),
+    ) -> Frames:
+        """Frames of just these columns, which may be nested. `REST` lacks those `taken`."""
         paths = {name: self.paths[name] for name in names if name in self.paths}
         outermost = None if REST in names else list(dict.fromkeys(p[0] for p in paths.values()))
         for frame in self.frames(part, accounts, outermost):
             columns = {name: at(frame, path) for name, path in paths.items()}
             if REST in names:
-                others = frame.drop(LINE, *(name for name in paths if len(paths[name]) == 1))
-                others = others.with_columns(**self.constants(frame[LINE], accounts, names))
+                others = frame.drop(
+                    LINE, *(name for name in paths.keys() & taken if len(paths[name]) == 1)
+                )
+                others = others.with_columns(**self.constants(frame[LINE], accounts, taken))
                 columns[REST] = others.to_struct() if others.width else nulls(len(frame))
             yield pl.DataFrame(columns | {LINE: frame[LINE]})
 

@@ -20,8 +20,10 @@ class Meters:
         self._meters: dict[str, tuple[Meter, Meter]] = {}  # each with its state at the last flush
 
     def of(self, store: str, route: str) -> Meter:
-        with self._lock:
-            return self._meters.setdefault(f"{store}/{route}", (new_meter(), new_meter()))[0]
+        if (name := f"{store}/{route}") not in self._meters:
+            with self._lock:
+                self._meters.setdefault(name, (new_meter(), new_meter()))
+        return self._meters[name][0]
 
     def flush(self) -> None:
         with self._lock:
@@ -42,9 +44,16 @@ class Meters:
 
 
 def tally(meter: Meter, found: list[bytes | None]) -> None:
-    nones = found.count(None)
+    nones = 0
+    for value in found:  # `count` would compare each value with None
+        nones += value is None
     meter[HITS] += len(found) - nones
     meter[MISSES] += nones
+
+
+def spend(meter: Meter, requests: int, nanoseconds: int) -> None:
+    meter[(nanoseconds // requests).bit_length()] += requests
+    meter[NANOSECONDS] += nanoseconds
 
 
 def new_meter() -> Meter:

@@ -15,19 +15,17 @@ _PATIENCE = 0.02  # seconds; until then, idle workers share a burst of connectio
 class Backlog:
     """uvloop accepts one connection a turn. When turns are long, this takes all that wait."""
 
-    def __init__(
-        self,
-        listener: socket.socket,
-        protocol: Callable[[], asyncio.Protocol],
-        context: ssl.SSLContext | None,
-    ) -> None:
+    def __init__(self, listener: socket.socket) -> None:
         listener.setblocking(False)
-        self._listener, self._protocol, self._context = listener, protocol, context
+        self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._connecting: set[asyncio.Task[None]] = set()
 
-    def look_soon(self) -> None:
+    def look_soon(
+        self, protocol: Callable[[], asyncio.Protocol], context: ssl.SSLContext | None
+    ) -> None:
+        self._protocol, self._context = protocol, context
         self._timer = self._timer or self._loop.call_later(_PATIENCE, self._accept_all)
 
     def close(self) -> None:

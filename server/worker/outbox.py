@@ -6,18 +6,29 @@ replies are dropped and later made again, and no reader has to be cut off.
 
 import asyncio
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any, Protocol
 
 from xxhash import xxh3_64_intdigest
 
-from .replies import Later
-
-if TYPE_CHECKING:
-    from .protocol import FastProtocol
+# A heavy reply's head and body, not made yet. With `again=True`, it is not counted a second time.
+Later = Callable[..., tuple[Any, bytes]]
 
 _SLICE = 80 << 10  # just past what a transport buffers before it pauses
 _MOST_HELD = 48 << 20  # of replies that are being sent
 _MOST_BUFFERED = 192 << 20  # in transports, from which nothing can be taken back
+
+
+class Connection(Protocol):
+    transport: asyncio.Transport
+
+    @property
+    def is_paused(self) -> bool: ...
+
+    def framed(self, head: Any, size: int, last: bool) -> bytes:
+        """What goes before a body of this size."""
+
+    def on_transfer_complete(self, last: bool) -> None: ...
 
 
 class Transfer:
@@ -26,7 +37,7 @@ class Transfer:
     def __init__(
         self,
         outbox: "Outbox",
-        connection: "FastProtocol",
+        connection: Connection,
         later: Later,
         head_only: bool,
         last: bool,
@@ -40,14 +51,14 @@ class Transfer:
 
     def proceed(self) -> None:
         connection = self._connection
-        while not (connection.flow.write_paused or connection.transport.is_closing()):
+        while not (connection.is_paused or connection.transport.is_closing()):
             if self.body is None:
                 return self._outbox.queue(self)
             if self.sent >= len(self.body):
                 self._outbox.release(self)
                 return connection.on_transfer_complete(self._last)
             self._outbox.hold(self)
-            connection.write(self.body[self.sent : self.sent + _SLICE])
+            connection.transport.write(self.body[self.sent : self.sent + _SLICE])
             self.sent += _SLICE
         return None
 
@@ -57,7 +68,7 @@ class Transfer:
             return
         head, body = self._later(again=self._checksum is not None)
         if self._checksum is None:
-            connection.write(connection.framed(head, len(body), self._last))
+            connection.transport.write(connection.framed(head, len(body), self._last))
         elif xxh3_64_intdigest(body) != self._checksum:  # its files have been damaged meanwhile
             connection.transport.abort()
             return

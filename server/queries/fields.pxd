@@ -1,0 +1,1 @@
+cdef bytes _text(bytes member)

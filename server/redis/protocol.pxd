@@ -1,0 +1,1 @@
+# No types: it is compiled as it is, because every command runs through it.

@@ -1,0 +1,29 @@
+cimport cython
+
+
+@cython.final
+cdef class Source:
+    cdef readonly object store, live, meter
+    cdef readonly bytes prefix
+
+    cpdef snapshot(self)
+
+
+@cython.final
+cdef class Reading:
+    cdef readonly object worker, caller, protocol
+    cdef public bint is_patient
+    cdef str _only
+    cdef dict _sources
+    cdef list _used, _found
+
+    @cython.locals(source=Source, colon=Py_ssize_t)
+    cpdef Source source(self, bytes key)
+
+    @cython.locals(source=Source, own=list, prefix=bytes, skipped=Py_ssize_t, name=bytes)
+    cpdef list values(self, list names)
+
+    @cython.locals(source=Source)
+    cpdef settle(self, list commands, size, started, int status)
+
+    cpdef discard(self)

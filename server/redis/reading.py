@@ -1,0 +1,127 @@
+"""Finds the store that a Redis key names, and keeps the accounts of what is read there."""
+
+from time import perf_counter_ns
+
+from ...store import DamagedError, LimitError, Snapshot
+from ..queries import keys
+from ..queries.errors import reported
+from ..swap.view import StoreView
+from ..worker.callers import Caller
+from ..worker.meter import FAILURES, REFUSALS, spend, tally
+from ..worker.state import Worker
+from .replies import Refusal, shown
+
+
+class Source:
+    """One store, at one release."""
+
+    def __init__(self, store: StoreView, prefix: bytes, worker: Worker) -> None:
+        self.store, self.prefix, self.live = store, prefix, store.live
+        self.meter = worker.meters.of(store.name, "redis")
+
+    def snapshot(self) -> Snapshot:
+        if self.live is None:  # clients take this code for a reason to try again
+            raise Refusal(f"LOADING {self.store.name}: {self.store.why_not_loaded}")
+        return self.live
+
+
+class Reading:
+    """Commands that share one read one version of each store, and always give the same replies."""
+
+    def __init__(self, worker: Worker, caller: Caller, protocol: int) -> None:
+        self.worker, self.caller, self.protocol = worker, caller, protocol
+        self.is_patient = False  # if so, no reply is too heavy to make now
+        self._only = worker.options.redis_store
+        self._sources: dict[str, Source] = {}
+        self._used: list[Source] = []  # by the command under way
+        self._found: list[tuple[Source, list[bytes | None]]] = []
+
+    def source(self, key: bytes) -> Source:
+        name, prefix = self._only, b""
+        if name is None:
+            colon = key.find(b":")
+            if colon < 0:
+                raise Refusal("ERR a key is STORE:KEY, unless the server has --redis-store")
+            name, prefix = key[:colon].decode("latin-1"), key[: colon + 1]
+        source = self._sources.get(name)
+        if source is None:
+            store = self.worker.view.checked(name)
+            if store is None or not self.caller.may_read(name):
+                raise Refusal(f"ERR there is no store {shown(name.encode())}")
+            source = self._sources[name] = Source(store, prefix, self.worker)
+        if source not in self._used:
+            self._used.append(source)
+        return source
+
+    def values(self, names: list[bytes]) -> list[bytes | None]:
+        """As for one reply, within its limits."""
+        source = self.source(names[0])
+        own, prefix, skipped = [], source.prefix, len(source.prefix)
+        for name in names:
+            if len(name) == skipped or not name.startswith(prefix):
+                return self._of_several(names)
+            own.append(name[skipped:])
+        found = keys.batch(source.snapshot(), own, self.is_patient)
+        self._found.append((source, found))
+        return found
+
+    def sizes(self, names: list[bytes]) -> list[int | None]:
+        """Of the values, with None for a miss."""
+        keys.check_count(names)
+        sizes = []
+        for name in names:
+            source = self.source(name)
+            snapshot, key = source.snapshot(), name[len(source.prefix) :]
+            sizes.append(size := keys.size(snapshot, key) if key else None)
+            self._found.append((source, [None if size is None else b""]))
+        return sizes
+
+    def settle(self, commands: list[list[bytes]], size: int, started: int, status: int) -> None:
+        """Count and log commands whose replies have been made."""
+        for source in self._used:
+            own = commands
+            if len(self._used) > 1 and len(commands) > 1:
+                own = [words for words in commands if words[1].startswith(source.prefix)]
+            spend(source.meter, len(own), perf_counter_ns() - started)
+            if status != 200:
+                source.meter[FAILURES if status >= 500 else REFUSALS] += 1
+            if log := self.worker.access_log:
+                reply = status, source.live.version if source.live else "", size // len(commands)
+                for words in own:
+                    subject = b" ".join(words[1:]) if log.with_keys else b""
+                    request = words[0].upper(), subject or source.store.name.encode()
+                    log.write(self.caller, request, reply, started)
+        for source, found in self._found:
+            tally(source.meter, found)
+        self.discard()
+
+    def discard(self) -> None:
+        self._used.clear()
+        self._found.clear()
+
+    def refusal(self, error: Exception) -> tuple[Refusal, int]:
+        """The reply to a command that failed, with the status that HTTP would give it."""
+        if isinstance(error, Refusal):
+            return error, 503 if str(error).startswith("LOADING") else 400
+        if isinstance(error, LimitError):
+            return Refusal(f"ERR {error}"), 400
+        for source in self._used if isinstance(error, DamagedError) else ():
+            self.worker.view.doubt(source.store.name, source.snapshot().version)
+        stores = ", ".join([source.store.name for source in self._used])
+        return Refusal(f"ERR {reported(error, stores)}"), 500
+
+    def _of_several(self, names: list[bytes]) -> list[bytes | None]:
+        """Keys of several stores, or with an empty one among them, which no store can have."""
+        keys.check_count(names)
+        by_source: dict[Source, list[bytes]] = {}
+        for name in names:
+            source = self.source(name)
+            by_source.setdefault(source, []).extend([name] * (name != source.prefix))
+        size = 0
+        for source, wanted in by_source.items():
+            size += sum(source.snapshot().sizes([name[len(source.prefix) :] for name in wanted]))
+        keys.check_size(size, len(names), self.is_patient)
+        found: dict[bytes, bytes | None] = {}
+        for wanted in filter(None, by_source.values()):
+            found.update(zip(wanted, self.values(wanted), strict=True))
+        return [found.get(name) for name in names]

@@ -1,0 +1,50 @@
+"""Replies in RESP2 and RESP3, which differ here only in their null and their map."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+OK = b"+OK\r\n"
+NULLS = {2: b"$-1\r\n", 3: b"_\r\n"}  # by the protocol's version
+_HEADS = [b"$%d\r\n" % size for size in range(4096)]
+
+
+class Refusal(Exception):
+    """An error reply. Its first word is the code by which clients tell errors apart."""
+
+    def encode(self) -> bytes:
+        # A line break in a caller's own text would start another reply.
+        return b"-%b\r\n" % " ".join(str(self).split()).encode(errors="backslashreplace")
+
+
+def strings(values: list[bytes | None], protocol: int, head: bytes = b"") -> bytes:
+    """One after the other, each as a string or as null."""
+    parts, null = [head], NULLS[protocol]
+    for value in values:
+        if value is None:
+            parts.append(null)
+        else:
+            parts.append(_HEADS[len(value)] if len(value) < 4096 else b"$%d\r\n" % len(value))
+            parts.append(value)
+            parts.append(b"\r\n")
+    return b"".join(parts)
+
+
+def array(values: list[bytes | None], protocol: int) -> bytes:
+    return strings(values, protocol, b"*%d\r\n" % len(values))
+
+
+def encoded(value: Any, protocol: int) -> bytes:
+    if isinstance(value, int):
+        return b":%d\r\n" % value
+    if value is None or isinstance(value, str | bytes):
+        return strings([value.encode() if isinstance(value, str) else value], protocol)
+    entries: Sequence[Any] = value
+    head = b"*%d\r\n" % len(value)
+    if isinstance(value, Mapping):
+        entries = [each for pair in value.items() for each in pair]
+        head = b"%%%d\r\n" % len(value) if protocol == 3 else b"*%d\r\n" % len(entries)
+    return head + b"".join([encoded(entry, protocol) for entry in entries])
+
+
+def shown(word: bytes) -> str:
+    return repr(word[:100].decode(errors="replace"))

@@ -1,0 +1,1 @@
+"""What both protocols share within a worker process: callers, counts and connections."""

@@ -1,0 +1,64 @@
+"""Who is asking, and which stores they may read."""
+
+import threading
+from collections.abc import Sequence
+
+from ..options import ServerOptions, matches
+from ..swap.shared import SharedDocument
+from ..swap.view import StoreView, View
+from .tokens import digest_of
+
+
+class Caller:
+    """The holder of one token. Connections keep it, so a change to its entry is made in place."""
+
+    def __init__(self, served: Sequence[str], name: str = "", stores: Sequence[str] = "*") -> None:
+        self._served, self.is_revoked = served, False
+        self.allow(name, stores)
+
+    def allow(self, name: str, stores: Sequence[str]) -> None:
+        self.name, self._stores = name, stores
+        self._verdicts: dict[str, bool] = {}
+
+    def revoke(self) -> None:
+        self.is_revoked = True
+        self.allow(self.name, ())
+
+    def may_read(self, store: str) -> bool:
+        """Ask only of stores that exist, as the answers are remembered."""
+        verdicts = self._verdicts
+        if store not in verdicts:
+            verdicts[store] = matches(store, self._served) and matches(store, self._stores)
+        return verdicts[store]
+
+    def stores_in(self, view: View) -> dict[str, StoreView]:
+        return {name: s for name, s in sorted(view.current().items()) if self.may_read(name)}
+
+
+class Callers:
+    """Threads may share it."""
+
+    def __init__(self, tokens: SharedDocument, options: ServerOptions) -> None:
+        self._tokens, self._options = tokens, options
+        self._lock, self._generation = threading.Lock(), 0
+        self._by_digest: dict[str, Caller] = {}
+        self.anyone = Caller(options.stores)  # for what needs no token
+
+    def of(self, token: bytes) -> Caller | None:
+        if not self._options.needs_token:
+            return self.anyone
+        self.catch_up()
+        return self._by_digest.get(digest_of(token))
+
+    def catch_up(self) -> None:
+        if self._tokens.generation[0] == self._generation:
+            return
+        with self._lock:
+            generation, document = self._tokens.read()
+            before, callers = dict(self._by_digest), dict[str, Caller]()
+            for digest, entry in document["callers"].items():
+                callers[digest] = before.pop(digest, Caller(self._options.stores, "", ()))
+                callers[digest].allow(*entry)
+            for caller in before.values():
+                caller.revoke()
+            self._by_digest, self._generation = callers, generation

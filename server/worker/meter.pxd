@@ -1,0 +1,4 @@
+cimport cython
+
+@cython.locals(nones=Py_ssize_t, value=object)
+cpdef tally(list meter, list found)

@@ -1,0 +1,54 @@
+"""A whole table as columns, which point into its map rather than copy it."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+import pyarrow
+from numpy.typing import NDArray
+
+from ..manifest import TableInfo
+from ..storage import Storage
+from .file import TableFile, verified
+from .layout import slot_shape
+from .writer import hash_keys
+
+_BATCH_BYTES = 16 << 20
+
+
+def batches_of(folder: Storage, info: TableInfo) -> Iterator[pl.DataFrame]:
+    """`key`, `value` and `hash` in order of key, as `write_table` takes them."""
+    file = TableFile(folder, info)
+    deque(verified([file.whole()], file.name, info), maxlen=0)
+    data = np.frombuffer(file.data, np.uint8)
+    bounds = np.append(_record_offsets(file, data), file.footer.records_size)
+    rows = max(1, _BATCH_BYTES // (info.largest_value + 100))
+    for first in range(0, info.keys, rows):
+        keys, values = _pairs(data, bounds[first : first + rows + 1])
+        if file.footer.compressed:
+            expanded = (file.expand(v[1:]) if v[0] else v[1:] for v in values.to_list())
+            values = pl.Series(list(expanded), dtype=pl.Binary)
+        yield pl.DataFrame({"key": keys, "value": values, "hash": hash_keys(keys)})
+
+
+def _record_offsets(file: TableFile, data: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """The hash index has them all, which spares a walk from record to record."""
+    footer = file.footer
+    slot_size, offset_bits, _ = slot_shape(footer.records_size)
+    slots = np.ndarray(footer.slots, "<i8", data, footer.hash_index_at, (slot_size,))
+    offsets = slots & ((1 << offset_bits) - 1)
+    return np.sort(offsets[offsets > 0] - 1)
+
+
+def _pairs(data: NDArray[np.uint8], bounds: NDArray[np.int64]) -> tuple[pl.Series, pl.Series]:
+    starts = bounds[:-1]
+    low, high = data[starts].astype(np.int64), data[starts + 1].astype(np.int64)
+    is_long = low >> 7
+    key_sizes, at = (low & 127) + is_long * (high << 7), starts + 1 + is_long
+    while (goes_on := data[at] > 127).any():  # to the last byte of each value's size
+        at += goes_on
+    cuts = np.append(np.column_stack([starts, at + 1, at + 1 + key_sizes]), bounds[-1])
+    buffers = [None, *map(pyarrow.py_buffer, (cuts - cuts[0], data[cuts[0] : cuts[-1]]))]
+    thirds = pl.Series(pyarrow.Array.from_buffers(pyarrow.large_binary(), len(cuts) - 1, buffers))
+    return thirds.gather_every(3, 1), thirds.gather_every(3, 2)
