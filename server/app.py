@@ -55,7 +55,7 @@ class App:
         if port not in self._backlogs:  # the client has gone already
             return transport.abort()
         connections = of_uvicorn["server_state"].connections
-        protocol = (
+        protocol: Any = (
             FastProtocol(self._service, self._batches, self._outbox, **of_uvicorn)
             if port == self._http_port
             else RedisProtocol(self._worker, self._inbox, self._outbox, connections)

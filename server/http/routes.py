@@ -105,11 +105,10 @@ def for_basket_or_users(
     return [(served.json_head, b'%b"lists":[%b]}' % (served.opening, listed))]
 
 
-def _fields_in(arguments: Arguments) -> list[str]:
-    names = b",".join(arguments[b"fields"]).decode(errors="replace").split(",")
-    if "" in names:
+def _fields_in(arguments: Arguments) -> list[bytes]:
+    names = b",".join(arguments[b"fields"]).split(b",")
+    if b"" in names:
         raise Problem(400, "fields is a list of names, as in fields=price,stock")
-    keys.check_count(names)
     return names
 
 

@@ -1,6 +1,8 @@
 cimport cython
 from libc.stdint cimport int64_t as i64
 
+from ...store.table cimport raw
+
 cdef i64 _COMMAND_BYTES, _INLINE_BYTES, _MOST_WORDS, _MOST_COMMANDS, _DIGITS
 cdef i64 _UNFINISHED, _MALFORMED
 

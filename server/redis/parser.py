@@ -7,6 +7,7 @@ import re
 import shlex
 from collections import deque
 
+from ...store.table import raw
 from ..queries import limits
 
 Command = list[bytes]
@@ -96,7 +97,7 @@ class Parser:
             self.fault = "a string is longer than it says"
         else:
             if len(self._words) < _MOST_WORDS:
-                self._words.append(data[start:end])
+                self._words.append(raw.copied(data, start, end))
             self._size += end + 2 - self._at
             self._left, self._at = self._left - 1, end + 2
 

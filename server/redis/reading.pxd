@@ -1,5 +1,8 @@
 cimport cython
 
+from ...store.table cimport raw
+from ..worker.meter cimport spend, tally
+
 
 @cython.final
 cdef class Source:
@@ -12,13 +15,20 @@ cdef class Source:
 @cython.final
 cdef class Reading:
     cdef readonly object worker, caller, protocol
-    cdef public bint is_patient
+    cdef readonly bint is_patient
     cdef str _only
     cdef dict _sources
+    cdef Source _latest
     cdef list _used, _found
 
-    @cython.locals(source=Source, colon=Py_ssize_t)
+    @cython.locals(twin=Reading)
+    cpdef Reading patient(self)
+
+    @cython.locals(source=Source)
     cpdef Source source(self, bytes key)
+
+    @cython.locals(source=Source, colon=Py_ssize_t)
+    cdef Source _named_by(self, bytes key)
 
     @cython.locals(source=Source, own=list, prefix=bytes, skipped=Py_ssize_t, name=bytes)
     cpdef list values(self, list names)

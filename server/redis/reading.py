@@ -3,6 +3,7 @@
 from time import perf_counter_ns
 
 from ...store import DamagedError, LimitError, Snapshot
+from ...store.table import raw
 from ..queries import keys
 from ..queries.errors import reported
 from ..swap.view import StoreView
@@ -33,10 +34,25 @@ class Reading:
         self.is_patient = False  # if so, no reply is too heavy to make now
         self._only = worker.options.redis_store
         self._sources: dict[str, Source] = {}
+        self._latest: Source | None = None
         self._used: list[Source] = []  # by the command under way
         self._found: list[tuple[Source, list[bytes | None]]] = []
 
+    def patient(self) -> "Reading":
+        """A twin for one heavy reply."""
+        twin = Reading(self.worker, self.caller, self.protocol)
+        twin.is_patient, twin._sources = True, dict(self._sources)
+        return twin
+
     def source(self, key: bytes) -> Source:
+        source = self._latest
+        if source is None or not key.startswith(source.prefix):
+            source = self._latest = self._named_by(key)
+        if source not in self._used:
+            self._used.append(source)
+        return source
+
+    def _named_by(self, key: bytes) -> Source:
         name, prefix = self._only, b""
         if name is None:
             colon = key.find(b":")
@@ -49,8 +65,6 @@ class Reading:
             if store is None or not self.caller.may_read(name):
                 raise Refusal(f"ERR there is no store {shown(name.encode())}")
             source = self._sources[name] = Source(store, prefix, self.worker)
-        if source not in self._used:
-            self._used.append(source)
         return source
 
     def values(self, names: list[bytes]) -> list[bytes | None]:
@@ -60,7 +74,7 @@ class Reading:
         for name in names:
             if len(name) == skipped or not name.startswith(prefix):
                 return self._of_several(names)
-            own.append(name[skipped:])
+            own.append(raw.copied(name, skipped, len(name)))
         found = keys.batch(source.snapshot(), own, self.is_patient)
         self._found.append((source, found))
         return found

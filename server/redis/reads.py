@@ -67,9 +67,8 @@ def _chosen(reading: Reading, words: Command) -> list[bytes | None]:
 
 
 def _object(reading: Reading, key: bytes) -> bytes:
-    (value,) = reading.values([key])
     try:
-        return fields.as_object(value, reading.source(key).snapshot()) or b"{}"
+        return fields.as_object(reading.values([key])[0], reading.source(key).snapshot()) or b"{}"
     except NoFieldsError as error:
         raise Refusal(f"WRONGTYPE {error}") from None
 

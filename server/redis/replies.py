@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...store.table import raw
+
 OK = b"+OK\r\n"
 NULLS = {2: b"$-1\r\n", 3: b"_\r\n"}  # by the protocol's version
 _HEADS = [b"$%d\r\n" % size for size in range(4096)]
@@ -18,15 +20,24 @@ class Refusal(Exception):
 
 def strings(values: list[bytes | None], protocol: int, head: bytes = b"") -> bytes:
     """One after the other, each as a string or as null."""
-    parts, null = [head], NULLS[protocol]
+    null, size = NULLS[protocol], len(head)
+    for value in values:
+        size += len(null) if value is None else len(_head_of(value)) + len(value) + 2
+    # Pasting takes half the time of `join`, which a multi-get would notice.
+    whole = raw.blank(size)
+    target = raw.octets(whole)
+    at = raw.paste(target, 0, head)
     for value in values:
         if value is None:
-            parts.append(null)
+            at = raw.paste(target, at, null)
         else:
-            parts.append(_HEADS[len(value)] if len(value) < 4096 else b"$%d\r\n" % len(value))
-            parts.append(value)
-            parts.append(b"\r\n")
-    return b"".join(parts)
+            at = raw.paste(target, raw.paste(target, at, _head_of(value)), value)
+            at = raw.paste(target, at, b"\r\n")
+    return bytes(whole)
+
+
+def _head_of(value: bytes) -> bytes:
+    return _HEADS[len(value)] if len(value) < 4096 else b"$%d\r\n" % len(value)
 
 
 def array(values: list[bytes | None], protocol: int) -> bytes:

@@ -3,7 +3,7 @@ cimport cython
 from .reading cimport Reading
 from .replies cimport strings
 
-cdef Py_ssize_t _ENOUGH
+cdef Py_ssize_t _ENOUGH, _KEYS_AT_ONCE
 cdef dict _ARITIES
 
 
@@ -13,18 +13,22 @@ cdef class Session:
     cdef public list commands
     cdef public Py_ssize_t done
     cdef public object later
-    cdef Reading _reading
+    cdef dict _readings
+    cdef bytes _ready
     cdef list _queued
     cdef Py_ssize_t _queued_bytes
     cdef bint _is_spoilt
 
     @cython.locals(replies=list, size=Py_ssize_t, reply=bytes)
-    cpdef bytes answer(self)
+    cpdef bytes answer(self, dict readings)
 
-    cdef Reading _read(self)
+    cpdef bint is_through(self)
 
-    @cython.locals(names=list, commands=list, words=list, place=Py_ssize_t, reading=Reading)
-    cdef bytes _run_of_gets(self)
+    @cython.locals(commands=list, words=list, end=Py_ssize_t)
+    cdef list _gets(self)
+
+    @cython.locals(reading=Reading)
+    cdef Reading _reading(self, dict readings)
 
     @cython.locals(words=list)
     cdef bytes _next(self)
@@ -34,5 +38,11 @@ cdef class Session:
     @cython.locals(reading=Reading)
     cdef bytes _now_or_later(self, function, list words)
 
+
+@cython.locals(session=Session, runs=list, gets=list, count=Py_ssize_t, reading=Reading, own=Reading)
+cpdef answer_gets(list sessions, dict readings)
+
+@cython.locals(session=Session, commands=list, gets=list, found=list, words=list, at=Py_ssize_t, size=Py_ssize_t)
+cdef _answer_runs(Reading reading, list runs)
 
 cdef bytes _settled(Reading reading, function, list words, bint again)

@@ -17,7 +17,10 @@ from .replies import OK, Refusal, shown, strings
 _LOGGING_IN = (b"AUTH", b"HELLO")
 _ARITIES = {name: entry[0] for name, entry in (READS | HANDSHAKE).items()}
 _ARITIES |= {b"MULTI": 1, b"EXEC": 1, b"DISCARD": 1}
+_KEYS_AT_ONCE = 256
 _ENOUGH = 64 << 10  # bytes of replies, after which the connection may have to wait
+
+Readings = dict[tuple[object, int], Reading]  # by caller and protocol
 
 
 class Session:
@@ -26,45 +29,45 @@ class Session:
         self.commands: list[Command] = []
         self.done = 0  # of those
         self.later: Later | None = None  # a heavy reply, which is the next to be sent
-        self._reading: Reading | None = None
+        self._readings: Readings | None = None
+        self._ready = b""  # the replies to GETs that were answered beside those of others
         self._queued: list[Command] | None = None  # within MULTI
         self._queued_bytes, self._is_spoilt = 0, False
 
-    def answer(self) -> bytes:
-        """The replies to the next commands. Each had arrived before the stores are looked at."""
-        replies, size = [], 0
-        while self.done < len(self.commands) and size < _ENOUGH and self.later is None:
-            reply = self._run_of_gets() or self._next()
+    def answer(self, readings: Readings) -> bytes:
+        """The replies to the next commands. Each must have arrived before `readings` was made."""
+        self._readings, replies, size = readings, [], 0
+        while size < _ENOUGH and self.later is None:
+            if not self._ready:
+                if self.done == len(self.commands):
+                    break
+                answer_gets([self], readings)
+            reply, self._ready = self._ready or self._next(), b""
             replies.append(reply)
             size += len(reply)
-        self._reading = None  # so that an idle connection holds no version
-        return b"".join(replies)
+        self._readings = None  # so that an idle connection holds no version
+        return replies[0] if len(replies) == 1 else b"".join(replies)
 
-    def _read(self) -> Reading:
-        if self._reading is None:
-            peer = self.peer
-            self._reading = Reading(peer.worker, peer.caller, peer.protocol)  # type: ignore[arg-type]
-        return self._reading
+    def is_through(self) -> bool:
+        return self.done == len(self.commands) and not self._ready
 
-    def _run_of_gets(self) -> bytes:
-        """As one lookup, in which the keys wait for memory side by side."""
-        names, commands = [], self.commands
-        for place in range(self.done, len(commands)):
-            words = commands[place]
+    def _gets(self) -> list[Command]:
+        """The run of GETs that comes next."""
+        commands, end = self.commands, self.done
+        while end < len(commands) and self._queued is None and not self._ready:
+            words = commands[end]
             if len(words) != 2 or not (words[0] == b"GET" or words[0] == b"get"):
                 break
-            names.append(words[1])
-        if not names or self._queued is not None or self.peer.caller is None:
-            return b""
-        reading, started = self._read(), perf_counter_ns()
-        try:
-            reply = strings(reading.values(names), reading.protocol)
-        except Exception:  # one's fault is not another's, so they go one by one
-            reading.discard()
-            return b""
-        reading.settle(commands[self.done : self.done + len(names)], len(reply), started, 200)
-        self.done += len(names)
-        return reply
+            end += 1
+        return commands[self.done : end]
+
+    def _reading(self, readings: Readings) -> Reading:
+        peer = self.peer
+        caller: Any = peer.caller  # it has logged in by now
+        reading = readings.get((caller, peer.protocol))
+        if reading is None:
+            reading = readings[caller, peer.protocol] = Reading(peer.worker, caller, peer.protocol)
+        return reading
 
     def _next(self) -> bytes:
         words = self.commands[self.done]
@@ -108,7 +111,6 @@ class Session:
             return self._now_or_later(partial(_transaction, self.peer, queued), words)
         if queued is not None and name != b"QUIT":
             return self._queue(queued, words)
-        self._reading = None  # the caller or the protocol may change
         reply = HANDSHAKE[name][1](self.peer, words)
         if self.peer.has_quit:
             self.done = len(self.commands)
@@ -124,14 +126,51 @@ class Session:
         return b"+QUEUED\r\n"
 
     def _now_or_later(self, function: Any, words: Command) -> bytes:
-        reading = self._read()
+        reading = self._reading(self._readings)  # type: ignore[arg-type]
         try:
             return _settled(reading, function, words, False)
         except Heavy:
             reading.discard()
-            reading.is_patient = True
-            self.later = partial(_later, reading, function, words)
+            self.later = partial(_later, reading.patient(), function, words)
             return b""
+
+
+def answer_gets(sessions: list[Session], readings: Readings) -> None:
+    """Make the replies to the GETs that come next, in few lookups.
+
+    Their keys then wait for memory side by side, and share the costs of routing and counting.
+    """
+    runs: list[tuple[Session, list[Command]]] = []
+    reading, count = None, 0
+    for session in sessions:
+        gets = session._gets()
+        if gets and session.peer.caller is not None:
+            own = session._reading(readings)
+            if own is not reading or count + len(gets) > _KEYS_AT_ONCE:
+                _answer_runs(reading, runs)
+                reading, runs, count = own, [], 0
+            runs.append((session, gets))
+            count += len(gets)
+    _answer_runs(reading, runs)
+
+
+def _answer_runs(reading: Reading | None, runs: list[tuple[Session, list[Command]]]) -> None:
+    if reading is None:
+        return
+    commands, started = [], perf_counter_ns()
+    for _, gets in runs:
+        commands += gets
+    try:
+        found = reading.values([words[1] for words in commands])
+    except Exception:  # one's fault is not another's, so they go one by one
+        reading.discard()
+        return
+    at = size = 0
+    for session, gets in runs:
+        session._ready = strings(found[at : at + len(gets)], reading.protocol)
+        session.done += len(gets)
+        at, size = at + len(gets), size + len(session._ready)
+    reading.settle(commands, size, started, 200)
 
 
 def _one(reading: Reading, words: Command) -> bytes:

@@ -3,6 +3,8 @@ from libc.stdint cimport uint64_t as u64
 
 from . cimport raw
 
+ctypedef u64 *p_u64
+
 cdef int _BLOCK_BITS
 cdef Py_ssize_t _MAX_KEY_BYTES, _FETCH_AHEAD
 cdef u64 _FRAME_HEADER, _LOW_HALF, _LONG_SCAN, _READ_AHEAD
@@ -102,8 +104,8 @@ cdef class Shards:
     @cython.locals(hashed=u64, digest=bytes, key=bytes)
     cpdef list sizes(self, keys)
 
-    @cython.locals(digests=list, digest=bytes, hashed=u64, table=Table, place=Py_ssize_t, values=list)
-    cdef list _find_group(self, list keys)
+    @cython.locals(hashes=p_u64, digest=bytes, hashed=u64, table=Table, place=Py_ssize_t)
+    cdef _find_group(self, list keys, Py_ssize_t start, Py_ssize_t end)
 
     @cython.locals(hashed=u64, digest=bytes)
     cdef object _find(self, bytes key)

@@ -278,10 +278,9 @@ class Shards:
         """The keys' values in the same order, with None for each miss."""
         if isinstance(keys, (str, bytes)):
             raise TypeError("get_many takes a list of keys; use get for one")
-        wanted = [_checked_key(key) for key in keys]
-        values = []
-        for first in range(0, len(wanted), _FETCH_AHEAD):
-            values += self._find_group(wanted[first : first + _FETCH_AHEAD])
+        values: list[Any] = [_checked_key(key) for key in keys]
+        for first in range(0, len(values), _FETCH_AHEAD):
+            self._find_group(values, first, min(first + _FETCH_AHEAD, len(values)))
         return values
 
     def sizes(self, keys: Iterable[bytes | str]) -> list[int]:
@@ -359,23 +358,25 @@ class Shards:
         hashed = raw.word(digest, 0)
         return self._shard(hashed).find(key, hashed)
 
-    def _find_group(self, keys: list[bytes]) -> list[bytes | None]:
-        """In three passes, so that memory fetches the slots, then the records, side by side."""
-        digests = [_key_digest(key) for key in keys]
-        for digest in digests:
-            hashed = raw.word(digest, 0)
+    def _find_group(self, keys: list[Any], start: int, end: int) -> None:
+        """Put values in their keys' places.
+
+        It takes three passes, so that memory fetches the slots, then the records, side by side.
+        """
+        room = raw.blank(8 * (end - start))
+        hashes = raw.words(room)
+        for place in range(start, end):
+            digest = _key_digest(keys[place])
+            hashed = hashes[place - start] = raw.word(digest, 0)
             table = self._shard(hashed)
             raw.prefetch(table.data, table.home(hashed), 32)
-        for digest in digests:
-            hashed = raw.word(digest, 0)
+        for place in range(start, end):
+            hashed = hashes[place - start]
             table = self._shard(hashed)
             table.fetch_ahead(table.probe(table.home(hashed), hashed)[1])
-        values = []
-        for place in range(len(keys)):
-            digest = digests[place]
-            hashed = raw.word(digest, 0)
-            values.append(self._shard(hashed).find(keys[place], hashed))
-        return values
+        for place in range(start, end):
+            hashed = hashes[place - start]
+            keys[place] = self._shard(hashed).find(keys[place], hashed)
 
     def _open_tables(self) -> list[Table]:
         if not self._tables:

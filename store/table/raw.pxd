@@ -1,5 +1,5 @@
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
@@ -45,9 +45,22 @@ cdef inline int64_t *longs(object buffer) except NULL:
     return <int64_t *> address(buffer)
 
 
+cdef inline uint64_t *words(object buffer) except NULL:
+    return <uint64_t *> address(buffer)
+
+
 cdef inline unsigned char *octets(object buffer) except NULL:
     return <unsigned char *> address(buffer)
 
 
 cdef inline bytes copied(const unsigned char *data, int64_t start, int64_t end):
     return data[start:end]
+
+
+cdef inline int64_t paste(unsigned char *target, int64_t at, bytes data) noexcept:
+    memcpy(target + at, PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+    return at + PyBytes_GET_SIZE(data)
+
+
+cdef inline object blank(int64_t size):
+    return PyBytes_FromStringAndSize(NULL, size)

@@ -36,9 +36,24 @@ def longs(buffer: Any) -> Any:
     return memoryview(buffer).cast("q")
 
 
+def words(buffer: Any) -> Any:
+    return memoryview(buffer).cast("Q")
+
+
 def octets(buffer: Any) -> Any:
     return buffer
 
 
 def copied(data: Any, start: int, end: int) -> bytes:
     return bytes(data[start:end])
+
+
+def paste(target: Any, at: int, data: bytes) -> int:
+    """Return where the data ends."""
+    target[at : at + len(data)] = data
+    return at + len(data)
+
+
+def blank(size: int) -> Any:
+    """Room to `paste` into. In compiled code it is already the `bytes` that it will become."""
+    return bytearray(size)
