@@ -1,22 +1,24 @@
 """An HTTP client for one store, with timeouts, retries and failover between replicas."""
 
+import re
 import threading
 import time
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Sequence
+from http.client import responses
 from itertools import islice
 from typing import Any, Self
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import orjson
-import urllib3
 
 from ..store import NightkvError
 from ..store.model.model import Wanted
 from .listing import Json, Listing
 from .queries.limits import BATCH_KEYS, SCAN_ITEMS
+from .transport import Response, Transport
 
-_VALUE_TYPE = "Nightkv-Value-Type"
+_IS_PLAIN = re.compile(r"[\w-]+", re.ASCII).fullmatch
 
 
 class ReplyError(NightkvError):
@@ -49,14 +51,7 @@ class Client(Listing):
     ) -> None:
         self._urls = [url.rstrip("/") for url in ([urls] if isinstance(urls, str) else urls)]
         self._path, self._retries = f"/v1/{quote(store, safe='')}", retries
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._pool = urllib3.PoolManager(
-            headers=headers,
-            timeout=urllib3.Timeout(total=timeout),
-            retries=False,
-            maxsize=16,
-            ca_certs=ca_file,
-        )
+        self._transport = Transport(token, timeout, ca_file)
         self._lock = threading.Lock()
         self._preferred = 0
         self.release = 0  # the highest seen
@@ -65,13 +60,12 @@ class Client(Listing):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._pool.clear()
+        self._transport.close()
 
     def get(self, key: bytes | str | int, version: str | None = None) -> bytes | None:
         """The value's bytes, or None. `version` reads a kept one in place of the live one."""
-        pin = f"?{urlencode({'version': version})}" if version is not None else ""
-        reply = self._request(f"/keys/{_escaped(key)}{pin}", missing_ok=True)
-        return reply.data if reply.status == 200 else None
+        reply = self._request(f"/keys/{_escaped(key)}{_pin(version)}", missing_ok=True)
+        return reply.body if reply.status == 200 else None
 
     def get_many(self, keys: Iterable[str | int], version: str | None = None) -> list[Any]:
         """The values as they are in JSON, all from one version, with None for each miss."""
@@ -93,10 +87,10 @@ class Client(Listing):
             body = orjson.dumps(
                 {"keys": [key if type(key) is str else _text(key) for key in batch]}
             )
-            pin = f"?{urlencode({'version': version})}" if version is not None else ""
-            reply = self._request(f"/lookup{pin}", body)
-            values += orjson.loads(reply.data)["values"]
-            version, in_base64 = reply.headers["Nightkv-Version"], _VALUE_TYPE in reply.headers
+            reply = self._request(f"/lookup{_pin(version)}", body)
+            values += orjson.loads(reply.body)["values"]
+            version = reply.headers[b"nightkv-version"].decode()
+            in_base64 = b"nightkv-value-type" in reply.headers
         return values, in_base64
 
     def scan(
@@ -110,7 +104,8 @@ class Client(Listing):
             query = page["next"] and {"cursor": page["next"]}
 
     def _list(self, route: str, subject: bytes, wanted: Wanted) -> Json:
-        return self._json(f"/{route}" + f"/{_escaped(subject)}" * bool(subject), _query(wanted))
+        path = f"/{route}/{_escaped(subject)}" if subject else f"/{route}"
+        return self._json(path, _query(wanted))
 
     def _batch(self, users: list[bytes], wanted: Wanted) -> Json:
         whole: Json = {"version": None, "lists": []}
@@ -126,30 +121,32 @@ class Client(Listing):
         return self._json("", {})
 
     def _json(self, path: str, query: Json, body: bytes | None = None) -> Json:
-        given = urlencode(
-            {name: value for name, value in query.items() if value is not None}, doseq=True
+        given = "&".join(
+            f"{name}={_escaped(each)}"
+            for name, value in query.items()
+            if value is not None
+            for each in (value if isinstance(value, list | tuple) else [value])
         )
-        return orjson.loads(self._request(f"{path}?{given}" if given else path, body).data)  # type: ignore[no-any-return]
+        return orjson.loads(self._request(f"{path}?{given}" if given else path, body).body)  # type: ignore[no-any-return]
 
     def _request(
         self, path: str, body: bytes | None = None, *, missing_ok: bool = False
-    ) -> urllib3.BaseHTTPResponse:
+    ) -> Response:
         floor, faults, refusals = self.release, {}, {}
         for attempt in range(self._retries + 1):
-            time.sleep(0.1 * (2**attempt - 1))
+            if attempt:
+                time.sleep(0.1 * (2**attempt - 1))
             first = self._preferred
             for number in (*range(first, len(self._urls)), *range(first)):
                 url = self._urls[number]
                 try:
-                    reply = self._pool.request(
-                        "POST" if body else "GET", url + self._path + path, body=body
-                    )
-                except urllib3.exceptions.HTTPError as error:
+                    reply = self._transport.request(url + self._path + path, body, floor)
+                except ConnectionError as error:
                     faults[url] = str(error)
                     continue
-                release = reply.headers.get("Nightkv-Release")
+                release = reply.headers.get(b"nightkv-release")
                 if release and int(release) < floor:
-                    faults[url] = f"it serves release {release}, and {floor} was already seen"
+                    faults[url] = f"it serves release {int(release)}, and {floor} was already seen"
                 elif reply.status == 200 or (reply.status == 404 and release and missing_ok):
                     with self._lock:
                         self._preferred, self.release = number, max(self.release, int(release or 0))
@@ -166,6 +163,10 @@ class Client(Listing):
         )
 
 
+def _pin(version: str | None) -> str:
+    return "" if version is None else f"?version={_escaped(version)}"
+
+
 def _query(wanted: Wanted) -> Json:
     n, offset, exclude, where, explain, items = wanted
     usual = {"n": n, "offset": offset or None, "explain": 1 if explain else None}
@@ -173,6 +174,8 @@ def _query(wanted: Wanted) -> Json:
 
 
 def _text(key: Any) -> str:
+    if type(key) is str:
+        return key
     if isinstance(key, bool) or not (isinstance(key, str | bytes) or hasattr(key, "__index__")):
         raise TypeError(f"a key is a str, bytes or an int, not {type(key).__name__}")
     try:
@@ -183,9 +186,14 @@ def _text(key: Any) -> str:
 
 def _escaped(key: Any) -> str:
     """Dots are escaped too, or the key `..` would be tidied out of the path."""
-    return quote(key if isinstance(key, bytes) else _text(key), safe="").replace(".", "%2E")
+    text = key.decode("latin-1") if isinstance(key, bytes) else _text(key)
+    if _IS_PLAIN(text):
+        return text
+    return quote(key if isinstance(key, bytes) else text, safe="").replace(".", "%2E")
 
 
-def _detail(reply: urllib3.BaseHTTPResponse) -> str:
-    is_problem = reply.headers.get("Content-Type") == "application/problem+json"
-    return str(reply.json()["detail"] if is_problem else reply.reason)
+def _detail(reply: Response) -> str:
+    try:
+        return str(orjson.loads(reply.body)["detail"])
+    except (ValueError, LookupError, TypeError):  # a proxy's own page
+        return responses.get(reply.status, "")

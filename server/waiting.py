@@ -8,7 +8,7 @@ from functools import partial
 from ..store import NightkvError, NotFoundError, Store
 from .client import Client, ReplyError, UnavailableError
 
-_POLL = 0.2
+_POLL = 0.05
 
 
 def wait_until_served(

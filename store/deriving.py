@@ -57,11 +57,10 @@ def _count_up_to(last: bytes, keys: pl.Series) -> int:
 
 
 def _merged(old: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
-    places, ends = (
-        old["key"].search_sorted(changes["key"], side).to_numpy() for side in ("left", "right")
-    )
+    places = old["key"].search_sorted(changes["key"], "left").to_numpy().astype(int)
+    is_known = (old["key"].gather(places, null_on_oob=True) == changes["key"]).fill_null(False)
     is_kept = np.ones(len(old) + len(changes), bool)
-    is_kept[places[ends > places]] = False
+    is_kept[places[is_known.to_numpy()]] = False
     is_kept[len(old) :] = changes["value"].is_not_null().to_numpy()
-    order = np.insert(np.arange(len(old)), places.astype(int), np.arange(len(old), len(is_kept)))
+    order = np.insert(np.arange(len(old)), places, np.arange(len(old), len(is_kept)))
     return pl.concat([old, changes], rechunk=True)[order[is_kept[order]]]

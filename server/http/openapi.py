@@ -17,7 +17,7 @@ _ERRORS = {
     413: "The body, the batch or its values are past their limit",
     414: "The URL is past its limit",
     500: "A block that the answer needs is damaged",
-    503: "No version is loaded",
+    503: "No version is loaded, or not yet the release in `Nightkv-Min-Release`",
 }
 
 
@@ -96,6 +96,7 @@ _ITEM = _parameter("item", "The item's ID", place="path")
 _ITEMS = _list(_TEXT, maxItems=limits.BASKET_ITEMS)
 _CLICKS = _parameter("item", "One of today's clicks; may repeat, oldest first", _ITEMS)
 _CART = _parameter("item", "An item of the cart; may repeat", _ITEMS)
+_FIELDS = _parameter("fields", "`a,b`: only these members of values that are JSON objects")
 _VALUES = _json(_object(version=_TEXT, values=_list({})))
 _STATUS = _object(
     name=_TEXT,
@@ -129,13 +130,14 @@ PATHS: dict[str, Json] = {
             "One value, with its content type",
             {"application/json": {}, "text/plain": {}, "application/octet-stream": {}},
             _parameter("key", "The rest of the path, percent-decoded once", _KEY, "path"),
+            _FIELDS,
         )
     },
     "/v1/{store}/lookup": {
         "get": _data(
-            _LOOKUP, _VALUES, _parameter("key", "A key; may repeat", _BATCH), errors=(413,)
+            _LOOKUP, _VALUES, _parameter("key", "A key; may repeat", _BATCH), _FIELDS, errors=(413,)
         ),
-        "post": _data(_LOOKUP, _VALUES, errors=(413,))
+        "post": _data(_LOOKUP, _VALUES, _FIELDS, errors=(413,))
         | {"requestBody": {"required": True, "content": _json(_object(keys=_BATCH))}},
     },
     "/v1/{store}/scan": {
@@ -214,7 +216,13 @@ PATHS: dict[str, Json] = {
             (503,),
         )
     },
-    "/metrics": {"get": _open("Prometheus metrics, summed over the workers", _PLAIN)},
+    "/metrics": {
+        "get": _open(
+            "Prometheus metrics, summed over the workers. With `--tokens`, it needs one",
+            _PLAIN,
+            (401,),
+        )
+    },
 }
 
 

@@ -38,7 +38,9 @@ def _record_offsets(file: TableFile, data: NDArray[np.uint8]) -> NDArray[np.int6
     slot_size, offset_bits, _ = slot_shape(footer.records_size)
     slots = np.ndarray(footer.slots, "<i8", data, footer.hash_index_at, (slot_size,))
     offsets = slots & ((1 << offset_bits) - 1)
-    return np.sort(offsets[offsets > 0] - 1)
+    offsets = offsets.astype(np.uint32) if offset_bits <= 32 else offsets  # twice as quick to sort
+    offsets.sort()
+    return np.asarray(offsets[footer.slots - footer.keys :], np.int64) - 1
 
 
 def _pairs(data: NDArray[np.uint8], bounds: NDArray[np.int64]) -> tuple[pl.Series, pl.Series]:

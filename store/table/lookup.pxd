@@ -125,3 +125,6 @@ cdef bytes _as_bytes(object key)
 cdef bytes _checked_key(object key)
 
 cpdef u64 shard_of(u64 hashed, u64 shards) noexcept
+
+@cython.locals(hashes=p_u64, digest=bytes, place=Py_ssize_t)
+cpdef bytes hashes_of(list keys)

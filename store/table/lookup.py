@@ -388,6 +388,16 @@ class Shards:
         return tables[shard_of(hashed, len(tables))]
 
 
+def hashes_of(keys: list[bytes]) -> bytes:
+    """Eight bytes for each key, in this machine's order."""
+    room = raw.blank(8 * len(keys))
+    hashes = raw.words(room)
+    for place in range(len(keys)):
+        digest = _key_digest(keys[place])
+        hashes[place] = raw.word(digest, 0)
+    return bytes(room)
+
+
 def shard_of(hashed: int, shards: int) -> int:
     """Which of a version's tables has a key."""
     return (hashed >> 48) * shards >> 16

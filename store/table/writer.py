@@ -16,7 +16,8 @@ from ..manifest import TableInfo
 from ..storage import Storage
 from ..storage.mapping import HUGE_PAGE
 from . import compression
-from .layout import BLOCK_SIZE, Footer, block_checksum, key_digest, slot_shape, stride_size
+from .layout import BLOCK_SIZE, Footer, block_checksum, slot_shape, stride_size
+from .lookup import hashes_of
 
 _SLICE_BYTES = 4 << 20  # stays in the processor's cache from encoding to writing
 _SHORT = 1 << 14  # sizes that take at most two bytes
@@ -25,8 +26,9 @@ _SAMPLE_VALUES = 50_000
 
 
 def hash_keys(keys: pl.Series) -> pl.Series:
-    digests = b"".join(map(key_digest, keys.to_list()))
-    return pl.Series("hash", np.frombuffer(digests, "<u8")[::2].copy())
+    # A few at a time, so that Python's objects for them stay in the processor's cache.
+    some = (keys.slice(at, 8192).to_list() for at in range(0, len(keys), 8192))
+    return pl.Series("hash", np.frombuffer(b"".join(map(hashes_of, some)), np.uint64))
 
 
 def check_limits(batch: pl.DataFrame) -> None:
@@ -111,7 +113,7 @@ def _write(
     file.write(_sparse_index(offsets, records_size))
     home_slots = len(offsets) * 4 // 3 + 1
     slots = _hash_index(hashes, offsets, home_slots, records_size)
-    file.write(slots.tobytes())
+    file.write(slots.view(np.uint8).data)
     return Footer(
         len(offsets),
         records_size,
@@ -193,7 +195,7 @@ def _sparse_index(offsets: NDArray[np.uint64], records_size: int) -> bytes:
 
 def _hash_index(
     hashes: NDArray[np.uint64], offsets: NDArray[np.uint64], home_slots: int, records_size: int
-) -> NDArray[np.uint8]:
+) -> NDArray[np.void]:
     """Linear probing without a loop: in order of home slot, each key takes the first free one."""
     slot_size, offset_bits, tag_bits = slot_shape(records_size)
     entries = ((hashes >> 32) & ((1 << tag_bits) - 1)) << offset_bits | (offsets + 1)
@@ -204,4 +206,4 @@ def _hash_index(
     # One slot past the last used stays empty, which ends every probe.
     slots = np.zeros(max(home_slots, int(places.max(initial=0)) + 1) + 1, "<u8")
     slots[places] = entries[by_home & 0xFFFF_FFFF]
-    return slots.view(np.uint8).reshape(-1, 8)[:, :slot_size]
+    return np.ndarray(len(slots), f"V{slot_size}", slots, 0, (8,)).copy()

@@ -315,5 +315,5 @@ def test_the_client_never_goes_back_in_time(server, store, root):
                 Client([ahead.url, server.url], "shop", retries=1, timeout=20)
             )
             assert client.get("k") == b"newer"
-        with pytest.raises(UnavailableError, match="serves release 2, and 4 was already seen"):
+        with pytest.raises(UnavailableError, match="has release 2, not yet 4"):
             client.get("k")

@@ -18,6 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nightkv.server.redis.parser import Parser
+from nightkv.server.waiting import wait_until_served
 from nightkv.store import Store
 from nightkv.store.releases.commands import rollback
 from nightkv.store.releases.retention import Retention, prune
@@ -306,7 +307,7 @@ def test_a_hundred_swaps_under_load(root, store):
                 lives.append(n if n % 3 else int(store.state().rollback_target[1:]))
                 night(n) if n % 3 else rollback(store, hold=False)
                 prune(store, Retention(3, 0))
-                server.wait_until_serving(store.live())
+                wait_until_served(store, [server.url], 30, None, None)
                 served = n
         finally:
             done.set()

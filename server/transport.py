@@ -1,0 +1,83 @@
+"""HTTP for the client. libcurl takes a third of the time that any library in Python does."""
+
+import os
+import re
+from typing import NamedTuple
+
+import pycurl
+
+_HEADER = re.compile(rb"(?i)\n(nightkv-[a-z-]+): *([^\r]*)").findall
+_OF_JSON = ["Content-Type: application/json"]
+
+
+class Response(NamedTuple):
+    status: int
+    headers: dict[bytes, bytes]  # nightkv's own, in lower case
+    body: bytes
+
+
+class Transport:
+    """Threads may share it, and it survives a fork. A failure is a `ConnectionError`."""
+
+    def __init__(self, token: str | None, timeout: float, ca_file: str | None) -> None:
+        if token and not token.strip().isprintable():
+            raise ValueError("the token has a line break or a control character")
+        self._headers = [
+            "Expect:",
+            "Accept:",
+            *[f"Authorization: Bearer {token}".strip()] * bool(token),
+        ]
+        self._options = {
+            pycurl.TIMEOUT_MS: max(1, round(1000 * timeout)),
+            pycurl.NOSIGNAL: True,
+            pycurl.PROXY: "",
+            pycurl.PATH_AS_IS: True,  # `..` may be a key
+            pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
+            **({pycurl.CAINFO: os.fspath(ca_file)} if ca_file else {}),
+        }
+        self._idle: dict[int, list[_Handle]] = {}  # by process: connections must not cross a fork
+
+    def close(self) -> None:
+        for handle in self._idle.pop(os.getpid(), []):
+            handle.curl.close()
+
+    def request(self, url: str, body: bytes | None, min_release: int) -> Response:
+        idle = self._idle.setdefault(os.getpid(), [])
+        try:
+            handle = idle.pop()
+        except IndexError:
+            handle = _Handle(self._options)
+        curl = handle.curl
+        if handle.sends != (sends := (min_release, body is None)):
+            handle.sends, least = sends, f"Nightkv-Min-Release: {min_release}"
+            curl.setopt(pycurl.HTTPHEADER, [*self._headers, least, *_OF_JSON * (body is not None)])
+            curl.setopt(pycurl.HTTPGET, True)
+        if body is not None:
+            curl.setopt(pycurl.POSTFIELDS, body)
+        curl.setopt(pycurl.URL, url)
+        try:
+            curl.perform()
+        except pycurl.error as error:
+            raise ConnectionError(error.args[-1]) from None
+        headers = {name.lower(): value for name, value in _HEADER(b"".join(handle.head))}
+        response = Response(curl.getinfo(pycurl.RESPONSE_CODE), headers, b"".join(handle.body))
+        handle.head.clear()
+        handle.body.clear()
+        idle.append(handle)
+        return response
+
+
+class _Handle:
+    """One caller's connections, and the parts of its latest reply."""
+
+    def __init__(self, options: dict[int, object]) -> None:
+        self.head: list[bytes] = []
+        self.body: list[bytes] = []
+        self.sends: object = None
+        self.curl = pycurl.Curl()
+        callbacks = {
+            pycurl.HEADERFUNCTION: self.head.append,
+            pycurl.WRITEFUNCTION: self.body.append,
+        }
+        for option, value in (options | callbacks).items():
+            self.curl.setopt(option, value)
