@@ -5,7 +5,7 @@ TYPES := $(wildcard store/*/*.pxd server/*/*.pxd)
 INSTALL_INPUTS := pyproject.toml setup.py $(TYPES) $(TYPES:.pxd=.py)
 QUICK_FILES = $(shell grep -rl mark.quick tests --include='*.py')
 
-.PHONY: install demo test test-oldest test-newest lint bench docs
+.PHONY: install demo test test-oldest test-newest test-azurite test-seaweedfs lint bench docs
 
 install: .venv/has-base
 
@@ -14,6 +14,10 @@ demo: .venv/has-base
 
 test: .venv/has-dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# The bucket tests on other services than moto, whose programs must be on the PATH.
+test-azurite test-seaweedfs: .venv/has-dev
+	NIGHTKV_TEST_BUCKETS=$(@:test-%=%) $(BIN)/pytest -q --basetemp build/$@ tests/fleet/test_bucket*.py
 
 # The demo and a quick part of the tests, with each dependency at its declared floor.
 test-oldest: .venv/has-dev

@@ -64,22 +64,28 @@ class Client(Listing):
 
     def get(self, key: bytes | str | int, version: str | None = None) -> bytes | None:
         """The value's bytes, or None. `version` reads a kept one in place of the live one."""
-        reply = self._request(f"/keys/{_escaped(key)}{_pin(version)}", missing_ok=True)
+        reply = self._request(
+            _target(f"/keys/{_escaped(key)}", {"version": version}), missing_ok=True
+        )
         return reply.body if reply.status == 200 else None
 
     def get_many(self, keys: Iterable[str | int], version: str | None = None) -> list[Any]:
         """The values as they are in JSON, all from one version, with None for each miss."""
         return self._lookup(keys, version)[0]
 
-    def value(self, key: str | int, version: str | None = None) -> Any:
+    def value(self, key: str | int, version: str | None = None, fields: Sequence[str] = ()) -> Any:
         """As the store's value type says: parsed JSON, a str, or bytes. None for a miss."""
-        return self.values([key], version)[0]
+        return self.values([key], version, fields)[0]
 
-    def values(self, keys: Iterable[str | int], version: str | None = None) -> list[Any]:
-        values, in_base64 = self._lookup(keys, version)
+    def values(
+        self, keys: Iterable[str | int], version: str | None = None, fields: Sequence[str] = ()
+    ) -> list[Any]:
+        values, in_base64 = self._lookup(keys, version, fields)
         return [None if v is None else b64decode(v) for v in values] if in_base64 else values
 
-    def _lookup(self, keys: Iterable[str | int], version: str | None) -> tuple[list[Any], bool]:
+    def _lookup(
+        self, keys: Iterable[str | int], version: str | None, fields: Sequence[str] = ()
+    ) -> tuple[list[Any], bool]:
         if isinstance(keys, str | bytes):
             raise TypeError("this takes a list of keys; use get or value for one")
         keys, values, in_base64 = iter(keys), [], False
@@ -87,7 +93,7 @@ class Client(Listing):
             body = orjson.dumps(
                 {"keys": [key if type(key) is str else _text(key) for key in batch]}
             )
-            reply = self._request(f"/lookup{_pin(version)}", body)
+            reply = self._request(_target("/lookup", {"version": version, "fields": fields}), body)
             values += orjson.loads(reply.body)["values"]
             version = reply.headers[b"nightkv-version"].decode()
             in_base64 = b"nightkv-value-type" in reply.headers
@@ -121,13 +127,7 @@ class Client(Listing):
         return self._json("", {})
 
     def _json(self, path: str, query: Json, body: bytes | None = None) -> Json:
-        given = "&".join(
-            f"{name}={_escaped(each)}"
-            for name, value in query.items()
-            if value is not None
-            for each in (value if isinstance(value, list | tuple) else [value])
-        )
-        return orjson.loads(self._request(f"{path}?{given}" if given else path, body).body)  # type: ignore[no-any-return]
+        return orjson.loads(self._request(_target(path, query), body).body)  # type: ignore[no-any-return]
 
     def _request(
         self, path: str, body: bytes | None = None, *, missing_ok: bool = False
@@ -163,8 +163,12 @@ class Client(Listing):
         )
 
 
-def _pin(version: str | None) -> str:
-    return "" if version is None else f"?version={_escaped(version)}"
+def _target(path: str, query: Json) -> str:
+    mark = "?"
+    for name, value in query.items():
+        for each in () if value is None else value if isinstance(value, list | tuple) else (value,):
+            path, mark = f"{path}{mark}{name}={_escaped(each)}", "&"
+    return path
 
 
 def _query(wanted: Wanted) -> Json:

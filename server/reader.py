@@ -121,7 +121,7 @@ class Reader(Listing):
         view = self._following.get()
         if store := view.checked(self._name):
             return store
-        raise NotFoundError(view.source_error or f"there is no store {self._name}")
+        raise NotFoundError(view.source_trouble(bool) or f"there is no store {self._name}")
 
     def _live(self) -> Snapshot:
         store = self._store()

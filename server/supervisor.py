@@ -14,7 +14,7 @@ from uvicorn.supervisors import Multiprocess
 from ..store import NightkvError
 from .app import Accepted, App
 from .http.guard import is_loopback
-from .options import ServerOptions
+from .options import ServerOptions, matches
 from .swap.follower import Follower
 from .swap.shared import SharedDocument
 from .worker.access_log import open_log
@@ -50,6 +50,8 @@ def serve(
             f"other machines can reach {options.host or 'that address'}, so it needs a token: "
             "give --token-file or --tokens, or set NIGHTKV_TOKEN, or else say --no-auth"
         )
+    if options.redis_store and not matches(options.redis_store, options.stores):
+        raise NightkvError(f"--stores leaves out the --redis-store, {options.redis_store}")
     _allow_descriptors()
     os.environ.setdefault("GLIBC_TUNABLES", _KEEP_FREED_MEMORY)  # for the workers
     _check_files(options)

@@ -1,5 +1,6 @@
 """Writes a new version that is an existing one with some keys changed."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
@@ -14,16 +15,19 @@ from .table.writer import hash_keys, write_table
 
 
 def changed(
-    batches: Iterable[pl.DataFrame], changes: Iterable[pl.DataFrame]
+    batches: Iterable[pl.DataFrame], changes: Iterable[pl.DataFrame], counts: Counter[str]
 ) -> Iterator[pl.DataFrame]:
-    """Merge two sorted streams. A change replaces its key's row, or with null removes it."""
+    """Merge two sorted streams. A change replaces its key's row, or with null removes it.
+
+    `counts` gets how many rows were `replaced` and `removed`.
+    """
     changes = iter(changes)
     held = next(changes, None)
     for batch in batches:
         while held is not None and len(batch):
             last = min(batch["key"][-1], held["key"][-1])
             ours, theirs = (_count_up_to(last, frame["key"]) for frame in (batch, held))
-            yield _merged(batch.head(ours), held.head(theirs))
+            yield _merged(batch.head(ours), held.head(theirs), counts)
             batch, held = batch.slice(ours), held.slice(theirs)
             held = held if len(held) else next(changes, None)
         yield batch
@@ -43,7 +47,7 @@ def tables_without(
             removals = names.to_frame().with_columns(
                 pl.lit(None, pl.Binary).alias("value"), hash_keys(names)
             )
-            rows = changed(batches_of(source, table), [removals] if len(names) else [])
+            rows = changed(batches_of(source, table), [removals] if len(names) else [], Counter())
             compress = bool(TableFile(source, table).footer.compressed)
             table = write_table(folder, shard, rows, compress=compress)
         elif not folder.adopt(source, table.file):
@@ -56,11 +60,13 @@ def _count_up_to(last: bytes, keys: pl.Series) -> int:
     return int(keys.search_sorted(pl.Series([last]), "right")[0])
 
 
-def _merged(old: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
+def _merged(old: pl.DataFrame, changes: pl.DataFrame, counts: Counter[str]) -> pl.DataFrame:
     places = old["key"].search_sorted(changes["key"], "left").to_numpy().astype(int)
     is_known = (old["key"].gather(places, null_on_oob=True) == changes["key"]).fill_null(False)
     is_kept = np.ones(len(old) + len(changes), bool)
     is_kept[places[is_known.to_numpy()]] = False
     is_kept[len(old) :] = changes["value"].is_not_null().to_numpy()
+    replaced = int((is_known & changes["value"].is_not_null()).sum())
+    counts.update(replaced=replaced, removed=int(is_known.sum()) - replaced)
     order = np.insert(np.arange(len(old)), places, np.arange(len(old), len(is_kept)))
     return pl.concat([old, changes], rechunk=True)[order[is_kept[order]]]

@@ -11,10 +11,12 @@ from hashlib import blake2s
 from typing import Any
 
 from .documents import decode_checked, encode_checked
+from .errors import StorageError
 from .releases.log import file_name, numbers_in
 from .store import Store
 
 _FOLDER = "forgotten"
+_IN_USE = ".in-use"  # so that an empty listing can't bring forgotten IDs back
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Forgotten:
             with suppress(FileNotFoundError):  # a newer one has just replaced it
                 name = file_name(numbers[-1])
                 return decode_checked(folder.read(name), folder.locate(name), cls._parse)
+        if folder.exists(_IN_USE) and not numbers_in(folder):
+            raise StorageError(f"the list of forgotten IDs is missing from {folder.location}")
         return cls()
 
     @classmethod
@@ -58,6 +62,7 @@ class Forgotten:
             folder, hashes = store.storage / _FOLDER, sorted(map(bytes.hex, self.hashes))
             document = {"number": self.number, "salt": self.salt.hex(), "hashes": hashes}
             folder.create(file_name(self.number), encode_checked(document))
+            folder.create(_IN_USE, b"")
             for number in numbers_in(folder)[:-1]:
                 folder.delete(file_name(number))
 

@@ -13,7 +13,7 @@ from .table.file import verified
 
 
 class Store:
-    """A store's versions and its release log, at a path or an `s3://` URL.
+    """A store's versions and its release log, at a path or a bucket's URL.
 
     This class only reads. The functions in `nightkv.store.releases` change what is live.
     """

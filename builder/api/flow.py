@@ -131,7 +131,7 @@ def new_flow(
     forgotten: Forgotten | None = None,
     sample: int | None = None,
 ) -> Flow:
-    inputs = Inputs(sources, options.reading, engine.new_file, sample, forgotten)
+    inputs = Inputs(sources, options.reading, engine.new_file, engine.find_files, sample, forgotten)
     ledger = Ledger(ledger_in, type(job)) if ledger_in else None
     fanout = power_of_two(options.partitions)
     return Flow(Runner(engine, inputs, job._tally, ledger, progress or Progress(), fanout))

@@ -1,54 +1,98 @@
 """The Spark engine's side on the executors."""
 
+import fcntl
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow
 
 from ...store import NightkvError
-from ..errors import JobError
+from ..inputs.file import BROUGHT
 from ..rows.memory import TASK
-from ..runtime.spill import Piece
+from ..runtime.spill import Piece, Span
 from ..runtime.task import Task, run_task
-
-Address = tuple[str, int]
-Element = tuple[Address | None, Any]  # a piece's bytes by its address, or a report under None
+from .routing import FILES, Parcel, Stored
 
 
-def address(piece: Piece) -> Address:
-    return piece.file, piece.offset
+class Report(NamedTuple):
+    """The one element of a task's that goes to the driver."""
+
+    task: int
+    partition: int
+    outcome: Any  # its output or its error
 
 
-def is_report(element: Element) -> bool:
-    return element[0] is None
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    work: bytes
+    shared: dict[str, Any]  # the parts of each broadcast file
+    tasks: Any  # as a broadcast
 
+    def on_parcels(self, numbers: Iterable[int], parcels: Iterable[Parcel]) -> Iterator[Any]:
+        with _scratch() as scratch:
+            pieces = spool(parcels, scratch)
+            for number in numbers:
+                task: Task = self.tasks.value[number]
+                parts = enumerate(task.partitions)
+                own = [replace(part, pieces=pieces[number, slot]) for slot, part in parts]
+                yield from self._run(number, replace(task, partitions=own), scratch)
 
-def route(routes: Any, element: Element) -> list[tuple[int, Element]]:
-    return [(task, element) for task in routes.value.get(element[0], ())]
+    def on_batches(self, number: int, rows: Iterable[Any]) -> Iterator[Any]:
+        with _scratch() as scratch:
+            task = Task(pl.read_ipc_stream(bytes(row.batch)) for row in rows)
+            yield from self._run(number, task, scratch)
 
+    def _run(self, number: int, task: Task, scratch: str) -> Iterator[Any]:
+        from pyspark import TaskContext
 
-def run_on_pieces(
-    stage: str, work: bytes, shared: Any, tasks: Any, number: int, elements: Iterable[Element]
-) -> Iterator[Element]:
-    with _scratch() as scratch:
-        localised = spool(elements, os.path.join(scratch, "input"))
-        task: Task = tasks.value[number]
-        partitions = [replace(part, pieces=localised(part.pieces)) for part in task.partitions]
-        yield from _run(
-            f"{stage}:{number}", work, shared, replace(task, partitions=partitions), scratch
+        for name, parts in self.shared.items():
+            _unpack(shared_path(name, ""), parts)
+        partition = TaskContext.get().partitionId()  # type: ignore[union-attr]
+        try:
+            output = run_task(
+                self.work, task, os.path.join(scratch, f"output-{number}"), scratch, TASK
+            )
+        except NightkvError as error:
+            if isinstance(error, OSError):
+                raise  # Spark tries again, perhaps elsewhere
+            # Another try would fail alike, and the user needs it told only once.
+            yield Report(number, partition, error)
+            return
+        name, pieces = f"{self.name}:{number}", output.pieces
+        for order, piece in enumerate(pieces):
+            yield Stored(name, output.checksum, order, piece._replace(file=""), piece.read())
+        os.unlink(output.file)
+        length, rows, size = (
+            sum(getattr(p, of) for p in pieces) for of in ("length", "rows", "size")
         )
+        whole = [Piece(name, 0, length, rows, size, Span(), False)] * bool(pieces)
+        yield Report(number, partition, replace(output, pieces=whole))
 
 
-def run_on_batches(
-    stage: str, work: bytes, shared: Any, number: int, rows: Iterable[Any]
-) -> Iterator[Element]:
-    with _scratch() as scratch:
-        task = Task(pl.read_ipc_stream(bytes(row.batch)) for row in rows)
-        yield from _run(f"{stage}:{number}", work, shared, task, scratch)
+def spool(parcels: Iterable[Parcel], scratch: str) -> dict[tuple[int, int], list[Piece]]:
+    """Write parcels to local files. Give the pieces of each task and slot in their order."""
+    found = defaultdict(list)
+    written: set[tuple[str, int]] = set()
+    BROUGHT.clear()
+    with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
+        for task, slot, rank, (name, _, order, piece, data) in parcels:
+            if slot != FILES and piece:
+                here = piece._replace(file=file.name, offset=file.tell(), length=len(data))
+                found[task, slot].append((rank, order, here))
+                file.write(data)
+            elif (name, order) not in written:  # a chunk's order is its offset
+                written.add((name, order))
+                path = BROUGHT.setdefault(name, os.path.join(scratch, f"input-{len(BROUGHT)}"))
+                with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as brought:
+                    brought.seek(order)
+                    brought.write(data)
+    return defaultdict(list, {key: [each[2] for each in sorted(own)] for key, own in found.items()})
 
 
 def serialise_batches(batches: Iterable[Any]) -> Iterator[Any]:
@@ -58,47 +102,22 @@ def serialise_batches(batches: Iterable[Any]) -> Iterator[Any]:
         yield pyarrow.record_batch({"batch": [data]})
 
 
-def spool(elements: Iterable[Element], path: str) -> Callable[[list[Piece]], list[Piece]]:
-    """Write pieces to a local file. The result points a list of pieces at that file."""
-    offsets = {}
-    with open(path, "wb") as file:
-        for key, data in elements:
-            if key is not None:
-                offsets[key] = file.tell()
-                file.write(data)
-
-    def localised(pieces: list[Piece]) -> list[Piece]:
-        if any(address(piece) not in offsets for piece in pieces):
-            raise JobError("a task that Spark ran again gave other rows: make it deterministic")
-        return [piece._replace(file=path, offset=offsets[address(piece)]) for piece in pieces]
-
-    return localised
-
-
 def shared_path(name: str, on_the_driver: str) -> str:
     from pyspark import SparkFiles, TaskContext
 
     return os.path.join(SparkFiles.getRootDirectory(), name) if TaskContext.get() else on_the_driver
 
 
-def _run(name: str, work: bytes, shared: Any, task: Task, scratch: str) -> Iterator[Element]:
-    for file, parts in shared.items():
-        if not os.path.exists(path := shared_path(file, "")):
-            with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), delete=False) as copy:
-                copy.writelines(part.value for part in parts)
+def _unpack(path: str, parts: list[Any]) -> None:
+    """Once for each executor, whose tasks all map the one file."""
+    with open(f"{path}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not os.path.exists(path):
+            with open(f"{path}.part", "wb") as copy:
+                for part in parts:
+                    copy.write(part.value)
+                    vars(part).pop("_value", None)  # PySpark would keep it in memory
             os.replace(copy.name, path)
-    try:
-        output = run_task(work, task, os.path.join(scratch, "output"), scratch, TASK)
-    except NightkvError as error:
-        if isinstance(error, OSError):
-            raise  # Spark tries again, perhaps elsewhere
-        yield None, error  # another try would fail alike, and the user needs it told only once
-        return
-    # With the checksum in its name, one attempt's piece can never pass for another's.
-    named = [piece._replace(file=f"{name}:{output.checksum}") for piece in output.pieces]
-    for piece, renamed in zip(output.pieces, named, strict=True):
-        yield address(renamed), piece.read()
-    yield None, replace(output, pieces=named)
 
 
 def _scratch() -> tempfile.TemporaryDirectory[str]:

@@ -1,28 +1,34 @@
 """The Spark engine. Spark schedules, shuffles and retries; the tasks are the local engine's.
 
-A stage is an RDD with one partition a task. Its elements are the task's pieces, as Arrow IPC
-bytes that the JVM never looks into, and one report. Only the reports go to the driver.
+A stage is an RDD. Its elements are the tasks' pieces, as Arrow IPC bytes that the JVM never looks
+into, and one report a task. Only the reports go to the driver.
 """
 
 import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from ...store import NightkvError
-from ..errors import JobError
+from ...store.storage.services import portable_settings
+from ..errors import InputError, JobError
+from ..inputs.file import InputFile
 from ..runtime.engine import Engine
 from ..runtime.spill import Piece
 from ..runtime.task import Output, Packed, Task
 from . import executor
 from .local import WORKER_ENVIRONMENT
+from .routing import Home, Parcel, Routes, Stored, homes_of, without_pieces
 
 try:
     from py4j.protocol import Py4JJavaError
     from pyspark import RDD, Broadcast, StorageLevel
+    from pyspark.errors import PySparkException
     from pyspark.sql import DataFrame, SparkSession
 except ImportError:
     raise NightkvError(
@@ -30,7 +36,8 @@ except ImportError:
         "as in `pip install '.[spark]'`"
     ) from None
 
-_BROADCAST_PART = 256 << 20
+_BROADCAST_PART = 64 << 20
+_UNBOUNDED, _MOST_CORES = 64, 1024  # executors to plan for if there is no limit, and cores at most
 
 
 @dataclass(frozen=True)
@@ -47,11 +54,15 @@ class SparkEngine(Engine):
         super().__init__(scratch, budget)
         given = spark if isinstance(spark, SparkSession) else SparkSession.getActiveSession()
         self._own_session = None if given else _new_session(spark)
-        self._context = (given or SparkSession.active()).sparkContext
+        self._session = given or SparkSession.active()
+        self._context = self._session.sparkContext
         self._environment = dict(self._context.environment)
-        self._context.environment.update(WORKER_ENVIRONMENT)
-        self.slots = self._context.defaultParallelism
+        self._context.environment.update(
+            portable_settings() | self._environment | WORKER_ENVIRONMENT
+        )
+        self.slots = max(self._context.defaultParallelism, _cores_to_come(self._context.getConf()))
         self._stages: dict[str, RDD[Any]] = {}
+        self._homes: dict[str, Home] = {}
         self._released: list[str] = []
         self._shared: dict[str, tuple[str, list[Broadcast[bytes]]]] = {}
         self._broadcasts: list[Broadcast[Any]] = []
@@ -74,39 +85,46 @@ class SparkEngine(Engine):
             self._stages.pop(self._released.pop()).unpersist()
         if not tasks:
             return
-        stage = os.path.basename(self.new_file())
-        shared = dict(map(self._shared.__getitem__, work.broadcasts))
+        name, shared = (
+            os.path.basename(self.new_file()),
+            dict(map(self._shared.__getitem__, work.broadcasts)),
+        )
         if isinstance(batches := tasks[0].source, _Batches):
-            attempt = partial(executor.run_on_batches, stage, work.pickle, shared)
-            inputs = batches.rdd
+            stage = executor.Stage(name, work.pickle, shared, None)
+            results = batches.rdd.mapPartitionsWithIndex(stage.on_batches)
         else:
-            attempt = partial(
-                executor.run_on_pieces, stage, work.pickle, shared, self._broadcast(tasks)
+            light = self._broadcast(list(map(without_pieces, tasks)))
+            results = self._results(executor.Stage(name, work.pickle, shared, light), tasks)
+        for number, partition, outcome in sorted(self._kept(name, results), key=lambda r: r.task):
+            if isinstance(outcome, NightkvError):
+                raise outcome
+            self._homes[f"{name}:{number}"] = Home(name, partition, outcome.checksum)
+            yield number, outcome
+
+    def find_files(self, source: str) -> list[InputFile]:
+        from .hadoop import read_files
+
+        name = os.path.basename(self.new_file())
+        with _told(f"{source} can't be read", InputError):
+            fetched = sorted(
+                self._kept(name, read_files(self._session, source)), key=lambda f: f.path.split("/")
             )
-            inputs = self._routed(tasks)
-        results = inputs.mapPartitionsWithIndex(attempt).persist(StorageLevel.DISK_ONLY)
-        self._stages[stage] = results
-        try:
-            reports = results.filter(executor.is_report).values().collect()
-        except Py4JJavaError as error:
-            reason = str(error.java_exception).split("\n\tat ")[0]
-            raise JobError(f"Spark gave up on a stage: {reason}") from None
-        for number, report in enumerate(reports):
-            if isinstance(report, NightkvError):
-                raise report
-            yield number, report
+        self._homes |= {file.path: Home(name, file.partition, 0) for file in fetched}
+        return [InputFile(file.path, file.path, file.size, None) for file in fetched]
 
     def tasks_over(self, frame: DataFrame) -> list[Task]:
         source = _Batches(frame.mapInArrow(executor.serialise_batches, "batch binary").rdd)
         return [Task(source)] * source.rdd.getNumPartitions()
 
     def fetch(self, pieces: list[Piece]) -> list[Piece]:
-        elements = (
-            element
-            for stage in {_stage_of(piece) for piece in pieces}
-            for element in self._stages[stage].toLocalIterator()
+        ranks = {piece.file: rank for rank, piece in enumerate(pieces)}
+        parcels = (
+            Parcel(0, 0, ranks[stored.name], stored)
+            for stage in {self._homes[name].stage for name in ranks}
+            for stored in self._stored(stage).toLocalIterator(prefetchPartitions=True)
+            if stored.name in ranks
         )
-        return executor.spool(elements, self.new_file())(pieces)
+        return executor.spool(parcels, self.scratch)[0, 0]
 
     def share(self, path: str) -> Callable[[], str]:
         name = f"nightkv-{os.urandom(8).hex()}"
@@ -117,30 +135,75 @@ class SparkEngine(Engine):
 
     def release(self, pieces: list[Piece]) -> None:
         # The collector may call this in the midst of a call to the JVM, so it only takes a note.
-        self._released += {_stage_of(piece) for piece in pieces}
+        self._released += {self._homes[piece.file].stage for piece in pieces}
 
-    def _routed(self, tasks: Sequence[Task]) -> RDD[Any]:
-        """Each task's pieces, in its partition."""
-        routes, stages = defaultdict(list), set()
-        for number, task in enumerate(tasks):
-            for piece in (piece for partition in task.partitions for piece in partition.pieces):
-                routes[executor.address(piece)].append(number)
-                stages.add(_stage_of(piece))
-        if not routes:
-            return self._context.parallelize([], len(tasks))
-        route = partial(executor.route, self._broadcast(dict(routes)))
-        routed = self._context.union(
-            [self._stages[stage].flatMap(route) for stage in sorted(stages)]
-        )
-        return routed.partitionBy(len(tasks), int).values()
+    def _results(self, stage: executor.Stage, tasks: Sequence[Task]) -> RDD[Any]:
+        """A task runs where its rows are if they all lie in one partition. Others are shuffled."""
+        at_home, parts = homes_of(tasks, self._homes), []
+        by_stage = defaultdict[str, dict[int, list[int]]](dict)
+        for number, (earlier, partition) in at_home.items():
+            by_stage[earlier].setdefault(partition, []).append(number)
+        for earlier, numbers in by_stage.items():
+            routes = self._routes({n: tasks[n] for n in chain(*numbers.values())})
+            run = partial(_at_home, stage, routes, self._broadcast(numbers))
+            parts.append(self._stored(earlier).mapPartitionsWithIndex(run))
+        if others := [number for number in range(len(tasks)) if number not in at_home]:
+            routes = self._routes(dict(enumerate(tasks[number] for number in others)))
+            parcels: RDD[Any] = self._context.parallelize([], len(others))
+            if earliers := routes.value.stages:
+                stored = self._context.union(list(map(self._stored, earliers)))
+                parcels = stored.flatMap(partial(_addressed, routes)).partitionBy(len(others), int)
+            parts.append(
+                parcels.mapPartitionsWithIndex(partial(_shuffled, stage, self._broadcast(others)))
+            )
+        return self._context.union(parts)
+
+    def _routes(self, tasks: dict[int, Task]) -> Broadcast[Routes]:
+        return self._broadcast(Routes(tasks, self._homes))
+
+    def _kept(self, name: str, results: RDD[Any]) -> list[Any]:
+        """Run and keep a stage, and give its reports."""
+        self._stages[name] = results.persist(StorageLevel.DISK_ONLY)
+        with _told("Spark gave up on a stage", JobError):
+            return results.filter(lambda element: not isinstance(element, Stored)).collect()
+
+    def _stored(self, stage: str) -> RDD[Stored]:
+        return self._stages[stage].filter(lambda element: isinstance(element, Stored))
 
     def _broadcast(self, value: Any) -> Broadcast[Any]:
         self._broadcasts.append(self._context.broadcast(value))
         return self._broadcasts[-1]
 
 
-def _stage_of(piece: Piece) -> str:
-    return piece.file.partition(":")[0]
+def _at_home(stage: executor.Stage, routes: Any, numbers: Any, index: int, stored: Any) -> Any:
+    parcels = chain.from_iterable(map(routes.value.parcels, stored))
+    return stage.on_parcels(numbers.value[index], parcels) if index in numbers.value else ()
+
+
+def _addressed(routes: Any, stored: Stored) -> Iterator[tuple[int, Parcel]]:
+    return ((parcel.task, parcel) for parcel in routes.value.parcels(stored))
+
+
+def _shuffled(stage: executor.Stage, numbers: Any, index: int, parcels: Any) -> Any:
+    number = numbers.value[index]
+    return stage.on_parcels([number], (parcel._replace(task=number) for _, parcel in parcels))
+
+
+@contextmanager
+def _told(what: str, kind: type[NightkvError]) -> Iterator[None]:
+    try:
+        yield
+    except (Py4JJavaError, PySparkException) as error:
+        reason = str(getattr(error, "java_exception", error)).split("\n\tat ")[0]
+        raise kind(f"{what}: {reason}") from None
+
+
+def _cores_to_come(settings: Any) -> int:
+    """Under dynamic allocation, it is waiting tasks that bring executors."""
+    if settings.get("spark.dynamicAllocation.enabled", "").lower() != "true":
+        return 0
+    executors = int(settings.get("spark.dynamicAllocation.maxExecutors", _UNBOUNDED))
+    return min(executors * int(settings.get("spark.executor.cores", 1)), _MOST_CORES)
 
 
 def _new_session(master: Any) -> SparkSession:

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from ...store.storage.services import allows_http
 from ..errors import InputError
 from .file import DELTA_LOG, InputFile, stamp_of
 
@@ -28,12 +29,11 @@ def delta_files(
             f"{location} is a Delta table, as its {DELTA_LOG} shows: install nightkv with its "
             "extra `delta`, as in `pip install '.[delta]'`"
         ) from None
-    is_plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
     try:
         table = DeltaTable(
             location,
             int(version) if version else None,
-            {"allow_http": "true"} if is_plain_http else None,
+            {"allow_http": "true"} if allows_http() else None,
         )
         name, protocol = f"{location}@{table.version()}", table.protocol()
         actions = pl.DataFrame(table.get_add_actions(flatten=True))

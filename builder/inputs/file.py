@@ -27,6 +27,8 @@ TABLE_FORMATS = {
 }
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+# Where the engine has put the files that the running task reads, by their paths.
+BROUGHT: dict[str, str] = {}
 
 
 class FileError(InputError):
@@ -38,7 +40,7 @@ class InputFile:
     origin: str  # as the manifest and messages name it
     path: str  # where to read it: a pipe or a download lies in scratch
     size: int
-    stamp: object  # changes if the file does
+    stamp: Any  # changes if the file does; None if an engine brings the file to its tasks
     format: str | None = None  # lmdb, store, zip or workbook, each of which has parts
     part: str | None = None  # a named database, a version, a member or a sheet
     table: str | None = None  # the Delta table that it belongs to, as PATH@VERSION
@@ -114,7 +116,9 @@ class InputFile:
     def _source(self) -> Any:
         if not is_url(self.path):
             return self.path
-        from ...store.storage.bucket import open_object
+        if self.stamp is None:
+            return BROUGHT[self.path]
+        from ...store.storage.objects import open_object
 
         return open_object(self.path, self.stamp)
 
@@ -125,9 +129,9 @@ def stamp_of(status: os.stat_result) -> object:
 
 def is_data(*names: str) -> bool:
     """False for hidden files, and for the markers and checksums that Spark and Hadoop leave."""
-    return all(
-        "=" in name
-        or not (name.startswith(("_", ".", "~$")) or name.endswith((".crc", "$folder$")))
+    return not any(
+        (name.startswith(("_", ".", "~$")) and "=" not in name)
+        or name.endswith((".crc", "$folder$"))
         for name in names
     )
 

@@ -15,28 +15,39 @@ from urllib.parse import unquote, urlsplit
 
 from ...store import Store
 from ...store.folders import foreign_entries
-from ...store.storage import is_url
+from ...store.releases.log import file_name
+from ...store.storage import bucket_url, is_url, open_storage
 from ...store.store import is_store
 from ..errors import InputError
 from .delta import delta_files
 from .file import DELTA_LOG, TABLE_FORMATS, InputFile, is_data, stamp_of
 
 NewFile = Callable[[], str]
+Elsewhere = Callable[[str], list[InputFile]]  # finds files that only an engine can reach
+_HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]+:/").match
+_FIRST_RECORD = f"releases/{file_name(1)}"
 # A folder with one of these has files that are deleted or unfinished, as only its log tells.
 _ICEBERG = re.compile(r"(?:^|/)metadata/[^/]*\.metadata\.json(?:\.gz)?$")
 _COMPRESSED = re.compile(r"\.(gz|zst|zstd|bz2|xz)$")
 _PART_OF = re.compile(r"(?i)(.*?\.(?:zip|xlsx?))@(.+)")
 
 
-def find_files(source: str, new_file: NewFile) -> list[InputFile]:
+def find_files(source: str, new_file: NewFile, elsewhere: Elsewhere) -> list[InputFile]:
     """The files of a path, folder, glob, URL or `-`, in order of name."""
     if not os.path.exists(source) and (within := _PART_OF.fullmatch(source)):
-        return [replace(file, part=within[2]) for file in find_files(within[1], new_file)]
+        return [
+            replace(file, part=within[2]) for file in find_files(within[1], new_file, elsewhere)
+        ]
     if source == "-":
         return [_spooled("-", sys.stdin.buffer, new_file())]
     if source.startswith(("http://", "https://")):
         return [_downloaded(source, new_file())]
-    files = list((_in_bucket if is_url(source) else _on_disk)(source, new_file))
+    if is_url(source) and (url := bucket_url(source)):
+        files = list(_in_bucket(url, new_file))
+    elif _HAS_SCHEME(source) and not os.path.exists(source):
+        files = elsewhere(source)
+    else:
+        files = list(_on_disk(source, new_file))
     if not files:
         raise InputError(f"there is no input file at {source}")
     return files
@@ -143,29 +154,32 @@ def _version(location: str, version: str | None) -> InputFile:
 
 
 def _in_bucket(source: str, new_file: NewFile) -> Iterator[InputFile]:
-    if not source.startswith("s3://"):
-        raise InputError(f"{source}: an input's URL starts with s3://, https:// or http://")
-    from ...store.storage.bucket import Bucket, find_objects
+    from ...store.storage.objects import find_objects, is_pattern
 
-    location, _, version = source.rstrip("/").partition("@")
-    is_whole = not glob.has_magic(source)
+    source = source.rstrip("/")
+    location, _, version = source.partition("@")
+    is_whole = not is_pattern(source)
     if is_whole and is_store(location):
         yield _version(location, version or None)
         return
-    is_delta = is_whole and bool((Bucket(location) / DELTA_LOG).names())
+    is_delta = is_whole and bool((open_storage(location) / DELTA_LOG).names())
     found = find_objects(location if is_delta else source)
-    objects = {url: InputFile(url, url, size, (size, etag)) for url, _, size, etag in found}
+    objects = {url: InputFile(url, url, stamp.size, stamp) for url, _, stamp in found}
     if is_delta:
         yield from delta_files(location, version or None, new_file, objects.__getitem__)
         return
-    above = re.sub(r"(/[^/]*=[^/]*)*(/[^/]*[*?\[].*)?$", "", source.rstrip("/"), count=1)
-    if above != source.rstrip("/"):
-        _check_plain(above, set(Bucket(above).names()) - {"_temporary"})
-    for url, below, _, _ in found:
+    above = re.sub(r"(/[^/]*=[^/]*)*(/[^/]*[*?\[].*)?$", "", source, count=1)
+    if above != source:
+        _check_plain(above, set(open_storage(above).names()) - {"_temporary"})
+    # As on a disk, a store among the inputs may be the one that is being built.
+    stores = tuple(
+        url.removesuffix(_FIRST_RECORD) for url in objects if url.endswith(f"/{_FIRST_RECORD}")
+    )
+    for url, below, _ in found:
         if _ICEBERG.search(below):
             raise _iceberg(url.rpartition("/metadata/")[0])
         _check_plain(url.removesuffix(below).rstrip("/"), below.split("/"))
-        if is_data(*below.split("/")):
+        if is_data(*below.split("/")) and not url.startswith(stores):
             yield objects[url]
 
 

@@ -18,7 +18,7 @@ from .accounts import MALFORMED, Account
 from .choice import choose
 from .columns import Column
 from .file import InputFile, naming
-from .files import check_no_twins, find_files
+from .files import Elsewhere, check_no_twins, find_files
 from .formats.logs import AccessLog
 from .formats.reader import FileReader
 from .survey import Portion, Split, Surveyed, bundles_of, survey
@@ -59,13 +59,15 @@ class Inputs:
         sources: Mapping[str, Sequence[str]],
         options: InputOptions,
         new_file: Callable[[], str],
+        elsewhere: Elsewhere,
         sample: int | None = None,
         forgotten: Forgotten | None = None,
     ) -> None:
         """`sources` has paths, globs and URLs by input name. The main input's name is empty."""
         self.options, self.forgotten = options, forgotten or Forgotten()
         self.hints: list[str] = []
-        self._new_file, self._sample = new_file, sample
+        self._sample = sample
+        self._find = partial(find_files, new_file=new_file, elsewhere=elsewhere)
         self._inputs: dict[str, _Input] = {}
         self.names = self._inputs.keys()
         self._parts = self._parts_reused = 0
@@ -73,7 +75,7 @@ class Inputs:
             self.add(name, listed, options)
 
     def add(self, name: str, sources: Sequence[str], options: InputOptions) -> None:
-        found = (f for source in dict.fromkeys(sources) for f in find_files(source, self._new_file))
+        found = (f for source in dict.fromkeys(sources) for f in self._find(source))
         # A file that two patterns match is still one file.
         self._inputs[name] = _Input(list({(f.path, f.part): f for f in found}.values()), options)
 

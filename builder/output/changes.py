@@ -1,22 +1,27 @@
 """The last stage of a build `--onto` a version: each table is merged with its own changes."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import polars as pl
 
 from ...store.deriving import changed
 from ...store.manifest import TableInfo
-from ...store.releases.change_sets import Base
-from ...store.releases.comparison import other_fields
+from ...store.releases.change_sets import Base, Changes
 from ...store.storage import Storage
 from ...store.table.columns import batches_of
 from ...store.table.writer import write_table
 from ..api.dataset import Dataset
 from ..errors import InputError
-from ..rows.batches import Frames, size_of
+from ..rows.batches import Frames
 from ..runtime.runner import Plan
 from ..runtime.spill import Span
 from ..runtime.task import Task, TaskContext
 from .parts import Counts, PartCounter, parts_of
 from .tables import Written, ordered, shards_for, shuffled, spans_of, tasks_over, write_tables
+
+_BLANK = r'^\{(?:"[^"]*":(?:null|""),?){2,}\}$'
 
 
 def write_changed_tables(
@@ -25,8 +30,8 @@ def write_changed_tables(
     folder: Storage,
     prefixes: Sequence[str] | None,
     compress: bool,
-) -> tuple[Written, list[str]]:
-    """The tables that a whole build would give, and any fields in which the changes differ."""
+) -> tuple[Written, Changes]:
+    """The tables that a whole build would give, and what the changes were like."""
     runner, old = changes[0].plan.runner, base.manifest
     exchange, value_type = shuffled(changes)
     if value_type not in (None, old.value_type) and old.keys:
@@ -37,32 +42,47 @@ def write_changed_tables(
     kind, source, olds = value_type or old.value_type, base.folder, old.tables
     names = None if prefixes is None else sorted({*prefixes, *old.parts} - {""})
 
-    def write(context: TaskContext) -> tuple[TableInfo, Counts, Counts, int]:
+    def write(context: TaskContext) -> tuple[TableInfo, Counts, Counts, Counter[str]]:
         whole, new = (PartCounter(names, kind, len(olds)) for _ in range(2))
-        sizes: list[int] = []
+        counts, largest = Counter[str](), olds[context.source].largest_value
 
         def news() -> Frames:
             for frame in filter(len, ordered(context)):
-                next(new.counting([frame.drop_nulls("value")]))
+                values = next(new.counting([frame.drop_nulls("value")]))["value"]
+                counts.update(given=len(values), removals=len(frame) - len(values))
+                counts["of another size"] += int((values.bin.size() != largest).sum())
+                if kind == "json":
+                    counts["blank"] += int(values.cast(pl.String).str.contains(_BLANK).sum())
                 yield frame
 
-        def rows() -> Frames:
-            for frame in changed(batches_of(source, olds[context.source]), news()):
-                sizes.append(size_of(frame) + 2 * len(frame))  # as in a shuffle, with buckets
+        def measured(frames: Iterable[pl.DataFrame], name: str, *columns: str) -> Frames:
+            for frame in frames:
+                counts[name] += sum(int(frame[c].bin.size().cast(pl.Int64).sum()) for c in columns)
                 yield frame
 
-        table = write_table(folder, context.source, whole.counting(rows()), compress=compress)
-        return table, whole.result(), new.result(), sum(sizes)
+        before = measured(batches_of(source, olds[context.source]), "old values", "value")
+        after = measured(changed(before, news(), counts), "new pairs", "key", "value")
+        table = write_table(folder, context.source, whole.counting(after), compress=compress)
+        return table, whole.result(), new.result(), counts
 
-    tasks = tasks_over(exchange, spans_of(len(olds), Span()))
-    done = runner.each("write tables", write, tasks)
-    tables, counts, new_counts, sizes = map(list, zip(*done, strict=True))
-    written = Written(tables, [], kind, parts_of(counts), exchange.results)
-    if shards_for(sum(sizes), sum(table.keys for table in tables)) != len(tables):
+    done = runner.each("write tables", write, tasks_over(exchange, spans_of(len(olds), Span())))
+    tables, whole_parts, new_parts, each_counts = map(list, zip(*done, strict=True))
+    counts: Any = sum(each_counts, Counter())
+    written = Written(tables, [], kind, parts_of(whole_parts), exchange.results)
+    if shards_for(counts["new pairs"], sum(table.keys for table in tables)) != len(tables):
         plan = Plan(runner, "read tables", list(map(Task, tables)))
         pairs = Dataset(plan, lambda context: batches_of(folder, context.source))
         anew = write_tables(
             [pairs], folder, names, compress=compress, has_model=False, value_type=kind
         )
         written = written._replace(tables=anew.tables, parts=anew.parts)
-    return written, list(other_fields(parts_of(new_counts), old.parts))
+    has_one_size = counts["old values"] == old.keys * max(table.largest_value for table in olds)
+    return written, Changes(
+        parts_of(new_parts),
+        added=counts["given"] - counts["replaced"],
+        replaced=counts["replaced"],
+        removed=counts["removed"],
+        absent=counts["removals"] - counts["removed"],
+        blank=counts["blank"],
+        misshapen=counts["of another size"] * (kind == "bytes" and has_one_size),
+    )

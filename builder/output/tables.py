@@ -1,6 +1,7 @@
 """Every build's last stage: shuffle by the store's own hash, sort, and write one table a shard."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -29,6 +30,7 @@ from .storable import MODEL
 # Few shards make scans quick. One of this size still sorts in memory under the default budget.
 _SHARD_SIZE = 448 * MIB
 _HASHES = 1 << 64
+_ROW_BYTES = 42  # what a row takes in memory besides its key and value
 _INDEXING_BYTES = 80  # what the writer holds for each key until it has built the hash index
 
 
@@ -53,7 +55,13 @@ def write_tables(
     runner, width = rows[0].plan.runner, BUCKETS // (1 + has_model)
     exchange, found = shuffled(rows, width)
     value_type = value_type or found
-    spans = [_sized_spans(exchange, Span(low, low + width)) for low in range(0, BUCKETS, width)]
+    stored = sum((output.tally.stored for output in exchange.outputs), Counter[Any]())
+    spans = [
+        spans_of(
+            shards_for(stored[low, "bytes"], stored[low, "rows"], width), Span(low, low + width)
+        )
+        for low in range(0, BUCKETS, width)
+    ]
     shards = len(spans[0])
 
     def write(context: TaskContext) -> tuple[TableInfo, Counts]:
@@ -72,7 +80,7 @@ def write_tables(
 
 
 def shuffled(rows: list[Dataset], width: int = BUCKETS) -> tuple[Exchange, ValueType | None]:
-    hashed = (each.map(partial(_hashed, width)) for each in rows)
+    hashed = (each.transform(partial(_hashed, width)) for each in rows)
     parents = tuple(each.plan.runner.execute(each.plan, each.produce, (BUCKET,)) for each in hashed)
     exchange = Exchange([output for parent in parents for output in parent.outputs], parents)
     if len(exchange.value_types) > 1:
@@ -112,7 +120,8 @@ def distinct(frames: Iterable[pl.DataFrame]) -> Frames:
 
 
 def shards_for(size: int, rows: int, width: int = BUCKETS) -> int:
-    """`size` is that of the rows in memory, with their hashes and buckets."""
+    """`size` is that of the keys and values."""
+    size += _ROW_BYTES * rows
     shards = min(width, power_of_two((size + _INDEXING_BYTES * rows) / _SHARD_SIZE))
     return max(shards, 2) if size > 2 * SORT_RUN and width == BUCKETS else shards  # a second core
 
@@ -127,15 +136,12 @@ def spans_of(shards: int, whole: Span) -> list[Span]:
     return [Span(whole.low + low, whole.low + high) for low, high in pairwise(firsts)]
 
 
-def _sized_spans(exchange: Exchange, whole: Span) -> list[Span]:
-    pieces = exchange.by_span([whole])[0].pieces
-    size, rows = sum(piece.size for piece in pieces), sum(piece.rows for piece in pieces)
-    return spans_of(shards_for(size, rows, whole.high - whole.low), whole)
-
-
-def _hashed(width: int, frame: pl.DataFrame) -> pl.DataFrame:
-    first, frame = width * (MODEL in frame), frame.drop(MODEL, strict=False)
-    check_limits(frame)
-    hashes = hash_keys(frame["key"])
-    buckets = first + hashes // (_HASHES // width)
-    return frame.with_columns(hashes, buckets.cast(pl.UInt16).alias(BUCKET))
+def _hashed(width: int, frames: Frames, context: TaskContext) -> Frames:
+    for frame in frames:
+        low, frame = width * (MODEL in frame), frame.drop(MODEL, strict=False)
+        check_limits(frame)
+        size = sum(int(frame[name].bin.size().cast(pl.Int64).sum()) for name in ("key", "value"))
+        context.tally.stored.update({(low, "bytes"): size, (low, "rows"): len(frame)})
+        hashes = hash_keys(frame["key"])
+        buckets = low + hashes // (_HASHES // width)
+        yield frame.with_columns(hashes, buckets.cast(pl.UInt16).alias(BUCKET))

@@ -14,7 +14,7 @@ from ...store import Manifest, NightkvError, clock
 from ...store.contents import InputInfo
 from ...store.forgotten import Forgotten
 from ...store.manifest import sources_of
-from ...store.releases.change_sets import Base
+from ...store.releases.change_sets import Base, doubts_about
 from ...store.releases.draft import Draft
 from ...store.scrubbing import without_ids
 from ..api.flow import new_flow
@@ -58,10 +58,11 @@ def write_version(
     if base:
         from .changes import write_changed_tables
 
-        written, misfits = write_changed_tables(
+        written, changes = write_changed_tables(
             rows, base, draft.folder, flow.parts, options.compress
         )
-        settings["onto"], flow.report["changes"] = base.manifest.version, misfits
+        settings["onto"] = base.manifest.version
+        flow.say("changes", f"onto {base.manifest.version}: {changes}")
     else:
         has_model = bool(flow.serving)
         written = write_tables(
@@ -69,7 +70,6 @@ def write_version(
         )
     tables, model, value_type, parts, results = written
     flow.when_stored(results)
-    newest = [flow.newest_event, base and base.manifest.newest_event]
     if flow.runner.ledger:
         flow.runner.ledger.drop_unused()
     given = [InputInfo(recipe.DATA_FRAME, 0, "", accounts.rows_given)] * bool(accounts.rows_given)
@@ -94,12 +94,17 @@ def write_version(
         sources=sources_read,
         inputs=files,
         skipped_later=skipped_later,
-        newest_event=max(filter(None, newest), default=None),
+        newest_event=flow.newest_event,
         timeline=flow.timeline,
         counters=dict(sorted(flow.counters.items())),
         report=recipe.as_plain_json(report),
         work_dir=options.work_dir and os.path.abspath(options.work_dir),
     )
+    if base:
+        if doubts := list(doubts_about(changes, built, base.manifest)):
+            built.report["doubts"] = doubts
+        newest = filter(None, (built.newest_event, base.manifest.newest_event))
+        built = replace(built, newest_event=max(newest, default=None))
     return without_ids(built, forgotten.flags) if forgotten else built
 
 

@@ -14,6 +14,7 @@ class Tally:
     accounts: list[Any] = field(default_factory=list)  # one for each file that it read
     joins: dict[str, list[int]] = field(default_factory=dict)  # left rows with a match, and all
     value_types: set[str] = field(default_factory=set)  # of the values that it gave to store
+    stored: Counter[Any] = field(default_factory=Counter)  # their bytes and rows
     result: Any = None  # the job's own
     locate: Callable[[int], str] | None = None  # a line of what it is reading, for a message
 

@@ -6,9 +6,11 @@ from itertools import count
 from typing import TYPE_CHECKING, Self
 
 from ...store.sizes import show_size
+from ..errors import InputError
 from ..rows import memory
 
 if TYPE_CHECKING:
+    from ..inputs.file import InputFile
     from .spill import Piece
     from .task import Output, Packed, Task
 
@@ -37,6 +39,13 @@ class Engine:
 
         for number, task in enumerate(tasks):
             yield number, run_task(work.pickle, task, self.new_file(), self.scratch, memory.TASK)
+
+    def find_files(self, source: str) -> list["InputFile"]:
+        """Those of a URL that nightkv itself can't read."""
+        raise InputError(
+            f"{source} is in no bucket and not on the web. Any path that Hadoop knows can be read "
+            "with --engine spark"
+        )
 
     def fetch(self, pieces: list["Piece"]) -> list["Piece"]:
         """The same pieces, readable by the driver."""

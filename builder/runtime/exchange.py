@@ -29,6 +29,8 @@ class Exchange:
         return [Partition(self.schema, pieces, Span()) for pieces in filled or [[]]]
 
     def by_span(self, spans: Sequence[Span]) -> list[Partition]:
+        if all(piece.span == Span() for piece in self.pieces):  # as on Spark: one list will do
+            return [Partition(self.schema, self.pieces, span) for span in spans]
         lows, highs = [span.low for span in spans], [span.high for span in spans]
         shares: list[list[Piece]] = [[] for _ in spans]
         for piece in self.pieces:

@@ -74,7 +74,7 @@ def app_for(service: Callable[[], Service]) -> Flask:
 
     @app.get("/v1")
     def server_status() -> Response:
-        return _json(status.of_server(service().view, stores()))
+        return _json(status.of_server(service().view, stores(), g.asker.caller.may_read))
 
     @app.get("/v1/<name>")
     def store_status(name: str) -> Response:

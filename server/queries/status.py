@@ -1,15 +1,18 @@
 """A server's state as JSON, for `/v1`, the probes, the metrics and the page."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ...store import clock
 from ..swap.view import StoreView, View
 
 
-def of_server(view: View, stores: dict[str, StoreView]) -> dict[str, Any]:
+def of_server(
+    view: View, stores: dict[str, StoreView], may_read: Callable[[str], bool]
+) -> dict[str, Any]:
     return {
         "ready": not why_not_ready(view, view.stores),
-        "source_error": view.source_error,
+        "source_error": view.source_trouble(may_read),
         "stores": {name: of_store(store, view) for name, store in stores.items()},
     }
 
@@ -39,7 +42,7 @@ def of_store(store: StoreView, view: View) -> dict[str, Any]:
         "facets": serving.facets if serving else [],
         "hide_from": serving and serving.hide_from,
         "hide_error": view.why_not_hidden(store.live),
-        "last_error": store.error or view.source_error,
+        "last_error": store.error or view.store_errors.get(store.name) or view.source_error,
     }
 
 

@@ -86,10 +86,9 @@ def scan(reading: Reading, words: Command) -> bytes:
         raise Refusal("ERR every key has the type string")
     if given or len(words) % 2 or not (count.isdigit() and len(count) < 20 and int(count)):
         raise Refusal("ERR syntax error")
-    if not (literal := _PREFIX_PATTERN(pattern)):
-        raise Refusal(
-            f"ERR MATCH takes a prefix and a *, as in shop:user/*, and not {shown(pattern)}"
-        )
+    literal = _PREFIX_PATTERN(pattern)
+    if not literal or not (b":" in pattern or reading.worker.options.redis_store):
+        raise Refusal(f"ERR SCAN needs a prefix, as in MATCH shop:user/*, and not {shown(pattern)}")
     source = reading.source(prefix := re.sub(rb"(?s)\\(.)", rb"\1", literal[1]))
     found, cursor = keys.unordered_page(
         source.store,

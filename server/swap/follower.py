@@ -14,8 +14,9 @@ from contextlib import suppress
 from typing import Any
 
 from ...store import NightkvError, Store
+from ...store.folders import stores_further_down
 from ...store.limits import is_name
-from ...store.storage import is_url
+from ...store.storage import Folder, is_url
 from ...store.store import is_store
 from ..options import ServerOptions, matches
 from .loader import StoreLoader
@@ -82,6 +83,10 @@ class Follower:
                 if is_name(name) and matches(name, self._globs)
             }
             for name in names - self._stores.keys():
+                if not is_store(folder := f"{self.root}/{name}") and (
+                    advice := stores_further_down(Folder(folder))
+                ):
+                    log.warning("%s", advice)
                 self._stores[name] = StoreLoader(
                     Store(f"{self.root}/{name}"), self._mirror, self._wake.set
                 )
@@ -126,6 +131,7 @@ class Follower:
             "root": self.root,
             "source": self._source,
             "source_error": self._mirror and self._mirror.error,
+            "store_errors": dict(self._mirror.errors) if self._mirror else {},
             "stores": {
                 name: store.announced() for name, store in self._stores.items() if store.exists
             },

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -99,11 +100,16 @@ class View:
         self.is_settled = False
         self.source = ""  # the root as commands name it
         self.source_error: str | None = None
+        self.store_errors: dict[str, str] = {}  # also of stores that could never be fetched
 
     def current(self) -> dict[str, StoreView]:
         if self.generation[0] != self.seen:
             self.refresh()
         return self.stores
+
+    def source_trouble(self, may_read: Callable[[str], bool]) -> str | None:
+        own = (f"{name}: {error}" for name, error in self.store_errors.items() if may_read(name))
+        return self.source_error or next(own, None)
 
     def checked(self, name: str) -> StoreView | None:
         """A store as it is now, after a look at its files if one is due."""
@@ -170,6 +176,7 @@ class View:
                     stores[name] = StoreView(Store(f"{document['root']}/{name}"), announced, known)
             self._retired.append(before)
             self.stores, self.source_error = stores, document.get("source_error")
+            self.store_errors = document.get("store_errors", {})
             self.is_settled = document.get("settled", False)
             self.source, self.seen = document.get("source", ""), generation
 

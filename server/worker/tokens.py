@@ -81,10 +81,13 @@ class TokenFiles:
 
 def _entries(file: str) -> dict[str, _Entry]:
     form = 'give each caller a table, as in [web], token = "...", stores = ["shop*"]'
+    entries, name = {}, ""
     try:
-        entries = msgspec.convert(tomllib.loads(_text_of(file)), dict[str, _Entry])
+        for name, table in tomllib.loads(_text_of(file)).items():
+            entries[name] = msgspec.convert(table, _Entry)
     except ValueError as error:
-        raise NightkvError(f"{file} can't be read ({error}): {form}") from None
+        where = f"[{name}] of {file}" if name else file
+        raise NightkvError(f"{where} can't be read ({error}): {form}") from None
     if not entries:
         raise NightkvError(f"{file} names no caller: {form}")
     return entries

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
 
 from .. import clock
-from ..contents import ENTRIES, FORGOTTEN, Field, Part, Source, part_of, plain
+from ..contents import ENTRIES, FORGOTTEN, Field, Source, part_of, plain
 from ..errors import DamagedError
 from ..manifest import Manifest
 from ..snapshot import Snapshot
@@ -60,7 +59,7 @@ class Comparison:
 
     def reshaped(self) -> Iterator[str]:
         built, live = self.built, self.live
-        yield from (misfit + _ONCE for misfit in built.report.get("changes", ()) if built.onto)
+        yield from (doubt + _ONCE for doubt in built.report.get("doubts", ()) if built.onto)
         if _believable(live) and built.newest_event and built.newest_event < str(live.newest_event):
             yield f"it ends at {built.newest_event}, before the live version's {live.newest_event}"
         for name in live.sources.keys() & built.sources.keys():
@@ -120,16 +119,6 @@ class Comparison:
                 found = sum(built.get(key) is not None for key in keys)
                 overlaps[prefix] = found, len(keys)
         return overlaps
-
-
-def other_fields(changes: dict[str, Part], whole: dict[str, Part]) -> Iterator[str]:
-    """A change replaces a whole value. Those that lack a column would be too few to show in it."""
-    for prefix in sorted(changes.keys() & whole.keys()):
-        for name, old in whole[prefix].fields.items():
-            new = changes[prefix].fields.get(name)
-            is_always_there = not old.absent and "." not in name
-            if is_always_there and (change := _change(new and replace(new, nulls=0), old, 0)):
-                yield f"in the changes, the field {name!r}{_under(prefix)} is {change}"
 
 
 def _change(new: Field | None, old: Field, keys: int) -> str | None:

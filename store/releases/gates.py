@@ -12,6 +12,7 @@ from ..contents import FORGOTTEN, InputInfo
 from ..errors import DamagedError, NightkvError, NotFoundError
 from ..manifest import Manifest
 from ..store import Store
+from .change_sets import staged_and_skipped
 from .comparison import Comparison
 from .record import Release
 
@@ -81,6 +82,7 @@ class Gates:
             *beside.shrunken(self.min_share),
             *beside.replaced(self.min_overlap if self.min_share else 0, kept.renewed),
             *beside.reshaped(),
+            *staged_and_skipped(store, built, release),
         ]
         return objections, beside.renewed()
 

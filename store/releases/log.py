@@ -14,7 +14,7 @@ from functools import partial
 from typing import TypeVar
 
 from .. import clock
-from ..errors import DamagedError
+from ..errors import DamagedError, StorageError
 from ..storage import Storage
 from .record import Release
 
@@ -28,7 +28,19 @@ def file_name(number: int) -> str:
 
 
 def numbers_in(folder: Storage) -> list[int]:
-    return [int(name[:10]) for name in sorted(filter(_FILE.fullmatch, folder.names()))]
+    return [int(name[:10]) for name in _files_in(folder)]
+
+
+def _files_in(folder: Storage) -> list[str]:
+    """In order. A listing that is cut short must not make a past record the present."""
+    highest = None
+    while True:
+        names = sorted(filter(_FILE.fullmatch, folder.names()))
+        before, highest = highest, int(names[-1][:10]) if names else 0
+        if not folder.exists(file_name(highest + 1)):
+            return names
+        if highest == before:  # and so it is not just that another command has written since
+            raise StorageError(f"the listing of {folder.location} leaves out files that are there")
 
 
 class ReleaseLog:
@@ -44,8 +56,8 @@ class ReleaseLog:
         return numbers_in(self.folder)
 
     def highest(self) -> int:
-        names = filter(_FILE.fullmatch, sorted(self.folder.names(), reverse=True))
-        return int(next(names, "0")[:10])
+        names = _files_in(self.folder)
+        return int(names[-1][:10]) if names else 0
 
     def read(self, number: int) -> Release:
         name = file_name(number)

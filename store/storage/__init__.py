@@ -6,19 +6,27 @@ from ..errors import NightkvError
 from .base import Mapped, Storage
 from .folder import Folder
 
-__all__ = ["Folder", "Mapped", "Storage", "is_url", "open_storage"]
+__all__ = ["Folder", "Mapped", "Storage", "bucket_url", "is_url", "open_storage"]
 
 
 def is_url(location: str) -> bool:
     return "://" in location
 
 
+def bucket_url(location: str) -> str | None:
+    """In its usual spelling, or None if it is not in a bucket."""
+    from .services import SPELLINGS
+
+    scheme, _, path = location.partition("://")
+    return f"{SPELLINGS[scheme]}://{path}" if path and scheme in SPELLINGS else None
+
+
 def open_storage(location: str | os.PathLike[str]) -> Storage:
     location = os.fspath(location)
     if not is_url(location):
         return Folder(os.path.abspath(location))
-    if not location.startswith("s3://"):
-        raise NightkvError(f"{location}: a store is a path or an s3:// URL")
+    if not (url := bucket_url(location)):
+        raise NightkvError(f"{location}: a store is a path, or an s3://, gs:// or az:// URL")
     from .bucket import Bucket
 
-    return Bucket(location.rstrip("/"))
+    return Bucket(url.rstrip("/"))

@@ -1,6 +1,7 @@
 """Tables of features: joined keys, several inputs in one store, and change sets."""
 
 import random
+import struct
 from datetime import datetime
 
 import polars as pl
@@ -141,19 +142,52 @@ def test_gates_judge_the_result_of_a_change_set(store, prices):
     load(store, *prices([1], "a", at=at, op=pl.lit("u")), *onto, "--delete-when", "op=d")
     assert contents(store)["1"] == {"price": 1, "at": "2026-01-02T00:00:00"}
     assert "match" in nightkv("build", "load", store.location, "--like", store.live()).stdout
-    load(store, *prices([2], "older", at=datetime(2025, 1, 1)), *onto)
-    assert store.manifest(store.live()).newest_event == "2026-01-02T00:00:00Z"
-    assert "'at' is gone" in load(store, *prices([3], "b"), "--onto", "live", status=3).stderr
+    assert (
+        "changes end at 2025"
+        in load(store, *prices([2], "older", at=datetime(2025, 1, 1)), *onto, status=3).stderr
+    )
     assert "was blocked" in load(store, *prices([4], "c", at=at), *onto, status=1).stderr
     load(store, *prices(range(200), "anew", at=at), "--time", "at")
     most = prices(range(150), "d", at=at, op=True)
     assert "50 keys" in load(store, *most, *onto, "--delete-when", "op=true", status=3).stderr
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "told"),
+    [
+        ("a,b,x\n1,1,5", [], "lack the field 'y'"),
+        ("a,b,x,y,op\n1,1,,,D", [], "only the changes have the field 'op'"),
+        ("a,b,x,y,op\n1,1,,,D", ["--delete-when", "op=delete"], "no row matches"),
+        ("a,b,x,y\n1,1,5,5", ["--key", "b,a"], "keyed by 'b,a'"),
+        ("a,b,x,y\n" + "1,1,5,5\n" * 200 + "2,2,5,5,5", [], "malformed"),
+    ],
+    ids=range(5),
+)
+def test_a_doubtful_change_set_is_blocked(store, tmp_path, text, options, told):
+    (whole := tmp_path / "whole.csv").write_text("a,b,x,y\n1,1,0,0\n2,2,0,0\n")
+    build(Load(key="a,b"), store, whole)
+    (changes := tmp_path / "changes.csv").write_text(text)
+    options = options if "--key" in options else [*options, "--key", "a,b"]
+    assert told in load(store, changes, *options, "--onto", "live", status=3).stderr
+
+
+def test_vectors_keep_their_length_and_changes_are_counted(store):
+    def published(vectors, **options):
+        frame = pl.DataFrame({"key": list(vectors), "v": list(vectors.values())})
+        return publish_frame(frame, store, "key", "v", "bytes", BuildOptions(**options))
+
+    published({name: [1.0, 2.0] for name in "abcd"})
+    done = published({"a": [3.0, 4.0], "e": [0.0, 0.0], "b": None, "z": None}, onto="live")
+    assert "1 keys added, 1 replaced, 1 removed; 1 to remove" in str(done.manifest.report["lines"])
+    assert contents(store)["a"] == struct.pack("<2f", 3, 4)
+    assert "another length" in published({"a": [1.0]}, onto="live").objections[0]
+
+
 def test_no_change_set_is_skipped(store, prices, tmp_path):
     at, onto = datetime(2026, 1, 2), ("--onto", "live")
     load(store, *prices([1], "a", at=at), *onto, "--no-publish", "--version", "staged")
-    load(store, *prices([2], "b", at=at), *onto)
+    assert "is staged" in load(store, *prices([2], "b", at=at), *onto, status=3).stderr
+    load(store, *prices([2], "b", at=at), *onto, "--force")
     with pytest.raises(RefusedError, match="meanwhile"):
         publish(store, "staged")
     rollback(store, hold=False)

@@ -5,19 +5,19 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 
 import polars as pl
 import pytest
-from obstore.store import S3Store
 
 from nightkv.builder import BuildOptions, InputError, Top, build
 from nightkv.server import Client, Reader
 from nightkv.store import RefusedError, Store
 from nightkv.store.releases.commands import hold, publish, rollback
 from nightkv.store.releases.retention import Retention, prune
+from nightkv.store.storage.services import request
 from support import contents, nightkv, put, traces, wait_for
+from support.buckets import delete_all, upload
 from support.logs import run, shop_events, write_csv
 from support.serving import serving
 
@@ -29,16 +29,6 @@ def remote(bucket):
 
 def night(store, name, **options):
     return put(store, {"k": name}, name, **options)
-
-
-def upload(url, data):
-    bucket, _, key = url.removeprefix("s3://").partition("/")
-    _client(bucket).put(key, data)
-
-
-@cache
-def _client(bucket):
-    return S3Store(bucket, client_options={"allow_http": True})
 
 
 def downloads(gateway):
@@ -69,20 +59,28 @@ def test_a_table_of_several_parts_is_read_in_ranges(gateway, remote):
     chance = random.Random(1)
     pairs = {f"{n:03}": chance.randbytes(100_000) for n in range(400)}
     put(remote, pairs, "v1", value_type="bytes")
-    assert sum("partNumber" in path for _, path in gateway.requests) == 3
+    assert sum("partNumber" in path or "blockid" in path for _, path in gateway.requests) == 3
     gateway.requests.clear()
     assert remote.snapshot().get("200") == pairs["200"]
     assert downloads(gateway) <= 4
     assert contents(remote) == pairs
 
 
-def test_a_log_longer_than_one_page_of_a_listing(gateway, remote):
+def test_a_log_longer_than_one_page_of_a_listing(tmp_path, gateway, bucket, remote):
     night(remote, "v1")
     release = remote.state()
     for release.number in range(3, 1_011):
         upload(remote.log.folder.locate(f"{release.number:010}.json"), release.encode())
     hold(remote)
     assert remote.state().number == 1_011
+    with serving(f"{bucket}/data", "--cache", tmp_path, "--poll", 0.02) as server:
+        server.wait_until_serving("v1")
+        wait_for(lambda: gateway.requests[-1][1].endswith("1012.json"))
+        gateway.requests.clear()
+        wait_for(lambda: len(gateway.requests) > 100)
+    polls = [path for _, path in gateway.requests if path.endswith("1012.json")]
+    assert len(gateway.requests) < 1.2 * len(polls)
+    assert not any("releases" in path.partition("?")[2] for _, path in gateway.requests)
 
 
 @pytest.mark.parametrize("fault", ["commits, then fails", "conflicts once"])
@@ -260,8 +258,8 @@ def test_forgetting_reaches_the_bucket_and_the_servers_cache(tmp_path, bucket, r
         server.wait_until_serving(remote.live())
         wait_for(lambda: all(".f1" in v.name for v in tmp_path.glob("cache/*/shop/versions/*")))
         nightkv("rollback", remote.location, "--no-hold"), nightkv(*build, "--top", 2)
-    client = _client(bucket.removeprefix("s3://"))
-    objects = [bytes(client.get(entry["path"]).bytes()) for entry in client.list().collect()]
+    with request(bucket) as (client, _):
+        objects = [bytes(client.get(entry["path"]).bytes()) for entry in client.list().collect()]
     assert len(objects) > 20 and not any(b"erase-me" in data for data in objects)
     assert not traces("erase-me", tmp_path / "cache", tmp_path / "work")
 
@@ -276,8 +274,7 @@ def test_a_cache_follows_a_store_that_starts_again(tmp_path, root, bucket, remot
     night(remote, "v2"), night(remote, "v3")
     with start() as server:
         server.wait_until_serving("v3")
-    client = _client(bucket.removeprefix("s3://"))
-    client.delete([entry["path"] for entry in client.list().collect()])
+    delete_all(bucket)
     if how == "restored":
         nightkv("copy", root / "backup", remote.location)
         with start() as server:

@@ -1,16 +1,30 @@
 """Real Spark, with two executor processes and speculation on, against the local engine."""
 
+import gzip
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 
-from nightkv.builder import BuildOptions, JobError, Load, Recommend, Top, build, publish_frame
+from nightkv.builder import (
+    BuildOptions,
+    InputError,
+    JobError,
+    Load,
+    Recommend,
+    Top,
+    build,
+    publish_frame,
+)
 from nightkv.builder.job_file import load_job
+from nightkv.builder.runtime import shuffle
 from nightkv.store import Store
+from nightkv.tools.bench.shuffles import counting_shuffles
 from support import NIGHTKV, PROJECT, contents, program
+from support.buckets import upload
 from support.logs import run, shop_events, write_csv
 
 LOOPBACK = {
@@ -21,7 +35,7 @@ LOOPBACK = {
 
 
 @pytest.fixture(scope="module")
-def spark(_gateway):
+def spark():
     program("java")
     from pyspark.sql import SparkSession
 
@@ -62,7 +76,7 @@ def same_tables(root, spark):
             make_job(), root / "spark", inputs, BuildOptions(spark=spark, force=True)
         ).manifest
         local = build(make_job(), root / "local", inputs, BuildOptions(force=True)).manifest
-        assert on_spark.keys and on_spark.tables == local.tables
+        assert on_spark.keys and on_spark.all_tables == local.all_tables
         assert (on_spark.inputs, on_spark.counters) == (local.inputs, local.counters)
 
     return compare
@@ -121,6 +135,39 @@ class Items(Job):
     assert (tmp_path / "killed").exists()
 
 
+def test_a_shuffle_moves_each_row_once(spark, root, logs, monkeypatch):
+    monkeypatch.setattr(shuffle, "PARTITION", 1)  # each piece then reaches all 16 tasks
+    with counting_shuffles(spark) as count:
+        options = BuildOptions(spark=spark, partitions=16)
+        assert build(Top(key="user_id"), root / "top", logs, options).manifest.keys == 6_000
+    assert count.tasks == 16 and 0 < count.shuffled < 1.5 * count.written
+
+
+def test_paths_that_only_spark_can_read(spark, root, logs, tmp_path):
+    """No HDFS is at hand, so these are Hadoop's `file:` paths."""
+    (folder := tmp_path / "odd [name]/day=1").mkdir(parents=True)
+    text = (logs / "0.csv").read_text()
+    pl.read_csv(logs / "1.csv").write_parquet(folder / "a.parquet")
+    pl.read_csv(logs / "2.csv").write_ndjson(folder / "b c.jsonl")
+    (folder / "c.csv.gz").write_bytes(gzip.compress(text.encode()))
+    (folder / "d.csv").write_bytes(text.replace("\n", "\r\n").strip().encode("utf-8-sig"))
+    (folder / "e.csv").write_bytes(text[:5_000].rpartition("\n")[0].encode("utf-16"))
+    (folder / "_SUCCESS").write_text("done")
+    for number in range(120):
+        write_csv(tmp_path / f"odd [name]/{number}.csv", shop_events()[number : number + 3])
+    options, source = BuildOptions(spark=spark), f"file:{tmp_path}/odd*"
+    for job in (Top(key="user_id"), Recommend(tune=False)):
+        theirs = build(job, root / type(job).__name__, source, options).manifest
+        ours = build(job, root / f"local-{type(job).__name__}", folder.parent).manifest
+        assert (theirs.all_tables, theirs.rows_read) == (ours.all_tables, ours.rows_read)
+    (folder.parent / "_delta_log").mkdir()
+    for path, told in ((source, "_delta_log"), (f"file:{tmp_path}/none", "does not exist")):
+        with pytest.raises(InputError, match=told):
+            build(Top(), root / "top", path, options)
+    with pytest.raises(InputError, match="--engine spark"):
+        build(Top(), root / "top", f"file:{logs}")
+
+
 def test_a_users_exception_comes_through(spark, store, logs):
     job = load_job(str(PROJECT / "examples/word_count.py"), {})
     with pytest.raises(
@@ -129,14 +176,15 @@ def test_a_users_exception_comes_through(spark, store, logs):
         build(job, store, logs, BuildOptions(spark=spark))
 
 
-def test_publishing_a_dataframe_to_a_bucket(spark, bucket, tmp_path, gateway, logs):
+def test_publishing_a_dataframe_to_a_bucket(spark, bucket, tmp_path, logs):
+    """The executors started before the bucket's variables were set."""
     store, options = Store(f"{bucket}/shop"), BuildOptions(work_dir=str(tmp_path), spark=spark)
     frame = spark.range(1_000, numPartitions=3).selectExpr("id", "array(id, 1) AS pair")
     assert publish_frame(frame, store, key="id", options=options).status == "published"
     assert contents(store) == {str(n): {"pair": [n, 1]} for n in range(1_000)}
     assert publish_frame(frame.limit(10), store, key="id", options=options).status == "blocked"
 
-    gateway.send("PUT", f"{bucket.removeprefix('s3:/')}/logs/0.csv", (logs / "0.csv").read_bytes())
+    upload(f"{bucket}/logs/0.csv", (logs / "0.csv").read_bytes())
     build(Top(), f"{bucket}/top", f"{bucket}/logs", options)
     assert contents(f"{bucket}/top") == run(Top(), logs / "0.csv")
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from . import accuracy, builds, commands, fuzz, http, lookups, redis, scale, shop, soak
+from . import accuracy, builds, commands, fuzz, http, lookups, redis, scale, shop, shuffles, soak
 from .harness import Bench
 
 USUAL: dict[str, Callable[[Bench], None]] = {
@@ -25,6 +25,7 @@ USUAL: dict[str, Callable[[Bench], None]] = {
 ON_REQUEST: dict[str, Callable[[Bench], None]] = {
     "shapes": lookups.shapes,
     "http-shapes": http.shapes,
+    "shuffles": shuffles.run,
     "accuracy": accuracy.run,
     "soak": soak.run,
     "fuzz": fuzz.run,

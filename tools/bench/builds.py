@@ -15,7 +15,7 @@ EVENTS, PAIRS = 10_000_000, 2_000_000
 TOP = ("--key", "user_id", "--item", "item_id")
 _PAGES = ("--key", "client", "--item-pattern", "^/p/(.+)")
 UNTUNED = ("--no-tune", "--neighbours", "100")
-_SPARK = {
+SPARK = {
     "SPARK_LOCAL_IP": "127.0.0.1",
     "PYSPARK_SUBMIT_ARGS": "--driver-memory 4g --conf spark.ui.enabled=false pyspark-shell",
 }
@@ -128,11 +128,11 @@ def _with_one_new_day(bench: Bench, days: list[Path]) -> float:
 def _ours(bench: Bench, job: str, *arguments: object) -> Callable[[], float]:
     """Into a new store each time, so the ledger is empty and is being filled."""
     return lambda: seconds(
-        [NIGHTKV, "build", job, bench.fresh("ours"), *arguments], env=os.environ | _SPARK
+        [NIGHTKV, "build", job, bench.fresh("ours"), *arguments], env=os.environ | SPARK
     )
 
 
 def _theirs(bench: Bench, script: str, *arguments: object) -> Callable[[], float]:
     # One BLAS thread is what `implicit` asks for.
-    environment = os.environ | _SPARK | {"OPENBLAS_NUM_THREADS": "1"}
+    environment = os.environ | SPARK | {"OPENBLAS_NUM_THREADS": "1"}
     return lambda: seconds(peer(script, *arguments, bench.fresh("theirs")), env=environment)

@@ -18,6 +18,7 @@ from ..file import InputFile
 Record = tuple[int, dict[str, Any]]  # with its line
 Path = tuple[str, ...]
 REST = "__rest"  # as a name to select: the columns that are not selected, as one
+_PANDAS_INDEX = "__index_level_0__"  # the row numbers that it saves with a filtered frame
 _ROWS_AT_ONCE = 2048
 
 
@@ -91,6 +92,7 @@ class FileReader(ABC):
                 others = frame.drop(
                     LINE, *(name for name in paths.keys() & taken if len(paths[name]) == 1)
                 )
+                others = others.drop(_PANDAS_INDEX, strict=False)
                 others = others.with_columns(**self.constants(frame[LINE], accounts, taken))
                 columns[REST] = others.to_struct() if others.width else nulls(len(frame))
             yield pl.DataFrame(columns | {LINE: frame[LINE]})

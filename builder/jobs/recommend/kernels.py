@@ -99,6 +99,7 @@ def link(
 @_compiled
 def neighbours(
     own: Array,
+    rows: Array,
     starts: Array,
     to_users: Array,
     offsets: Array,
@@ -113,7 +114,7 @@ def neighbours(
     heap, last = np.empty(out_items.shape[1], np.int64), len(to_users) - 1
     for row in range(len(own)):
         found = np.uint64(0)
-        for at in range(starts[row], starts[row + 1]):
+        for at in range(starts[rows[row]], starts[rows[row] + 1]):
             _prefetch(offsets, to_users[min(at + 2 * _AHEAD, last)].to)
             coming = offsets[to_users[min(at + _AHEAD, last)].to]
             for line in range(0, 64, 8):

@@ -55,7 +55,12 @@ class Matrix:
     def neighbours(
         self, own: Array, popularity: Popularity, settings: Settings, spread: Spread = map
     ) -> Iterator[tuple[Array, Lists]]:
-        """The neighbours of the items `own`, in blocks. An item's do not depend on its block."""
+        """The neighbours of the items `own`, in blocks."""
+        links = self.links(popularity, settings, own)
+        return links.neighbours(own, np.arange(len(own)), self.item_count, settings, spread)
+
+    def links(self, popularity: Popularity, settings: Settings, own: Array) -> "Links":
+        """Only the items `own` get a row that leads back to their users."""
         rows = np.full(self.item_count, kernels.NONE)
         rows[own] = np.arange(len(own))
         starts = np.append(0, np.cumsum(self._likes[own]))
@@ -69,13 +74,28 @@ class Matrix:
         for part in self.parts():
             kernels.link(users, part.offsets, part.item, part.weight, *scales, rows, ends, *links)
             users += part.users
-        length = max(1, min(settings.neighbours, self.item_count))
-        step = max(1, _SCORES_AT_ONCE // length)
+        return Links(starts, *links)
+
+
+class Links(NamedTuple):
+    """The matrix both ways: each item's users, and each user's items."""
+
+    starts: Array
+    to_users: Array
+    offsets: Array
+    to_items: Array
+
+    def neighbours(
+        self, own: Array, rows: Array, item_count: int, settings: Settings, spread: Spread = map
+    ) -> Iterator[tuple[Array, Lists]]:
+        """In blocks, for the items `own` at these rows. An item's do not depend on its block."""
+        length = max(1, min(settings.neighbours, item_count))
+        step, links = max(1, _SCORES_AT_ONCE // length), Links(*map(_read_only, self))
 
         def find(first: int) -> tuple[Array, Lists]:
-            block = own[first : first + step]
+            block, at = own[first : first + step], rows[first : first + step].astype(np.int64)
             lists = Lists.empty(len(block), length)
-            kernels.neighbours(block, starts[first:], *links, self.item_count, *lists)
+            kernels.neighbours(block, at, *links, item_count, *lists)
             return block, lists
 
         return spread(find, range(0, len(own), step))

@@ -6,6 +6,7 @@ small whole numbers, which BLAS adds exactly in any order.
 """
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,40 +20,48 @@ _MOST_CELLS = 50_000 * 128  # items times tastes, which bounds the memory and th
 _MOST_ITEMS, _ROUNDS, _ROWS_AT_ONCE = 50_000, 4, 64
 
 
-class Tastes:
-    def __init__(
-        self, parts: Callable[[], Iterable[Histories]], popularity: Popularity, count: int
-    ) -> None:
+class Tastes(NamedTuple):
+    items: Array  # the most common, which alone have tastes
+    rows: Array  # by item
+    digits: Array
+    factors: Array
+
+    @classmethod
+    def of(
+        cls, parts: Callable[[], Iterable[Histories]], popularity: Popularity, count: int
+    ) -> "Tastes":
         overall = popularity.overall
         common = np.argsort(-overall, stable=True)[: min(_MOST_ITEMS, _MOST_CELLS // count)]
-        self._items = np.sort(common[overall[common] > 0]).astype(np.uint32)
-        self._rows = np.full(len(overall), kernels.NONE)
-        self._rows[self._items] = np.arange(len(self._items))
+        items = np.sort(common[overall[common] > 0]).astype(np.uint32)
+        rows = np.full(len(overall), kernels.NONE)
+        rows[items] = np.arange(len(items))
         scale = power(np.maximum(overall, 1e-6), -0.5).astype(np.float32)
-        cells = len(self._items) * count
+        cells = len(items) * count
         basis: Array = np.random.PCG64(1).random_raw(cells // 8 + 1).view(np.int8)[:cells]
         basis = basis.astype(np.float32).reshape(-1, count)
         for _ in range(_ROUNDS):
             following = np.zeros_like(basis)
             for part in parts():
-                rows = part.offsets, part.item, part.weight, scale, self._rows
-                kernels.there_and_back(*rows, basis, following)
+                given = part.offsets, part.item, part.weight, scale, rows
+                kernels.there_and_back(*given, basis, following)
             kernels.orthonormalise(basis := following)
         steps = np.maximum(np.maximum(basis.max(axis=1), -basis.min(axis=1)), LEAST) / 127
         basis /= steps[:, None]
-        self._digits = np.rint(basis, out=basis)
-        is_shown = popularity.boost[self._items] > 0
-        self._factors = (steps * power(overall[self._items], 0.25) * is_shown).astype(np.float32)
+        digits = np.rint(basis, out=basis)
+        is_shown = popularity.boost[items] > 0
+        factors = (steps * power(overall[items], 0.25) * is_shown).astype(np.float32)
+
+        return cls(items, rows, digits, factors)
 
     def neighbours(self, items: Array, length: int) -> Lists:
-        lists, rows = Lists.empty(len(items), length), self._rows[items]
+        lists, rows = Lists.empty(len(items), length), self.rows[items]
         known = np.flatnonzero(rows != kernels.NONE)
         for first in range(0, len(known), _ROWS_AT_ONCE):
             some = known[first : first + _ROWS_AT_ONCE]
-            products = self._digits[rows[some]] @ self._digits.T
-            products *= self._factors
+            products = self.digits[rows[some]] @ self.digits.T
+            products *= self.factors
             products[np.arange(len(some)), rows[some]] = 0
-            kernels.best_of_rows(products, self._items, some, *lists)
+            kernels.best_of_rows(products, self.items, some, *lists)
         return lists
 
 

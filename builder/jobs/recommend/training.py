@@ -6,10 +6,13 @@ import numpy as np
 import polars as pl
 
 from ... import Broadcast, Flow, Frames, Kept, TaskContext
+from . import sharing
 from .catalogue import Catalogue
 from .histories import Histories, HistoryMaker
 from .popularity import Popularity
 from .settings import Settings
+
+_LINK_BYTES_A_TASK = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,12 @@ class Neighbours:
 def train(
     flow: Flow, histories: Kept, maker: HistoryMaker, catalogue: Catalogue, settings: Settings
 ) -> Neighbours:
-    """Each task sees all histories, in mapped scratch files, and takes every nth item."""
-    summary, tasks = maker.summary, flow.workers
+    """Histories are linked once. Each machine maps the links, and a task takes every nth item."""
+    summary, held = maker.summary, (maker.summary.resident, "the list of items")
 
-    def neighbours(_: Frames, context: TaskContext) -> Frames:
-        from .model import Matrix, sharpened
-        from .tastes import Tastes, mixed
+    def link(_: Frames, context: TaskContext) -> Frames:
+        from .model import Matrix
+        from .tastes import Tastes
 
         matrix = Matrix(
             lambda: (part for _, part in Histories.in_blocks(context.frames())),
@@ -41,20 +44,38 @@ def train(
             context.new_array,
         )
         popularity = matrix.popularity(settings.half_life, catalogue.boost())
-        if context.source == 0:
-            context.set_result(popularity)
-        own = np.arange(context.source, summary.item_count, tasks, dtype=np.uint32)
-        tastes = Tastes(matrix.parts, popularity, settings.tastes) if settings.tastes else None
-        for block, lists in matrix.neighbours(own, popularity, settings):
+        arrays = (
+            Tastes.of(matrix.parts, popularity, settings.tastes)
+            if context.source
+            else matrix.links(popularity, settings, np.arange(summary.item_count))
+        )
+        context.set_result((popularity, sharing.layout_of(arrays)))
+        return sharing.as_frames(arrays)
+
+    stage = histories.replicate(1 + bool(settings.tastes)).holding(*held).transform(link)
+    linked = stage.named("links").keep()
+    popularity, layouts = linked.results()[0][0], [layout for _, layout in linked.results()]
+    links, *tastes = sharing.broadcast(flow, linked.frames(), layouts)
+    tasks = max(flow.workers, linked.size // _LINK_BYTES_A_TASK)
+    del linked
+
+    def neighbours(frames: Frames, context: TaskContext) -> Frames:
+        from .model import Links, sharpened
+        from .tastes import Tastes, mixed
+
+        own = np.arange(next(frames).item(), summary.item_count, tasks, dtype=np.uint32)
+        matrix = Links(*(each.array() for each in links))
+        for block, lists in matrix.neighbours(own, own, summary.item_count, settings):
             near, strengths = sharpened(lists, settings.sharpness)
-            if tastes:
-                by_taste = tastes.neighbours(block, near.items.shape[1])
+            for arrays in tastes:
+                by_taste = Tastes(*(a.array() for a in arrays)).neighbours(
+                    block, near.items.shape[1]
+                )
                 near = mixed(near, by_taste, settings.taste_weight, summary.item_count)
             yield pl.DataFrame({"item": block, **near._asdict(), "strength": strengths})
 
-    stage = histories.replicate(tasks).holding(summary.resident, "the list of items")
-    found = stage.transform(neighbours).named("neighbours").keep()
-    popularity: Popularity = found.results()[0]
+    firsts = flow.from_frame(pl.DataFrame({"first": range(min(tasks, summary.item_count))}), 1)
+    found = firsts.holding(*held).transform(neighbours).named("neighbours").keep()
     shape = summary.item_count, max(1, min(settings.neighbours, summary.item_count))
 
     near_items, near_scores = flow.new_array(shape, np.uint32), flow.new_array(shape, np.float32)

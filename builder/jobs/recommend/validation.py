@@ -81,7 +81,7 @@ class Fold:
 
     def _find_by_taste(self, count: int, length: int) -> Lists:
         tastes, lists = (
-            Tastes(self._matrix.parts, self._popularity(None), count),
+            Tastes.of(self._matrix.parts, self._popularity(None), count),
             Lists.empty(len(self._sources), length),
         )
 

@@ -1,0 +1,101 @@
+"""Input files that only Spark can reach, such as those on HDFS.
+
+Spark's text reader streams a file of any size, and gives back every byte between two line feeds.
+So it can carry any format to the executors, where the usual readers then see the file as it is.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import polars as pl
+import pyarrow
+from pyspark import RDD
+from pyspark.sql import SparkSession, functions
+
+from ..errors import InputError
+from ..inputs.file import TABLE_FORMATS, is_data
+from .routing import Stored
+
+_SMALLEST_PARTITION, _MANY_FILES = 64 << 20, 100
+_UNPACKED_BY_HADOOP = (".gz", ".gzip", ".bz2", ".zst", ".zstd", ".lz4", ".snappy", ".deflate")
+_MARK = 3  # bytes: Hadoop leaves out UTF-8's byte-order mark
+_SIGNS = "{" + ",".join([*TABLE_FORMATS, "metadata/*.metadata.json"]) + "}"
+
+
+class Fetched(NamedTuple):
+    path: str
+    size: int
+    partition: int
+
+
+def read_files(session: SparkSession, source: str) -> RDD[Any]:
+    """Each file's chunks, and then its `Fetched`. A file lies in one partition."""
+    session = session.newSession()  # for settings of our own
+    for name in ("ignoreCorruptFiles", "ignoreMissingFiles"):
+        session.conf.set(f"spark.sql.files.{name}", False)
+    reader = session.read.option("recursiveFileLookup", True)
+    number = functions.xxhash64("_metadata.file_path")
+    listed = reader.load(source, "binaryFile").select(number, "_metadata.file_path", "length")
+    files = {row[0]: (_as_url(row[1]), row[2]) for row in listed.collect()}
+    _check_no_table(session, {path.rpartition("/")[0] for path, _ in files.values()})
+    largest = max([_SMALLEST_PARTITION, *(size + 1 for _, size in files.values())])
+    # With these Spark never splits a file, and packs small ones together only if there are many.
+    cost = largest if len(files) <= _MANY_FILES else 1 << 20
+    settings = {"maxPartitionBytes": largest, "openCostInBytes": cost, "minPartitionNum": 1}
+    for name, value in settings.items():
+        session.conf.set(f"spark.sql.files.{name}", value)
+    lines = reader.text(source, lineSep="\n").select(
+        number.alias("file"), functions.col("value").cast("binary")
+    )
+    chunks = lines.mapInArrow(_joined, "file long, data binary").rdd
+    wanted = {number: file for number, file in files.items() if is_data(file[0].rpartition("/")[2])}
+    return chunks.mapPartitionsWithIndex(partial(_stored, session.sparkContext.broadcast(wanted)))
+
+
+def _as_url(path: str) -> str:
+    return re.sub(r"^([^:]+):/(?!/)", r"\1:///", unquote(path))
+
+
+def _check_no_table(session: SparkSession, folders: set[str]) -> None:
+    """Spark's listing hides the logs without which a table's files give wrong rows."""
+    java: Any = session.sparkContext._jvm
+    for folder in sorted(
+        {*folders, *(re.sub(r"(/data)?(/[^/]*=[^/]*)*$", "", f) for f in folders)}
+    ):
+        path = java.org.apache.hadoop.fs.Path(re.sub(r"[\[\]{}*?]", r"\\\g<0>", folder), _SIGNS)
+        system = path.getFileSystem(session.sparkContext._jsc.hadoopConfiguration())
+        for found in system.globStatus(path) or ():
+            raise InputError(
+                f"{folder} has {found.getPath().getName()}, so it is unfinished, or a table whose "
+                "files can't just be read: export it as plain Parquet, or use publish_frame"
+            )
+
+
+def _joined(batches: Iterable[Any]) -> Iterator[Any]:
+    for batch in batches:
+        for (file,), lines in pl.DataFrame(batch).group_by("file", maintain_order=True):
+            yield pyarrow.record_batch(
+                {"file": [file], "data": [b"\n".join([*lines["value"].to_list(), b""])]}
+            )
+
+
+def _stored(files: Any, partition: int, chunks: Iterable[Any]) -> Iterator[Any]:
+    for number, own in groupby(chunks, lambda chunk: chunk.file):
+        if number not in files.value:
+            continue
+        (path, listed), at, held = files.value[number], 0, b""
+        for chunk in own:
+            if held:
+                yield Stored(path, 0, at, None, held)
+            at, held = at + len(held), bytes(chunk.data)
+        missing = listed - at - len(held)
+        if not path.endswith(_UNPACKED_BY_HADOOP):
+            if missing not in (0, -1, _MARK, _MARK - 1):
+                raise InputError(f"{path} changed during the build: build once it is complete")
+            held = held[:-1] if missing in (-1, _MARK - 1) else held  # it had no last line feed
+        yield Stored(path, 0, at, None, held)
+        yield Fetched(path, at + len(held), partition)
