@@ -2,6 +2,7 @@
 
 import hmac
 import http.client
+import json
 import os
 import random
 import re
@@ -21,6 +22,7 @@ from .resp import free_port, running
 
 SERVICE = os.environ.get("NIGHTKV_TEST_BUCKETS", "moto")  # or azurite, or seaweedfs
 ACCOUNT, KEY = "account", b"a key for tests"
+_NO_ACCOUNT = {"disable_oauth": True, "client_email": "", "private_key": "", "private_key_id": ""}
 
 
 @contextmanager
@@ -65,7 +67,10 @@ def settings(url):
         "AZURE_STORAGE_ACCOUNT_NAME": ACCOUNT,
         "AZURE_STORAGE_ACCOUNT_KEY": b64encode(KEY).decode(),
         "GOOGLE_BASE_URL": url,
-        "GOOGLE_SKIP_SIGNATURE": "true",
+        # Without a key, obstore would ask the machine's metadata service for a token.
+        "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(_NO_ACCOUNT | {"gcs_base_url": url}),
+        "GCE_METADATA_HOST": url.removeprefix("http://"),
+        "GCE_METADATA_IP": url.removeprefix("http://"),
     }
 
 
@@ -143,6 +148,8 @@ class _Relay(BaseHTTPRequestHandler):
         gateway.requests.append((self.command, self.path))
         if self.headers.get("x-goog-if-generation-match") == "0":  # Google's, as S3 spells it
             self.headers["If-None-Match"] = "*"
+        if self.headers.get("Authorization", "").startswith("Bearer"):
+            del self.headers["Authorization"]
         creates, lists = (
             "If-None-Match" in self.headers,
             re.search("list-type|comp=list", self.path),
