@@ -28,6 +28,8 @@ class ServerOptions:
     idle_timeout: float | None = None  # seconds; by default each protocol has its own
     request_timeout: float = 10  # to send a whole request, or to take any of a reply
 
+    stale_after: float = 36 * 3600  # seconds; older data is a warning on the status page
+
     cache: str | None = None  # a folder for the versions of a root in a bucket
     poll: float = 2  # seconds between looks at the bucket
     fetch_rate: int | None = None  # bytes a second

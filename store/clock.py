@@ -31,3 +31,12 @@ def show_duration(seconds: float) -> str:
         if abs(seconds) >= 2 * SECONDS[unit]:
             return f"{seconds / SECONDS[unit]:,.0f} {word}"
     return f"{seconds:.0f} seconds"
+
+
+def ago(stamped: str) -> str:
+    seconds = age(stamped)
+    return (
+        f"{show_duration(abs(seconds))} ago"
+        if seconds > -1
+        else f"{show_duration(-seconds)} from now"
+    )

@@ -80,6 +80,14 @@ class Manifest:
         return self.job == "recommend" or self.items is not None
 
     @property
+    def figures(self) -> dict[str, float]:
+        """A recommender's recall in tuning, and the variety of its lists."""
+        found = (
+            self.report.get("variety", {}) | self.report.get("tuning", {}) if self.serving else {}
+        )
+        return {name: found[name] for name in ("recall", "coverage", "commonest") if name in found}
+
+    @property
     def onto(self) -> str | None:
         """The version to which its rows were changes."""
         return self.settings.get("onto")

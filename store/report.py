@@ -22,6 +22,7 @@ def report_lines(manifest: Manifest) -> list[Line]:
     for on, (matched, rows) in report.pop("joins", {}).items():
         lines.append(("join", f"on {on}: {matched:,} of {rows:,} left rows had a match"))
     lines += [("counter", f"{name}: {count:,}") for name, count in counters.items() if count]
+    report.pop("doubts", None)  # the gates tell of these
     lines += [(name, str(value)) for name, value in report.items()]
     tables = some(len(manifest.tables), "table")
     stored = f"{some(manifest.keys, 'key')}, {manifest.value_type}, {show_size(manifest.size)}"
@@ -62,8 +63,7 @@ def _reading(manifest: Manifest, report: dict[str, Any]) -> Iterator[Line]:
     for hint in report.pop("hints", ()):
         yield "note", hint
     if manifest.newest_event:
-        age = clock.show_duration(clock.age(manifest.newest_event))
-        yield "newest event", f"{manifest.newest_event}, {age} ago"
+        yield "newest event", f"{manifest.newest_event}, {clock.ago(manifest.newest_event)}"
 
 
 def some(count: int, noun: str) -> str:

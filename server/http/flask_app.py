@@ -2,7 +2,9 @@
 
 import json
 import os
+from base64 import b64encode
 from collections.abc import Callable
+from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
 
@@ -11,21 +13,19 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from ..options import ServerOptions
+from ..page.content import FILTERS, content
 from ..queries import limits, status
 from ..swap.in_process import InProcess
 from ..swap.shared import SharedDocument
 from ..swap.view import StoreView
 from ..worker.state import Worker
 from ..worker.tokens import TokenFiles
-from . import metrics, openapi, page
-from .guard import Asker, admit
-from .replies import PROBES, Problem, Reply, past_limit, probe_reply
+from . import metrics, openapi
+from .guard import NO_TOKEN, Asker, admit
+from .replies import PROBES, Headers, Problem, Reply, past_limit, probe_reply
 from .service import Service
 
-_PAGE_POLICY = (
-    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
-    "form-action 'self'; frame-ancestors 'none'"
-)
+_LOG_IN = "Log in with any user name, and the server's token as the password."
 
 
 def create_app(root: str | os.PathLike[str], **options: Any) -> Flask:
@@ -48,7 +48,7 @@ def app_for(service: Callable[[], Service]) -> Flask:
     app = Flask(__name__, static_folder=None, template_folder="../templates")
     app.url_map.merge_slashes = False
     app.config.update(MAX_CONTENT_LENGTH=limits.BODY_BYTES + 1, PROVIDE_AUTOMATIC_OPTIONS=False)
-    app.jinja_env.filters.update(page.FILTERS)
+    app.jinja_env.filters.update(FILTERS)
 
     # Data is routed here, on the path as it was sent: Flask's own routing would decode it as text.
     @app.before_request
@@ -62,6 +62,8 @@ def app_for(service: Callable[[], Service]) -> Flask:
         problem = problem or (g.asker if isinstance(g.asker, Problem) else None)
         body = request.get_data() if request.method == "POST" and not problem else None
         if problem := problem or past_limit(body=len(body or b"")):
+            if problem is NO_TOKEN and "text/html" in headers.get("Accept", ""):
+                return _page(problem.status, problem.headers, refusal=_LOG_IN)
             return _response(problem.reply())
         reply = service().answer(
             g.asker, request.method.encode(), target, body, _header(b"if-none-match")
@@ -101,11 +103,7 @@ def app_for(service: Callable[[], Service]) -> Flask:
 
     @app.get("/")
     def status_page() -> Response:
-        html = render_template(
-            "status.html", **page.content(service().view, stores(), request.args)
-        )
-        headers = {"Content-Security-Policy": _PAGE_POLICY, "Cache-Control": "no-store"}
-        return Response(html.encode(errors="backslashreplace"), headers=headers)
+        return _page(200, **content(service().worker, g.asker.caller, request.args))
 
     @app.errorhandler(HTTPException)
     def as_problem(error: HTTPException) -> Response:
@@ -141,6 +139,19 @@ def _header(name: bytes) -> bytes:
 def _response(reply: Reply) -> Response:
     head, body = reply
     return Response(body, head.status, [(name.title(), value) for name, value in head.headers])
+
+
+def _page(status: int, headers: Headers = (), **shown: Any) -> Response:
+    script = sha256(render_template("refresh.js").encode()).digest()
+    policy = (
+        f"default-src 'none'; script-src 'sha256-{b64encode(script).decode()}'; "
+        "connect-src 'self'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; "
+        "frame-ancestors 'none'"
+    )
+    html = render_template("status.html", **shown).encode(errors="backslashreplace")
+    return Response(
+        html, status, [*headers, ("Content-Security-Policy", policy), ("Cache-Control", "no-store")]
+    )
 
 
 def _json(document: Any) -> Response:

@@ -38,7 +38,10 @@ _GAUGES: dict[str, tuple[Callable[[dict[str, Any]], float | None], str]] = {
     "hide_error": (lambda s: s["hide_error"] is not None, "Whether --hide-from can't be read"),
     "held": (lambda s: s["hold"] is not None, "Whether the store is on hold"),
     "build_blocked": (partial(_built, "blocked"), "Whether the latest build was blocked"),
-    "build_failed": (partial(_built, "failed"), "Whether the latest build failed"),
+    "build_failed": (
+        lambda s: _built("failed", s) or any(build["is_dead"] for build in s["builds"]),
+        "Whether the latest build failed or was killed",
+    ),
     "last_build_age_seconds": (
         lambda s: s["last_build"] and round(clock.age(s["last_build"]["time"])),
         "Time since a build last ended",

@@ -114,6 +114,7 @@ _STATUS = _object(
     rollback_target=_maybe("string"),
     rollback_error=_maybe("string"),
     last_build=_maybe("object"),
+    builds=_list(_object(version=_TEXT, time=_TEXT, is_dead={"type": "boolean"})),
     versions=_list(_object(name=_TEXT, keys={"type": "integer"}, state=_TEXT)),
     facets=_list(_TEXT),
     hide_from=_maybe("string"),

@@ -38,6 +38,7 @@ def of_store(store: StoreView, view: View) -> dict[str, Any]:
         "rollback_target": state["rollback_target"],
         "rollback_error": store.announced["rollback_error"],
         "last_build": state["last_build"],
+        "builds": store.announced["builds"],
         "versions": state["versions"],
         "facets": serving.facets if serving else [],
         "hide_from": serving and serving.hide_from,

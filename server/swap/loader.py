@@ -78,6 +78,11 @@ class StoreLoader:
             "load_failures": self._failures
             + sum(check.failures for check in self._checks.values()),
             "state": state.summary(),
+            "builds": [
+                {"version": name, "time": claim.time, "is_dead": claim.is_dead}
+                for name, claim in state.building.items()
+                if not claim.is_forgetting
+            ],
         }
 
     def _read_log(self) -> None:

@@ -107,7 +107,7 @@ def _step_back(
         if past_damage:
             withdrawn += _distrust_the_rest(store, release, target.version)
         release.make_live(target.version)
-        if hold and not release.hold:
+        if hold:
             release.hold = Hold(release.who, release.time, reason or f"rollback to {release.live}")
         release.describe("rollback", target.version, PAST_DAMAGE * past_damage + reason)
         return Rollback(target.version, withdrawn, bool(release.hold), passed_over), is_verified

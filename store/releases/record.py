@@ -26,11 +26,12 @@ class KeptVersion:
     objections: list[str] = field(default_factory=list)
     renewed: list[str] = field(default_factory=list)  # parts that kept under half of their keys
     former_names: list[str] = field(default_factory=list)  # before `forget` derived it
+    figures: dict[str, float] = field(default_factory=dict)  # of a recommender, for the page
 
     @classmethod
     def of(cls, manifest: Manifest, started: int) -> "KeptVersion":
         facts = manifest.created, manifest.keys, manifest.size, manifest.fingerprint
-        return cls(*facts, manifest.newest_event, started)
+        return cls(*facts, manifest.newest_event, started, figures=manifest.figures)
 
 
 @dataclass

@@ -17,6 +17,7 @@ from nightkv.store.releases.commands import rollback
 from nightkv.store.storage import services
 from nightkv.store.storage.objects import find_objects, open_object
 from support import contents, put, wait_for
+from support.browser import browsing
 from support.buckets import SERVICE, delete_all, s3_client, upload
 from support.logs import run
 from support.serving import serving
@@ -48,6 +49,15 @@ def test_a_cache_is_given_up_only_on_the_services_own_word(tmp_path, gateway, bu
     delete_all(bucket)
     wait_for(lambda: server.ask("/v1/shop").status == 404)
     assert not list(tmp_path.glob("cache/*/shop"))
+
+
+def test_the_page_says_that_the_bucket_is_down(gateway, server):
+    gateway.fault = "down"
+    wait_for(lambda: server.status()["last_error"])
+    with browsing() as browser:
+        browser.get(f"{server.url}/?key=k")
+        assert browser.texts(".verdict")[1].startswith("The bucket can't be followed")
+        assert (len(browser.texts(".troubles li")), browser.texts(".found pre")) == (1, ["v1"])
 
 
 def test_an_empty_listing_is_not_taken_for_an_empty_store(gateway, remote, tmp_path):
@@ -166,11 +176,3 @@ def test_a_store_that_no_server_would_find(tmp_path, bucket, remote):
             put(location, {"k": "v"})
     with serving(bucket, "--cache", tmp_path) as server:
         wait_for(lambda: f"{remote.location} is not served" in server.log)
-
-
-@only_s3
-def test_googles_requests_carry_its_condition(gateway, bucket):
-    """The gateway hands them on to moto. That is no test of Google's service."""
-    put(store := Store(f"{bucket}/shop".replace("s3:", "gs:")), {"k": "v"})
-    assert contents(store) == {"k": "v"}
-    assert not store.log.folder.create("0000000001.json", b"other")

@@ -2,7 +2,6 @@
 
 import hmac
 import http.client
-import json
 import os
 import random
 import re
@@ -22,7 +21,6 @@ from .resp import free_port, running
 
 SERVICE = os.environ.get("NIGHTKV_TEST_BUCKETS", "moto")  # or azurite, or seaweedfs
 ACCOUNT, KEY = "account", b"a key for tests"
-_NO_ACCOUNT = {"disable_oauth": True, "client_email": "", "private_key": "", "private_key_id": ""}
 
 
 @contextmanager
@@ -66,11 +64,6 @@ def settings(url):
         "AZURE_STORAGE_ENDPOINT": f"{url}/{ACCOUNT}",
         "AZURE_STORAGE_ACCOUNT_NAME": ACCOUNT,
         "AZURE_STORAGE_ACCOUNT_KEY": b64encode(KEY).decode(),
-        "GOOGLE_BASE_URL": url,
-        # Without a key, obstore would ask the machine's metadata service for a token.
-        "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(_NO_ACCOUNT | {"gcs_base_url": url}),
-        "GCE_METADATA_HOST": url.removeprefix("http://"),
-        "GCE_METADATA_IP": url.removeprefix("http://"),
     }
 
 
@@ -146,10 +139,6 @@ class _Relay(BaseHTTPRequestHandler):
             fault = gateway.chance.choice(_AT_RANDOM + [None] * 60)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         gateway.requests.append((self.command, self.path))
-        if self.headers.get("x-goog-if-generation-match") == "0":  # Google's, as S3 spells it
-            self.headers["If-None-Match"] = "*"
-        if self.headers.get("Authorization", "").startswith("Bearer"):
-            del self.headers["Authorization"]
         creates, lists = (
             "If-None-Match" in self.headers,
             re.search("list-type|comp=list", self.path),

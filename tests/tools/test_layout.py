@@ -31,7 +31,7 @@ LAYERS = {
         "output",
         "jobs",
     ],
-    "server": ["options", "swap", "queries", "worker", "http", "redis"],
+    "server": ["options", "swap", "queries", "worker", "page", "http", "redis"],
 }
 
 

@@ -70,6 +70,9 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
     default=ServerOptions.request_timeout,
     help="Seconds to send a request, or to take any of a reply.",
 )
+@click.option(
+    "--stale-after", type=DURATION, default="36h", help="The status page warns of older data."
+)
 @click.option("--cache", metavar="DIR", help="Where to keep the versions of a root in a bucket.")
 @click.option(
     "--poll", type=_SECONDS, default=ServerOptions.poll, help="Seconds between looks at the bucket."

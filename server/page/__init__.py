@@ -1,0 +1,1 @@
+"""What the status page shows. Its templates escape all of it."""
