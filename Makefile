@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PARTS := store builder server tools
-TYPES := $(wildcard store/*/*.pxd server/*/*.pxd)
+TYPES := $(wildcard store/*.pxd store/*/*.pxd server/*/*.pxd)
 INSTALL_INPUTS := pyproject.toml setup.py $(TYPES) $(TYPES:.pxd=.py)
 QUICK_FILES = $(shell grep -rl mark.quick tests --include='*.py')
 

@@ -34,9 +34,6 @@ def show_duration(seconds: float) -> str:
 
 
 def ago(stamped: str) -> str:
-    seconds = age(stamped)
-    return (
-        f"{show_duration(abs(seconds))} ago"
-        if seconds > -1
-        else f"{show_duration(-seconds)} from now"
-    )
+    if abs(seconds := age(stamped)) < 2:
+        return "just now"
+    return f"{show_duration(abs(seconds))} {'ago' if seconds > 0 else 'from now'}"

@@ -9,7 +9,9 @@ from .contents import Field, Part
 from .manifest import Manifest
 from .model.keys import USER
 from .snapshot import Snapshot
+from .store import Store
 
+Pairs = Iterator[tuple[bytes, bytes]]
 Change = tuple[bytes, bytes | None, bytes | None]  # a key, and its value before and after
 
 
@@ -20,6 +22,13 @@ class Movement:
     users: int = 0
     overlap: float = 0  # the mean share of a list's items that stayed in it
     same_first: float = 0  # the share of lists whose first item stayed first
+
+    def add(self, before: bytes, after: bytes) -> None:
+        """Until all are added, the shares are sums."""
+        was, now = ([entry["item"] for entry in orjson.loads(value)] for value in (before, after))
+        self.users += 1
+        self.overlap += len({*was} & {*now}) / max(len(was), len(now)) if was or now else 1
+        self.same_first += was[:1] == now[:1]
 
 
 @dataclass
@@ -33,23 +42,51 @@ class Diff:
     movement: Movement | None = None
 
 
-def diff(before: Snapshot, after: Snapshot, samples: int = 5) -> Diff:
+def diff(store: Store, before: Manifest, after: Manifest, samples: int = 5) -> Diff:
     result, moved = Diff(), Movement()
-    has_lists = before.manifest.has_lists and after.manifest.has_lists
-    for key, old, new in side_by_side(before, after):
-        kind = kind_of(old, new)
-        result.counts[kind] += 1
-        if kind != "same" and result.counts[kind] <= samples:
-            result.samples[kind].append((key, old, new))
-        if has_lists and old and new and key.startswith(USER):
-            was, now = ([entry["item"] for entry in orjson.loads(value)] for value in (old, new))
-            moved.users += 1
-            moved.overlap += len({*was} & {*now}) / max(len(was), len(now)) if was or now else 1
-            moved.same_first += was[:1] == now[:1]
+    lists = moved if before.has_lists and after.has_lists else None
+    # With as many tables, each key is in the same one, which spares merging them all.
+    is_alike = len(before.tables) == len(after.tables)
+    for shard in range(len(after.tables)) if is_alike else [None]:
+        olds, news = (_opened(store, manifest, shard).scan() for manifest in (before, after))
+        _compare(olds, news, result, lists, samples)
     if moved.users:
         shares = (round(total / moved.users, 4) for total in (moved.overlap, moved.same_first))
         result.movement = Movement(moved.users, *shares)
     return result
+
+
+def _opened(store: Store, manifest: Manifest, shard: int | None) -> Snapshot:
+    folder = store.folder(manifest.version)
+    if shard is None:
+        return Snapshot(folder, manifest)
+    return Snapshot.of_table(folder, manifest, manifest.tables[shard])
+
+
+def _compare(olds: Pairs, news: Pairs, result: Diff, moved: Movement | None, samples: int) -> None:
+    counts, same = dict.fromkeys(result.samples, 0), 0
+    old, new = next(olds, None), next(news, None)
+    while old or new:
+        if old == new and moved is None:  # by far the commonest
+            old, new, same = next(olds, None), next(news, None), same + 1
+            continue
+        key, was, now = min(old[0] if old else new[0], new[0] if new else old[0]), None, None  # type: ignore[index]
+        if old and old[0] == key:
+            was, old = old[1], next(olds, None)
+        if new and new[0] == key:
+            now, new = new[1], next(news, None)
+        if was == now:
+            same += 1
+        else:
+            kind = "added" if was is None else "removed" if now is None else "changed"
+            counts[kind] += 1
+            if counts[kind] <= samples:
+                result.samples[kind].append((key, was, now))
+        if moved and was and now and key.startswith(USER):
+            moved.add(was, now)
+    for kind, count in (counts | {"same": same}).items():
+        result.counts[kind] += count
+    result.samples = {kind: sorted(found)[:samples] for kind, found in result.samples.items()}
 
 
 def part_changes(before: Manifest, after: Manifest) -> Iterator[str]:
@@ -65,28 +102,3 @@ def part_changes(before: Manifest, after: Manifest) -> Iterator[str]:
             was, now = (str(fields.get(name, "absent")) for fields in (olds, news))
             if was != now:
                 yield f"  {name}: {was} to {now}"
-
-
-def kind_of(old: bytes | None, new: bytes | None) -> str:
-    return (
-        "added"
-        if old is None
-        else "removed"
-        if new is None
-        else "same"
-        if old == new
-        else "changed"
-    )
-
-
-def side_by_side(before: Snapshot, after: Snapshot) -> Iterator[Change]:
-    olds, news = before.scan(), after.scan()
-    old, new = next(olds, None), next(news, None)
-    while old or new:
-        key = min(pair[0] for pair in (old, new) if pair)
-        was = now = None
-        if old and old[0] == key:
-            was, old = old[1], next(olds, None)
-        if new and new[0] == key:
-            now, new = new[1], next(news, None)
-        yield key, was, now

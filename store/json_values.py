@@ -1,12 +1,15 @@
 """Keys and values as JSON, the same in a dump and in an HTTP reply."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import orjson
 from msgspec import json
 
 from .manifest import ValueType
 
 _encode = json.Encoder().encode  # it spells bytes in base64
+_dumps = orjson.dumps  # the quicker at escaping text
 
 
 def values_as_json(values: list[bytes | None], value_type: ValueType) -> bytes:
@@ -14,18 +17,25 @@ def values_as_json(values: list[bytes | None], value_type: ValueType) -> bytes:
     if value_type == "json":  # joining is quicker than any encoder
         return b"[%b]" % b",".join([value or b"null" for value in values])
     if value_type == "text":
-        return _encode([None if value is None else value.decode() for value in values])
+        return _dumps([None if value is None else value.decode() for value in values])
     return _encode(values)
 
 
-def pair_as_json(key: bytes, value: bytes, value_type: ValueType) -> bytes:
-    """`{"key", "value"}`. A key that is not UTF-8 comes as `key_base64` instead."""
-    if value_type != "json":
-        value = _encode(value.decode() if value_type == "text" else value)
-    try:
-        return b'{"key":%b,"value":%b}' % (_encode(key.decode()), value)
-    except UnicodeDecodeError:
-        return b'{"key_base64":%b,"value":%b}' % (_encode(key), value)
+def pairs_as_json(
+    pairs: Iterable[tuple[bytes, bytes]], value_type: ValueType, between: bytes
+) -> bytes:
+    """Each as `{"key", "value"}`. A key that is not UTF-8 comes as `key_base64` instead."""
+    parts: list[bytes] = []
+    ending = b"}" + between
+    is_json, is_text = value_type == "json", value_type == "text"
+    for key, value in pairs:
+        try:
+            name, spelled = b'{"key":', _encode(key.decode())
+        except UnicodeDecodeError:
+            name, spelled = b'{"key_base64":', _encode(key)
+        value = value if is_json else _encode(value.decode() if is_text else value)
+        parts += (name, spelled, b',"value":', value, ending)
+    return b"".join(parts).removesuffix(between)
 
 
 def as_python(value: bytes | None, value_type: ValueType) -> Any:

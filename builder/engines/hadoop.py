@@ -17,13 +17,13 @@ from pyspark import RDD
 from pyspark.sql import SparkSession, functions
 
 from ..errors import InputError
-from ..inputs.file import TABLE_FORMATS, is_data
+from ..inputs.file import TABLE_FORMATS, UNCHECKED_CODEC, is_data
 from .routing import Stored
 
 _SMALLEST_PARTITION, _MANY_FILES = 64 << 20, 100
-_UNPACKED_BY_HADOOP = (".gz", ".gzip", ".bz2", ".zst", ".zstd", ".lz4", ".snappy", ".deflate")
+_UNPACKED_BY_HADOOP = (".gz", ".gzip", ".bz2", ".zst", ".zstd", ".deflate")
 _MARK = 3  # bytes: Hadoop leaves out UTF-8's byte-order mark
-_SIGNS = "{" + ",".join([*TABLE_FORMATS, "metadata/*.metadata.json"]) + "}"
+_SIGNS = (*TABLE_FORMATS, "metadata/*.metadata.json")
 
 
 class Fetched(NamedTuple):
@@ -39,9 +39,14 @@ def read_files(session: SparkSession, source: str) -> RDD[Any]:
         session.conf.set(f"spark.sql.files.{name}", False)
     reader = session.read.option("recursiveFileLookup", True)
     number = functions.xxhash64("_metadata.file_path")
-    listed = reader.load(source, "binaryFile").select(number, "_metadata.file_path", "length")
-    files = {row[0]: (_as_url(row[1]), row[2]) for row in listed.collect()}
-    _check_no_table(session, {path.rpartition("/")[0] for path, _ in files.values()})
+    listing = reader.load(source, "binaryFile")
+    listed = listing.select(number, "_metadata.file_path", "length").collect()
+    files = {row[0]: (_as_url(row[1]), row[2]) for row in listed}
+    paths = set(map(_as_url, listing.inputFiles()))  # these include the empty ones
+    _check_no_table(session, {path.rpartition("/")[0] for path in paths})
+    for path in (path for path in paths if path.endswith((".snappy", ".lz4"))):
+        raise InputError(f"{path} {UNCHECKED_CODEC}")
+    empty = [p for p in paths - {path for path, size in files.values() if size} if _is_wanted(p)]
     largest = max([_SMALLEST_PARTITION, *(size + 1 for _, size in files.values())])
     # With these Spark never splits a file, and packs small ones together only if there are many.
     cost = largest if len(files) <= _MANY_FILES else 1 << 20
@@ -52,8 +57,14 @@ def read_files(session: SparkSession, source: str) -> RDD[Any]:
         number.alias("file"), functions.col("value").cast("binary")
     )
     chunks = lines.mapInArrow(_joined, "file long, data binary").rdd
-    wanted = {number: file for number, file in files.items() if is_data(file[0].rpartition("/")[2])}
-    return chunks.mapPartitionsWithIndex(partial(_stored, session.sparkContext.broadcast(wanted)))
+    wanted = {number: file for number, file in files.items() if _is_wanted(file[0])}
+    return chunks.mapPartitionsWithIndex(
+        partial(_stored, session.sparkContext.broadcast(wanted), empty)
+    )
+
+
+def _is_wanted(path: str) -> bool:
+    return is_data(path.rpartition("/")[2])
 
 
 def _as_url(path: str) -> str:
@@ -63,10 +74,20 @@ def _as_url(path: str) -> str:
 def _check_no_table(session: SparkSession, folders: set[str]) -> None:
     """Spark's listing hides the logs without which a table's files give wrong rows."""
     java: Any = session.sparkContext._jvm
-    for folder in sorted(
-        {*folders, *(re.sub(r"(/data)?(/[^/]*=[^/]*)*$", "", f) for f in folders)}
-    ):
-        path = java.org.apache.hadoop.fs.Path(re.sub(r"[\[\]{}*?]", r"\\\g<0>", folder), _SIGNS)
+    near = {*folders, *(re.sub(r"(/[^/]*=[^/]*)*$", "", folder) for folder in folders)}
+    above = {
+        folder[: slash.start()]
+        for folder in folders
+        for slash in re.finditer(r"(?<![:/])/", folder)
+    }
+    for folder in sorted(near | above):
+        # Another job's unfinished output further up is none of this input's business.
+        signs = ",".join(sign for sign in _SIGNS if folder in near or sign != "_temporary")
+        path = java.org.apache.hadoop.fs.Path(
+            re.sub(r"[\[\]{}*?]", r"\\\g<0>", folder), f"{{{signs}}}"
+        )
+        if not path.getParent().getParent():  # a root, in which `viewfs:` has only its mounts
+            continue
         system = path.getFileSystem(session.sparkContext._jsc.hadoopConfiguration())
         for found in system.globStatus(path) or ():
             raise InputError(
@@ -83,7 +104,9 @@ def _joined(batches: Iterable[Any]) -> Iterator[Any]:
             )
 
 
-def _stored(files: Any, partition: int, chunks: Iterable[Any]) -> Iterator[Any]:
+def _stored(files: Any, empty: list[str], partition: int, chunks: Iterable[Any]) -> Iterator[Any]:
+    for path in () if partition else empty:
+        yield from (Stored(path, 0, 0, None, b""), Fetched(path, 0, partition))
     for number, own in groupby(chunks, lambda chunk: chunk.file):
         if number not in files.value:
             continue

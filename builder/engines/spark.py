@@ -5,6 +5,7 @@ into, and one report a task. Only the reports go to the driver.
 """
 
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -195,6 +196,7 @@ def _told(what: str, kind: type[NightkvError]) -> Iterator[None]:
         yield
     except (Py4JJavaError, PySparkException) as error:
         reason = str(getattr(error, "java_exception", error)).split("\n\tat ")[0]
+        reason += "".join(re.findall(r"\nCaused by: .*", str(error))[-1:])
         raise kind(f"{what}: {reason}") from None
 
 

@@ -25,6 +25,7 @@ TABLE_FORMATS = {
     "_spark_metadata": "a Spark stream's output, which can't be read: export it as plain Parquet",
     "_temporary": "still being written: build afterwards",
 }
+UNCHECKED_CODEC = "has one of Hadoop's own codecs, in which a cut would not show: use gzip or zstd"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 # Where the engine has put the files that the running task reads, by their paths.
@@ -83,6 +84,13 @@ class InputFile:
             return [replace(self, checksum=str(self.stamp))]
         with self.open() as stream:
             start, checksum = _checksum(stream)
+        if self.origin.endswith("._COPYING_"):
+            raise InputError(f"it is {TABLE_FORMATS['_temporary']}")
+        is_hadoops = self.stamp and self.origin.endswith((".snappy", ".lz4", ".deflate"))
+        if is_hadoops and not start.startswith((b"PAR1", b"ORC")):
+            raise InputError(
+                "it has one of Hadoop's own codecs, which can't be read: use gzip or zstd"
+            )
         if self.format or not start.startswith((_ZIP, _OLD_WORKBOOK)):
             self.checksum = checksum
             return [self]

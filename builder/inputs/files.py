@@ -123,14 +123,11 @@ def _as_a_whole(folder: str, part: str | None, new_file: NewFile) -> list[InputF
 
 def _check_above(folder: str, is_for_folder: bool) -> None:
     """A pattern or a single file must not be a way round a table's log."""
-    while True:
-        present = [name for name in TABLE_FORMATS if os.path.isdir(os.path.join(folder, name))]
-        _check_plain(
-            folder, [name for name in present if not (is_for_folder and name == "_temporary")]
-        )
+    while folder != "/":
+        present = {name for name in TABLE_FORMATS if os.path.isdir(os.path.join(folder, name))}
+        _check_plain(folder, present - {"_temporary"} if is_for_folder else present)
         folder, name = os.path.split(folder)
-        if "=" not in name and name != "data":
-            return
+        is_for_folder |= "=" not in name  # further up, it is another job that is unfinished
 
 
 def _check_plain(folder: str, names: Collection[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from ...store.json_values import pair_as_json, values_as_json
+from ...store.json_values import pairs_as_json, values_as_json
 from ...store.model.model import POPULAR
 from ..queries import fields, keys, limits, lists
 from ..queries.errors import Heavy
@@ -58,7 +58,7 @@ def scan(
         prefix, start, end = cursor.start[: cursor.shared], cursor.start, cursor.end
     limit = count(arguments, b"limit", 1, limits.SCAN_ITEMS) or 100
     pairs, following = keys.scan_page(served.snapshot, prefix or b"", start, end, limit)
-    items = b",".join(pair_as_json(*pair, served.snapshot.value_type) for pair in pairs)
+    items = pairs_as_json(pairs, served.snapshot.value_type, b",")
     after = b'"%b"' % following.encode() if following else b"null"
     return [(served.json_head, b'%b"items":[%b],"next":%b}' % (served.opening, items, after))]
 

@@ -28,7 +28,9 @@ class Mirror:
         self, url: str, options: ServerOptions, globs: list[str], on_change: Callable[[], None]
     ) -> None:
         if not options.cache:
-            raise NightkvError(f"serving {url} needs a local folder for its versions: give --cache")
+            raise NightkvError(
+                f"serving {url} needs a local folder for its versions: give --cache, or cache= in Python"
+            )
         self._bucket, self._options, self._globs = open_storage(url), options, globs
         self._on_change = on_change
         self.error: str | None = None  # of the bucket as a whole. It names no store

@@ -47,7 +47,7 @@ class Bucket(Storage):
         with request(self.location) as (client, key):
             listing = client.list_with_delimiter(key or None)  # follows every page
         paths = [*listing["common_prefixes"], *(entry["path"] for entry in listing["objects"])]
-        return [path.rpartition("/")[2] for path in paths]
+        return [path.rpartition("/")[2] for path in paths if path != key]  # not its own marker
 
     def create(self, name: str, data: bytes) -> bool:
         self._refuse_unconditional_service()

@@ -160,10 +160,14 @@ def test_folder_markers_and_odd_keys(gateway, bucket):
         write(
             "t.parquet/", "t.parquet/day=1/", "t.parquet/day=2/", "t.parquet/day=1_$folder$", *data
         )
+        write("t.parquet/out/")
         put(f"{bucket}/t.parquet/out", {"k": "v"})
         for source, keys in (("t.parquet", data), ("t.*", data), (data[0], data[:1])):
             url = f"{bucket}/{source}".replace("s3:", "s3a:")
             assert sorted(run(Load(value="value"), url)) == keys
+        write("other/a.csv._COPYING_")
+        with pytest.raises(NightkvError, match="still being written"):
+            run(Load(), f"{bucket}/other")
         write("t.parquet//c.csv")
         with pytest.raises(NightkvError, match=r"t.parquet//c.csv.*rename"):
             run(Load(), f"{bucket}/t.parquet")

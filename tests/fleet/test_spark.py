@@ -160,12 +160,19 @@ def test_paths_that_only_spark_can_read(spark, root, logs, tmp_path):
         theirs = build(job, root / type(job).__name__, source, options).manifest
         ours = build(job, root / f"local-{type(job).__name__}", folder.parent).manifest
         assert (theirs.all_tables, theirs.rows_read) == (ours.all_tables, ours.rows_read)
-    (folder.parent / "_delta_log").mkdir()
+    for name, told in (("empty.csv.gz", "0 bytes"), ("a.csv.snappy", "own codecs")):
+        (bad := folder / name).touch()
+        with pytest.raises(InputError, match=told):
+            build(Top(), root / "top", f"file:{tmp_path}/odd*/day=1", options)
+        bad.unlink()
+    (tmp_path / "_delta_log").mkdir()
     for path, told in ((source, "_delta_log"), (f"file:{tmp_path}/none", "does not exist")):
         with pytest.raises(InputError, match=told):
             build(Top(), root / "top", path, options)
     with pytest.raises(InputError, match="--engine spark"):
         build(Top(), root / "top", f"file:{logs}")
+    with pytest.raises(InputError, match="_delta_log"):
+        build(Top(), root / "top", f"{tmp_path}/*/1.csv")
 
 
 def test_a_users_exception_comes_through(spark, store, logs):

@@ -81,7 +81,7 @@ def test_a_merchandiser_tries_each_list(browser, shop):
     browser.get(shop.url.replace("//", "//anyone:secret@"))
     live, other = ask(browser, key=" i1 ")
     assert live.startswith(f"{LONG_NAME} live Similar") and other.startswith("night-3 withdrawn")
-    assert column(browser, 1, 2) == listed("similar/i1")
+    assert column(browser, 1, 3) == listed("similar/i1")
     assert "This user is unknown, so these are the popular" in ask(browser, key="nobody")[0]
     for fields, path in (
         ({"key": "u0", "kind": "again"}, "again/u0"),
@@ -93,8 +93,8 @@ def test_a_merchandiser_tries_each_list(browser, shop):
         ),
     ):
         ask(browser, **fields)
-        assert column(browser, 1, 2) == listed(path)
-    assert browser.texts(".found:first-child th") == ["#", "item", "price", "score", "change"]
+        assert column(browser, 1, 3) == listed(path)
+    assert browser.texts(".found:first-child th") == ["change", "#", "item", "price", "score"]
 
 
 def test_the_nights_parts_and_who_withdrew_what(browser, shop):
@@ -102,7 +102,7 @@ def test_the_nights_parts_and_who_withdrew_what(browser, shop):
     assert browser.texts(".timeline li")[0].startswith(
         f"rollback withdrew night-3 back to {LONG_NAME}"
     )
-    assert browser.texts(".reason") == [MARKUP] and MARKUP in column(browser, 1, 2)
+    assert browser.texts(".reason") == [MARKUP] and MARKUP in column(browser, 1, 3)
     assert len(browser.find_elements(By.TAG_NAME, "rect")) == 12
     assert any(re.match(r"user/ [\d,]+ .*\[\]\.price", row) for row in browser.texts(".parts tr"))
     assert (browser.title, browser.texts("img")) == ("nightkv", [])
@@ -142,10 +142,10 @@ def test_changes_are_told_apart_and_follow_a_rollback(browser, root, store):
         browser.get(server.url)
         assert browser.texts(".verdict")[1].startswith("All is well")
         ask(browser, key="top", n="3")
-        assert column(browser, 1, 4) == ["up from 150", "new", ""]
-        assert column(browser, 2, 4) == ["dropped", "dropped", ""]
+        assert column(browser, 1, 1) == ["up from 150", "new", ""]
+        assert column(browser, 2, 1) == ["dropped", "dropped", ""]
         ask(browser, key="row")
-        assert column(browser, 1, 3) == ["changed", ""] and column(browser, 1, 2)[1].endswith("茶…")
+        assert column(browser, 1, 1) == ["changed", ""] and column(browser, 1, 3)[1].endswith("茶…")
         rollback(store)
         wait_for(lambda: browser.texts(".found h4") == ["v1 live", "v2 withdrawn"])  # by itself
         assert browser.texts(".troubles code") == [f"nightkv resume {store.location}"]

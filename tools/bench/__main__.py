@@ -3,14 +3,28 @@ from pathlib import Path
 
 import click
 
-from . import accuracy, builds, commands, fuzz, http, lookups, redis, scale, shop, shuffles, soak
+from . import (
+    accuracy,
+    builds,
+    clients,
+    commands,
+    fuzz,
+    http,
+    lookups,
+    resp,
+    scale,
+    shop,
+    shuffles,
+    soak,
+    whole_stores,
+)
 from .harness import Bench
 
 USUAL: dict[str, Callable[[Bench], None]] = {
     "http": http.run,
     "shop": shop.run,
-    "redis": redis.run_all,
-    "onto": redis.onto,
+    "redis": resp.run_all,
+    "onto": resp.onto,
     "recommend": builds.recommend,
     "top": builds.top,
     "records": builds.records,
@@ -19,6 +33,8 @@ USUAL: dict[str, Callable[[Bench], None]] = {
     "load": builds.load,
     "lookups": lookups.run,
     "commands": commands.run,
+    "clients": clients.run,
+    "whole-stores": whole_stores.run,
     "scale": scale.run,
     "spark": builds.spark,
 }
@@ -50,7 +66,7 @@ SUITES = USUAL | ON_REQUEST
 def main(
     suites: tuple[str, ...], rounds: int, size: float, folder: Path, data: Path | None
 ) -> None:
-    """Run the named suites; by default all but the shapes, accuracy, soak and fuzz."""
+    """Run the named suites; by default all but the shapes, shuffles, accuracy, soak and fuzz."""
     folder.mkdir(parents=True, exist_ok=True)
     bench = Bench(folder.absolute(), rounds, size, data)
     for name in suites or USUAL:

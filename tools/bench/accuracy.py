@@ -1,30 +1,65 @@
-"""Recall@20 with default settings on public data. `docs/figures.md` gives the layout."""
+"""Recall@20 on public data, beside `implicit`. `docs/figures.md` gives the layout of the data."""
 
-import json
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
 
-from .harness import NIGHTKV, Bench, report
-from .harness import run as run_command
+import numpy as np
+from scipy.sparse import csr_matrix
 
+from ...builder import BuildOptions, InputOptions, Recommend, evaluate, open_flow
+from ...builder.jobs.recommend.evaluation import split_for_test
+from ...builder.jobs.recommend.histories import Histories
+from .harness import Bench, report
+
+_TOP = 20
+_RATINGS = InputOptions(separator="::", columns=("user", "item", "rating", "timestamp"))
 _SETS = {
-    "Gowalla": "gowalla/train.tsv.gz --test gowalla/test.tsv.gz",
-    "Online Retail": "online-retail",
-    "MovieTweetings": "movietweetings/ratings.dat --separator ::"
-    " --columns user,item,rating,timestamp",
+    "Gowalla": ({"": "gowalla/train.tsv.gz", "test": "gowalla/test.tsv.gz"}, InputOptions()),
+    "Online Retail": ({"": "online-retail"}, InputOptions()),
+    "MovieTweetings": ({"": "movietweetings/ratings.dat"}, _RATINGS),
 }
 
 
 def run(bench: Bench) -> None:
     if not bench.data:
         raise SystemExit("Give the folder of the data sets with --data.")
-    rows = []
-    for name, arguments in _SETS.items():
-        result = json.loads(
-            run_command([NIGHTKV, "evaluate", "--json", *arguments.split()], cwd=bench.data)
+    rows, names = [], ("nightkv", "ALS", "item-item", "trending", "popular")
+    for name, (paths, reading) in _SETS.items():
+        inputs = {role: bench.data / path for role, path in paths.items()}
+        result = evaluate(Recommend(top=_TOP), inputs, options := BuildOptions(reading=reading))
+        recalls = {method: facts["recall"] for method, facts in result["methods"].items()}
+        recalls |= _of_implicit(inputs, options)
+        rows.append((name, f"{result['users']:,}", *(recalls.get(each, "-") for each in names)))
+    report(f"recall@{_TOP}", ("", "users", *names), rows)
+
+
+def _of_implicit(inputs: dict[str, Path], options: BuildOptions) -> dict[str, float]:
+    """On the same rows and test users. Its best setting is chosen on the test, in its favour."""
+    from .peers.implicit_models import scorers
+
+    with open_flow(job := Recommend(), inputs, options) as flow:
+        events, maker, _ = split_for_test(job, flow, 0.2)
+        blocks = Histories.in_blocks(maker.apply(events.by_user).keep().frames())
+        rows = Histories.joined([histories for _, histories in blocks])
+
+    def matrix(flags: Any) -> Any:
+        cells = rows.each_row(np.arange(rows.users))[flags], rows.item[flags]
+        return csr_matrix(
+            (np.ones(flags.sum(), np.float32), cells), (rows.users, maker.summary.item_count)
         )
-        methods = result["methods"]
-        recalls = (
-            methods.get(method, {}).get("recall", "-")
-            for method in ("nightkv", "popular", "trending")
-        )
-        rows.append((name, f"{result['users']:,}", *recalls))
-    report("recall@20", ("", "users", "nightkv", "popular", "trending"), rows)
+
+    liked, barred, wanted = map(matrix, (rows.weight > 0, rows.barred, rows.wanted))
+    tested, best = np.flatnonzero(wanted.getnnz(axis=1)), defaultdict[str, float](float)
+    warnings.simplefilter("ignore")  # of its own conversions between sparse formats
+    for family, score in scorers(liked):
+        recalls = []
+        for users in np.array_split(tested, len(tested) // 500 + 1):
+            scores = score(users)
+            scores[barred[users].nonzero()] = -np.inf
+            listed = np.argpartition(-scores, _TOP)[:, :_TOP]
+            hits = wanted[users][np.arange(len(users))[:, None], listed].sum(axis=1).A1
+            recalls.append(hits / wanted[users].getnnz(axis=1))
+        best[family] = max(best[family], round(float(np.concatenate(recalls).mean()), 4))
+    return best

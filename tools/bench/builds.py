@@ -29,7 +29,7 @@ def recommend(bench: Bench) -> None:
     rivals = {
         "nightkv --no-tune --neighbours 100": _ours(bench, "recommend", logs, *UNTUNED),
         "nightkv, tuning on": _ours(bench, "recommend", logs),
-        "Polars + implicit + LMDB": _theirs(bench, "into_lmdb", "recommend", logs),
+        "Polars + sparse_dot_topn + LMDB": _theirs(bench, "into_lmdb", "recommend", logs),
     }
     report_costs(f"build recommend, {rows:,} events", "seconds", bench.medians(rivals))
 
@@ -133,6 +133,5 @@ def _ours(bench: Bench, job: str, *arguments: object) -> Callable[[], float]:
 
 
 def _theirs(bench: Bench, script: str, *arguments: object) -> Callable[[], float]:
-    # One BLAS thread is what `implicit` asks for.
-    environment = os.environ | SPARK | {"OPENBLAS_NUM_THREADS": "1"}
+    environment = os.environ | SPARK
     return lambda: seconds(peer(script, *arguments, bench.fresh("theirs")), env=environment)

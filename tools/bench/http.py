@@ -28,6 +28,11 @@ Rivals = dict[str, Callable[[], wrk.Load]]
 PEER = "Redis + Webdis"
 _SECONDS = 5
 TOKEN = "Authorization: Bearer bench\r\n"
+# As `requests` sends them, with a request ID that differs each time.
+_REAL_HEADERS = (
+    "User-Agent: python-requests/2.32.3\r\nAccept-Encoding: gzip, deflate\r\nAccept: */*\r\n"
+    "Connection: keep-alive\r\nX-Request-Id: 4f1c2b9e-6a7d-4c3e-9b1a-%012d\r\n"
+)
 
 
 def run(bench: Bench) -> None:
@@ -38,16 +43,24 @@ def run(bench: Bench) -> None:
     with servers_of(bench, store) as servers, ExitStack() as stack:
         folder, ours, load = servers.folder, servers.ours, servers.load
         stack.enter_context(service(_nginx(folder, nginx := free_port(), store), nginx))
-        # A tracing client sends a header that differs each time.
-        traced = wrk.single("/v1/bench/keys/user/%d", keys, TOKEN + "X-Request-Id: %d\r\n")
+        traced = {
+            "nightkv": (ours, "/v1/bench/keys/user/%d", TOKEN + _REAL_HEADERS),
+            PEER: (servers.webdis, "/GET/user%%2F%d.raw", _REAL_HEADERS),
+        }
+        with_id = {
+            name: load(
+                port, wrk.single(path, keys, headers).replace(")) end", "), math.random(1e9)) end")
+            )
+            for name, (port, path, headers) in traced.items()
+        }
+        report_loads(
+            "HTTP single lookups, with a real client's headers", bench.interleaved(with_id)
+        )
         plain = servers.singles("user/", keys)
         singles = {
             "nightkv keys": plain["nightkv"],
             "nightkv recommendations": load(
                 ours, wrk.single("/v1/bench/recommendations/%d", keys, TOKEN)
-            ),
-            "nightkv keys, varying headers": load(
-                ours, traced.replace(")) end", "), math.random(1e9)) end")
             ),
             PEER: plain[PEER],
             "nginx, a constant": load(nginx, wrk.single("/%d", keys)),
@@ -96,6 +109,7 @@ class _Servers:
     store: Path
     ours: int
     webdis: int
+    redis: int
     our_pid: int
     redis_pid: int
 
@@ -134,7 +148,7 @@ def servers_of(bench: Bench, store: Path, root: Path | None = None) -> Iterator[
         _redis(folder, redis, store) as redis_server,
         service(_webdis(folder, webdis), webdis),
     ):
-        yield _Servers(folder, store, ours, webdis, server.pid, redis_server.pid)
+        yield _Servers(folder, store, ours, webdis, redis, server.pid, redis_server.pid)
 
 
 def _rates(results: dict[str, list[wrk.Load]], *, misses: bool = False) -> dict[str, float]:

@@ -47,13 +47,14 @@ def dump(store: Store, prefix: str, version: str | None) -> None:
 
     Example: nightkv dump data/shop --prefix item/
     """
-    from ...store.json_values import pair_as_json
+    from ...store.json_values import pairs_as_json
 
     snapshot = store.snapshot(version)
-    kind = snapshot.value_type
+    some = max(1, min(500, (4 << 20) // (snapshot.largest_value + 1)))
     with open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as output:
         pairs = snapshot.scan(os.fsencode(prefix))
-        output.writelines(pair_as_json(key, value, kind) + b"\n" for key, value in pairs)
+        while lines := pairs_as_json(islice(pairs, some), snapshot.value_type, b"\n"):
+            output.write(lines + b"\n")
 
 
 @command()
@@ -147,8 +148,8 @@ def diff(store: Store, before: str | None, after: str | None, samples: int, as_j
     before = before or next(filter(None, [state.rollback_target, *state.published[1:]]), None)
     if before is None:
         raise NotFoundError("the live version has no earlier good one: name two versions")
-    snapshots = store.snapshot(before), store.snapshot(after)
-    found, (was, now) = compare(*snapshots, samples), (each.manifest for each in snapshots)
+    was, now = (store.manifest(store.name_of(name)) for name in (before, after))
+    found = compare(store, was, now, samples)
     if as_json:
         shown = {
             kind: [

@@ -30,7 +30,7 @@ def evaluate(
     `compare`, a second model has those settings in place of the first one's.
     """
     with open_flow(job, inputs, options, progress) as flow:
-        events, maker, split = _split(job, flow, test_share)
+        events, maker, split = split_for_test(job, flow, test_share)
         models = {"nightkv": job.train(flow, events, maker)}
         report = {name: value for name, value in flow.report.items() if name != "lines"}
         if compare:
@@ -46,7 +46,9 @@ def evaluate(
         }
 
 
-def _split(job: Recommend, flow: Flow, test_share: float) -> tuple[Events, HistoryMaker, str]:
+def split_for_test(
+    job: Recommend, flow: Flow, test_share: float
+) -> tuple[Events, HistoryMaker, str]:
     events = job.reader().read(flow)
     if not events.by_user.rows:
         raise InputError("the input has no usable event")

@@ -79,10 +79,11 @@ def top_duckdb(source: str) -> Iterable[tuple[bytes, bytes]]:
 
 
 def recommend(source: str) -> Iterable[tuple[bytes, bytes]]:
+    """Cosine neighbours, then scores, each as one sparse product on both cores."""
     import numpy as np
     import polars as pl
-    from implicit.nearest_neighbours import CosineRecommender
-    from scipy.sparse import csr_matrix
+    from scipy import sparse
+    from sparse_dot_topn import sp_matmul_topn
 
     events = (
         pl.scan_csv(f"{source}/*.csv", infer_schema=False).select("user_id", "item_id").collect()
@@ -91,22 +92,25 @@ def recommend(source: str) -> Iterable[tuple[bytes, bytes]]:
     rows, columns = (
         events[names.name].cast(pl.Enum(names)).to_physical().to_numpy() for names in (users, items)
     )
-    matrix = csr_matrix((np.ones(len(events)), (rows, columns)))
+    matrix = sparse.csr_matrix((np.ones(len(events), np.float32), (rows, columns)))
     matrix.data[:] = 1
-    model = CosineRecommender(K=100)
-    model.fit(matrix, show_progress=False)
+    scaled = (matrix @ sparse.diags(matrix.getnnz(axis=0).astype(np.float32) ** -0.5)).tocsr()
+    near = sp_matmul_topn(scaled.T.tocsr(), scaled, 101, n_threads=2)
+    near.setdiag(-1e6)  # which drops what a user has seen
+    one = sparse.identity(len(items), np.float32, "csr")
 
-    def stored(keys: pl.Series, ids: np.ndarray, scores: np.ndarray) -> pl.DataFrame:
-        entries = pl.DataFrame({"item": items.gather(ids.ravel().clip(0)), "score": scores.ravel()})
+    def stored(keys: pl.Series, histories: Any) -> pl.DataFrame:
+        best = sp_matmul_topn(histories, near, 10, threshold=0, sort=True, n_threads=2)
+        entries = pl.DataFrame({"item": items.gather(best.indices), "score": best.data})
         texts = entries.with_columns(pl.col("score").round(4)).to_struct().struct.json_encode()
-        return pl.DataFrame(
-            {"key": keys, "value": "[" + texts.reshape(ids.shape).arr.join(",") + "]"}
-        )
+        owners = pl.Series(
+            "row", np.repeat(np.arange(len(keys)), np.diff(best.indptr))
+        ).set_sorted()
+        lists = pl.DataFrame({"row": owners, "text": texts}).group_by("row", maintain_order=True)
+        row, text = lists.agg(pl.col("text").str.join(","))
+        return pl.DataFrame({"key": keys.gather(row), "value": "[" + text + "]"})
 
-    lists = [
-        stored("item/" + items, *model.similar_items(np.arange(len(items)), N=10)),
-        stored("user/" + users, *model.recommend(np.arange(len(users)), matrix, N=10)),
-    ]
+    lists = [stored("item/" + items, one), stored("user/" + users, matrix)]
     return pl.concat(lists).cast(pl.Binary).iter_rows(buffer_size=8192)
 
 
