@@ -18,7 +18,7 @@ from .listing import Json, Listing
 from .queries.limits import BATCH_KEYS, SCAN_ITEMS
 from .transport import Response, Transport
 
-_IS_PLAIN = re.compile(r"[\w-]+", re.ASCII).fullmatch
+_IS_PLAIN = re.compile(r"[\w/:-]+", re.ASCII).fullmatch
 
 
 class ReplyError(NightkvError):
@@ -192,7 +192,7 @@ def _escaped(key: Any) -> str:
     """Dots are escaped too, or the key `..` would be tidied out of the path."""
     text = key.decode("latin-1") if isinstance(key, bytes) else _text(key)
     if _IS_PLAIN(text):
-        return text
+        return text.replace("/", "%2F")
     return quote(key if isinstance(key, bytes) else text, safe="").replace(".", "%2E")
 
 

@@ -11,7 +11,7 @@ from ..errors import JobError
 from ..inputs.formats.reader import records_of
 from ..rows.batches import Frames, batched, stacked
 from ..rows.memory import CHUNK
-from ..runtime.broadcast import RESIDENT_COPIES
+from ..runtime.broadcast import RESIDENT_COPIES, Broadcast
 from ..runtime.exchange import Exchange
 from ..runtime.runner import Plan, Produce, Runner
 from ..runtime.shuffle import BUCKET, Partition, spans_for
@@ -221,6 +221,12 @@ class Kept(Dataset):
     def collect(self, what: str = "collecting a dataset") -> pl.DataFrame:
         self.plan.runner.engine.check_fits(RESIDENT_COPIES * self.exchange.size, what)
         return stacked(self.frames())
+
+    def arrays(self) -> list[list[Broadcast]]:
+        """For each of the stage's tasks, what it gave to `share`."""
+        engine, outputs = self.plan.runner.engine, self.exchange.outputs
+        paths = (engine.fetch_files(output.tally.arrays) for output in outputs)
+        return [[Broadcast(path, engine.share(path)) for path in own] for own in paths]
 
     def results(self) -> list[Any]:
         """What the stage's tasks gave to `set_result`."""

@@ -13,7 +13,7 @@ import pyarrow
 
 from ...store import NightkvError
 from ..inputs.file import BROUGHT
-from ..rows.memory import TASK
+from ..rows.memory import CHUNK, TASK
 from ..runtime.spill import Piece, Span
 from ..runtime.task import Task, run_task
 from .routing import FILES, Parcel, Stored
@@ -68,6 +68,11 @@ class Stage:
         for order, piece in enumerate(pieces):
             yield Stored(name, output.checksum, order, piece._replace(file=""), piece.read())
         os.unlink(output.file)
+        for place, path in enumerate(arrays := output.tally.arrays):
+            arrays[place] = f"{name}/{place}"
+            with open(path, "rb") as file:
+                while chunk := file.read(CHUNK):
+                    yield Stored(arrays[place], 0, file.tell() - len(chunk), None, chunk)
         length, rows, size = (
             sum(getattr(p, of) for p in pieces) for of in ("length", "rows", "size")
         )
@@ -88,7 +93,9 @@ def spool(parcels: Iterable[Parcel], scratch: str) -> dict[tuple[int, int], list
                 file.write(data)
             elif (name, order) not in written:  # a chunk's order is its offset
                 written.add((name, order))
-                path = BROUGHT.setdefault(name, os.path.join(scratch, f"input-{len(BROUGHT)}"))
+                path = BROUGHT.setdefault(
+                    name, os.path.join(scratch, f"file-{os.urandom(8).hex()}")
+                )
                 with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as brought:
                     brought.seek(order)
                     brought.write(data)

@@ -14,17 +14,18 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
+from zlib import crc32
 
 from ...store import NightkvError
 from ...store.storage.services import portable_settings
 from ..errors import InputError, JobError
-from ..inputs.file import InputFile
+from ..inputs.file import BROUGHT, InputFile
 from ..runtime.engine import Engine
 from ..runtime.spill import Piece
 from ..runtime.task import Output, Packed, Task
 from . import executor
 from .local import WORKER_ENVIRONMENT
-from .routing import Home, Parcel, Routes, Stored, homes_of, without_pieces
+from .routing import FILES, Home, Parcel, Routes, Stored, homes_of, without_pieces
 
 try:
     from py4j.protocol import Py4JJavaError
@@ -37,7 +38,7 @@ except ImportError:
         "as in `pip install '.[spark]'`"
     ) from None
 
-_BROADCAST_PART = 64 << 20
+_BROADCAST_PART, _FETCHED_AT_ONCE = 64 << 20, 128 << 20
 _UNBOUNDED, _MOST_CORES = 64, 1024  # executors to plan for if there is no limit, and cores at most
 
 
@@ -118,14 +119,12 @@ class SparkEngine(Engine):
         return [Task(source)] * source.rdd.getNumPartitions()
 
     def fetch(self, pieces: list[Piece]) -> list[Piece]:
-        ranks = {piece.file: rank for rank, piece in enumerate(pieces)}
-        parcels = (
-            Parcel(0, 0, ranks[stored.name], stored)
-            for stage in {self._homes[name].stage for name in ranks}
-            for stored in self._stored(stage).toLocalIterator(prefetchPartitions=True)
-            if stored.name in ranks
-        )
-        return executor.spool(parcels, self.scratch)[0, 0]
+        names = [piece.file for piece in pieces]
+        return executor.spool(self._parcels(names, 0), self.scratch)[0, 0]
+
+    def fetch_files(self, names: list[str]) -> list[str]:
+        executor.spool(self._parcels(names, FILES), self.scratch)
+        return [BROUGHT[name] for name in names]
 
     def share(self, path: str) -> Callable[[], str]:
         name = f"nightkv-{os.urandom(8).hex()}"
@@ -158,6 +157,20 @@ class SparkEngine(Engine):
                 parcels.mapPartitionsWithIndex(partial(_shuffled, stage, self._broadcast(others)))
             )
         return self._context.union(parts)
+
+    def _parcels(self, names: list[str], slot: int) -> Iterator[Parcel]:
+        """Spark collects a partition in memory, so a large one is first spread over several."""
+        ranks = {name: rank for rank, name in enumerate(names)}
+        for stage in {name.partition(":")[0] for name in names}:
+            wanted = self._stored(stage).filter(lambda stored: stored.name in ranks)
+            sizes = wanted.mapPartitions(lambda each: [sum(len(s.data) for s in each)]).collect()
+            if max(sizes) > _FETCHED_AT_ONCE:
+                spread = wanted.keyBy(
+                    lambda stored: crc32(b"%b %d" % (stored.name.encode(), stored.order))
+                )
+                wanted = spread.partitionBy(2 * sum(sizes) // _FETCHED_AT_ONCE, int).values()
+            for stored in wanted.toLocalIterator(prefetchPartitions=True):
+                yield Parcel(0, slot, ranks[stored.name], stored)
 
     def _routes(self, tasks: dict[int, Task]) -> Broadcast[Routes]:
         return self._broadcast(Routes(tasks, self._homes))

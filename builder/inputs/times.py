@@ -34,6 +34,7 @@ _UNAMBIGUOUS = (
     *(date + clock for date in ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d") for clock in _CLOCKS),
 )
 _DAY_AND_MONTH = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
+_DATE_AND_HOUR = r"^20\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])([01]\d|2[0-3])$"
 _YEAR_FIRST = "give their form, as in --time-format '%y/%m/%d %H:%M:%S'"
 PLAUSIBLE = (315_532_800, 4_102_444_800)  # 1980 to 2100
 _SERIAL_OF_1970 = 25_569  # a spreadsheet counts days from 1900
@@ -52,6 +53,8 @@ def as_time(column: pl.Series, options: InputOptions, settle: Settle) -> pl.Seri
         seconds = _from_epoch(numbers)
     elif "%Z" in (options.time_format or ""):
         raise InputError("--time-format can't take %Z, as a zone's name has no one meaning")
+    elif (options.time_format or "").endswith("%H"):  # Polars takes no hour without its minutes
+        seconds = _parsed(as_text(column) + ":00", f"{options.time_format}:%M")
     elif options.time_format:
         seconds = _parsed(as_text(column), options.time_format)
     elif column.dtype.is_numeric():
@@ -70,6 +73,11 @@ def check_no_doubt(sample: pl.Series, options: InputOptions) -> None:
     firsts, lasts = (column.drop_nulls().n_unique() for column in dates)
     if not (options.time_format or options.date_order) and lasts > firsts + 2:
         raise InputError(f"its dates seem to have the year first: {_YEAR_FIRST}")
+    if not options.time_format and as_text(sample).str.contains(_DATE_AND_HOUR).mean() == 1:
+        raise InputError(
+            "its times seem to be a date and an hour, and could be seconds: say which with "
+            "--time-format %Y%m%d%H or --time-format epoch"
+        )
     given = _numbers(as_text(sample.drop_nulls()))
     if not options.time_format and given.is_between(*_LIKELY_SERIALS).mean() == 1:
         raise InputError(

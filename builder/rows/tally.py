@@ -15,6 +15,7 @@ class Tally:
     joins: dict[str, list[int]] = field(default_factory=dict)  # left rows with a match, and all
     value_types: set[str] = field(default_factory=set)  # of the values that it gave to store
     stored: Counter[Any] = field(default_factory=Counter)  # their bytes and rows
+    arrays: list[str] = field(default_factory=list)  # the files of those that it shares
     result: Any = None  # the job's own
     locate: Callable[[int], str] | None = None  # a line of what it is reading, for a message
 

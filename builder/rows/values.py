@@ -85,7 +85,8 @@ def check_exact(ids: pl.Series) -> None:
                 f"the column {ids.name!r} holds floats too large to be exact IDs: export it as text"
             )
         return
-    for example in ids.filter(ids.str.contains(_ROUNDED)).head(1):
+    maybe = ids.filter(ids.cast(pl.Binary).bin.get(-3, null_on_oob=True) == ord("+"))  # quicker
+    for example in maybe.filter(maybe.str.contains(_ROUNDED)).head(1):
         raise InputError(
             f"{example!r} in the column {ids.name!r} is an ID that a spreadsheet has rounded: "
             "export the column as text"

@@ -51,6 +51,10 @@ class Engine:
         """The same pieces, readable by the driver."""
         return pieces
 
+    def fetch_files(self, names: list[str]) -> list[str]:
+        """The paths on the driver of files that tasks have left for it."""
+        return names
+
     def share(self, path: str) -> Callable[[], str]:
         """Send a file to every worker. Called there, the result gives its local path."""
         return partial(str, path)

@@ -116,7 +116,7 @@ class Runner:
         self.progress.begin(plan.name, len(todo))
         for done, output in self.engine.run(packed, [plan.tasks[n] for n in todo], plan.resident):
             outputs[todo[done]] = output
-            if ledger and keys:
+            if ledger and keys and not output.tally.arrays:
                 ledger.remember(keys[todo[done]], output)
             self.progress.advance()
         self.progress.end()

@@ -77,6 +77,21 @@ class TaskContext:
         """Zeros in a mapped scratch file, which count against no budget."""
         return np.asarray(mapped_array(f"{self.scratch}/{os.urandom(8).hex()}", shape, dtype))
 
+    def share(self, array: NDArray[Any]) -> None:
+        """Hand a finished array on to later stages, which `Kept.arrays` gives it to."""
+        path = os.path.join(os.path.dirname(self.scratch), f"{os.urandom(8).hex()}.npy")
+        whole = array.base
+        file = (
+            str(whole.filename)
+            if isinstance(whole, np.memmap) and whole.shape == array.shape
+            else ""
+        )
+        if os.path.dirname(file) == self.scratch:
+            os.rename(file, path)  # it is from `new_array`, so nothing is copied
+        else:
+            np.save(path, array)
+        self.tally.arrays.append(path)
+
 
 class Packed(NamedTuple):
     """A stage's work on its way to the tasks."""

@@ -29,7 +29,7 @@ class Mirror:
     ) -> None:
         if not options.cache:
             raise NightkvError(
-                f"serving {url} needs a local folder for its versions: give --cache, or cache= in Python"
+                f"{url} needs a local folder for its versions: give --cache, or cache="
             )
         self._bucket, self._options, self._globs = open_storage(url), options, globs
         self._on_change = on_change

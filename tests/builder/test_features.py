@@ -198,3 +198,10 @@ def test_no_change_set_is_skipped(store, prices, tmp_path):
     assert "meanwhile" in told and store.live() == "v1"
     nowhere = Store(tmp_path / "nowhere")
     assert "no store" in load(nowhere, *prices([4], "d"), *onto, status=1).stderr
+
+
+def test_a_date_with_an_hour_is_not_taken_for_seconds(store, tmp_path):
+    rows = saved(pl.DataFrame({"key": ["a"], "at": [2026010203]}), tmp_path / "rows.csv")
+    assert "a date and an hour" in load(store, rows, "--time", "at", status=1).stderr
+    load(store, rows, "--time", "at", "--time-format", "%Y%m%d%H")
+    assert store.manifest(store.live()).newest_event == "2026-01-02T03:00:00Z"

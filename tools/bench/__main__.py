@@ -45,6 +45,7 @@ ON_REQUEST: dict[str, Callable[[Bench], None]] = {
     "accuracy": accuracy.run,
     "soak": soak.run,
     "fuzz": fuzz.run,
+    "fuzz-parser": fuzz.parser,
 }
 SUITES = USUAL | ON_REQUEST
 

@@ -46,6 +46,7 @@ def run(bench: Bench) -> None:
                 lambda u: orjson.loads(get(f"user/{u}")),
             ),
         }
+        ours.get_many(keys), mget(keys)  # to warm up
         cores = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {1})
         for title, (arguments, *functions) in calls.items():

@@ -59,41 +59,42 @@ def add_up(
 
 
 @_compiled
-def link(
+def link_items(
+    bounds: Array, items: Array, weights: Array, scale: Array, offsets: Array, links: Array
+) -> None:
+    """Link some users to the items that they like. The first offset is given."""
+    for user in range(len(bounds) - 1):
+        place = offsets[user]
+        for at in range(bounds[user], bounds[user + 1]):
+            if weights[at] > 0:
+                link = links[place]
+                link["to"], link["weight"] = items[at], weights[at] * scale[items[at]]
+                place += 1
+        offsets[user + 1] = place
+
+
+@_compiled
+def link_users(
     first_user: int,
     bounds: Array,
     items: Array,
     weights: Array,
     by_length: Array,
-    scale: Array,
     rows: Array,
     ends: Array,
-    to_users: Array,
-    offsets: Array,
-    to_items: Array,
+    links: Array,
 ) -> None:
-    """Link some users to the items that they like, and the items that have a row back to them.
-
-    `ends` says how far each row is filled.
-    """
-    for number in range(len(bounds) - 1):
-        user = first_user + number
+    """Link the items that have a row back to some users. `ends` says how far each row is filled."""
+    for user in range(len(bounds) - 1):
         liked = 0
-        for at in range(bounds[number], bounds[number + 1]):
+        for at in range(bounds[user], bounds[user + 1]):
             liked += weights[at] > 0
-        place = offsets[user]
-        offsets[user + 1] = place + liked
-        for at in range(bounds[number], bounds[number + 1]):
-            item, weight = items[at], weights[at]
-            if weight > 0:
-                onward = to_items[place]
-                onward["to"], onward["weight"] = item, weight * scale[item]
-                place += 1
-                row = rows[item]
-                if row != NONE:
-                    back = to_users[ends[row]]
-                    back["to"], back["weight"] = user, weight * by_length[liked - 1]
-                    ends[row] += 1
+        for at in range(bounds[user], bounds[user + 1]):
+            row = rows[items[at]]
+            if weights[at] > 0 and row != NONE:
+                link = links[ends[row]]
+                link["to"], link["weight"] = first_user + user, weights[at] * by_length[liked - 1]
+                ends[row] += 1
 
 
 @_compiled

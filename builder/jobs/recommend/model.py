@@ -56,25 +56,33 @@ class Matrix:
         self, own: Array, popularity: Popularity, settings: Settings, spread: Spread = map
     ) -> Iterator[tuple[Array, Lists]]:
         """The neighbours of the items `own`, in blocks."""
-        links = self.links(popularity, settings, own)
+        links = Links(*self.to_users(settings, own), *self.to_items(popularity, settings))
         return links.neighbours(own, np.arange(len(own)), self.item_count, settings, spread)
 
-    def links(self, popularity: Popularity, settings: Settings, own: Array) -> "Links":
-        """Only the items `own` get a row that leads back to their users."""
+    def to_users(self, settings: Settings, own: Array) -> tuple[Array, Array]:
+        """A row for each item of `own`, of the users who like it: where each starts, and all."""
         rows = np.full(self.item_count, kernels.NONE)
         rows[own] = np.arange(len(own))
         starts = np.append(0, np.cumsum(self._likes[own]))
-        offsets = self._allocate((self._users + 1,), np.int64)
-        to_items = self._allocate((int(self._likes.sum()),), kernels.LINK)
-        to_users = self._allocate((int(starts[-1]),), kernels.LINK)
+        links, ends, users = self._allocate((int(starts[-1]),), kernels.LINK), starts[:-1].copy(), 0
         by_length = power(np.arange(1, MAX_ITEMS + 1, dtype=np.float32), -settings.user_power)
-        scale = popularity.lift(settings) * popularity.discount(settings.target_power)
-        scales = by_length, (scale * (popularity.boost > 0)).astype(np.float32)
-        links, ends, users = (to_users, offsets, to_items), starts[:-1].copy(), 0
         for part in self.parts():
-            kernels.link(users, part.offsets, part.item, part.weight, *scales, rows, ends, *links)
+            kernels.link_users(
+                users, part.offsets, part.item, part.weight, by_length, rows, ends, links
+            )
             users += part.users
-        return Links(starts, *links)
+        return starts, links
+
+    def to_items(self, popularity: Popularity, settings: Settings) -> tuple[Array, Array]:
+        """The same for each user, of the items that they like."""
+        offsets = self._allocate((self._users + 1,), np.int64)
+        links, users = self._allocate((int(self._likes.sum()),), kernels.LINK), 0
+        scale = popularity.lift(settings) * popularity.discount(settings.target_power)
+        scale = (scale * (popularity.boost > 0)).astype(np.float32)
+        for part in self.parts():
+            kernels.link_items(part.offsets, part.item, part.weight, scale, offsets[users:], links)
+            users += part.users
+        return offsets, links
 
 
 class Links(NamedTuple):

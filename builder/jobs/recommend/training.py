@@ -6,13 +6,12 @@ import numpy as np
 import polars as pl
 
 from ... import Broadcast, Flow, Frames, Kept, TaskContext
-from . import sharing
 from .catalogue import Catalogue
 from .histories import Histories, HistoryMaker
 from .popularity import Popularity
 from .settings import Settings
 
-_LINK_BYTES_A_TASK = 32 << 20
+_BYTES_A_TASK = 24 << 20  # of histories
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def train(
     """Histories are linked once. Each machine maps the links, and a task takes every nth item."""
     summary, held = maker.summary, (maker.summary.resident, "the list of items")
 
-    def link(_: Frames, context: TaskContext) -> Frames:
+    def link(_: Frames, context: TaskContext) -> list[pl.DataFrame]:
         from .model import Matrix
         from .tastes import Tastes
 
@@ -44,27 +43,27 @@ def train(
             context.new_array,
         )
         popularity = matrix.popularity(settings.half_life, catalogue.boost())
-        arrays = (
-            Tastes.of(matrix.parts, popularity, settings.tastes)
-            if context.source
-            else matrix.links(popularity, settings, np.arange(summary.item_count))
+        makers = (
+            lambda: matrix.to_users(settings, np.arange(summary.item_count)),
+            lambda: matrix.to_items(popularity, settings),
+            lambda: Tastes.of(matrix.parts, popularity, settings.tastes),
         )
-        context.set_result((popularity, sharing.layout_of(arrays)))
-        return sharing.as_frames(arrays)
+        for array in makers[context.source]():
+            context.share(array)
+        context.set_result(None if context.source else popularity)
+        return []
 
-    stage = histories.replicate(1 + bool(settings.tastes)).holding(*held).transform(link)
+    stage = histories.replicate(2 + bool(settings.tastes)).holding(*held).transform(link)
     linked = stage.named("links").keep()
-    popularity, layouts = linked.results()[0][0], [layout for _, layout in linked.results()]
-    links, *tastes = sharing.broadcast(flow, linked.frames(), layouts)
-    tasks = max(flow.workers, linked.size // _LINK_BYTES_A_TASK)
-    del linked
+    (popularity,), (to_users, to_items, *tastes) = linked.results(), linked.arrays()
+    tasks = max(flow.workers, histories.size // _BYTES_A_TASK)
 
     def neighbours(frames: Frames, context: TaskContext) -> Frames:
         from .model import Links, sharpened
         from .tastes import Tastes, mixed
 
         own = np.arange(next(frames).item(), summary.item_count, tasks, dtype=np.uint32)
-        matrix = Links(*(each.array() for each in links))
+        matrix = Links(*(each.array() for each in to_users + to_items))
         for block, lists in matrix.neighbours(own, own, summary.item_count, settings):
             near, strengths = sharpened(lists, settings.sharpness)
             for arrays in tastes:
