@@ -1,6 +1,6 @@
 cimport cython
 
-cdef object _encode, _dumps
+cdef object _encode
 
 @cython.locals(value=bytes)
 cpdef bytes values_as_json(list values, value_type)

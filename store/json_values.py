@@ -3,13 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-import orjson
 from msgspec import json
 
 from .manifest import ValueType
 
 _encode = json.Encoder().encode  # it spells bytes in base64
-_dumps = orjson.dumps  # the quicker at escaping text
 
 
 def values_as_json(values: list[bytes | None], value_type: ValueType) -> bytes:
@@ -17,7 +15,7 @@ def values_as_json(values: list[bytes | None], value_type: ValueType) -> bytes:
     if value_type == "json":  # joining is quicker than any encoder
         return b"[%b]" % b",".join([value or b"null" for value in values])
     if value_type == "text":
-        return _dumps([None if value is None else value.decode() for value in values])
+        return _encode([None if value is None else value.decode() for value in values])
     return _encode(values)
 
 

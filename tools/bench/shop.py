@@ -53,6 +53,8 @@ def run(bench: Bench) -> None:
                 not reader.recommendations(u, n=10) for u in users
             ],
         }
+        for call in calls.values():  # to warm up
+            call()
         timers = {name: partial(timeit.timeit, call, number=1) for name, call in calls.items()}
         report_costs("100,000 calls from Python", "seconds", bench.medians(timers))
 
