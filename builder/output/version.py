@@ -129,5 +129,10 @@ def _shuffles(accounts: JobAccounts) -> dict[str, Any]:
     skew = None
     if hot := max(accounts.hot_keys, key=lambda each: each.rows, default=None):
         key = decode_key(hot.key[0]) if hot.by == (KEY,) else ", ".join(map(str, hot.key))
-        skew = {"stage": hot.stage, "key": str(key)[:200], "rows": hot.rows, "share": hot.share}
+        skew = {
+            "stage": hot.stage,
+            "key": str(key).lstrip("\0")[:200],
+            "rows": hot.rows,
+            "share": hot.share,
+        }
     return {"skew": skew} | ({"joins": accounts.joins} if accounts.joins else {})

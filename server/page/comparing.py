@@ -22,16 +22,15 @@ def compared(store: StoreView, view: View, question: Question) -> list[Side]:
     usual = live, newer if next(iter(states), None) == newer else before
     versions = [given or other for given, other in zip(question.versions, usual, strict=True)]
     answers = {name: _answer(store, view, question, name, states) for name in versions if name}
-    sides = []
-    for place, (name, (note, value)) in enumerate(answers.items()):
+    if live and (released := store.announced["state"]["live"]) not in (live, None):
+        states |= {live: "served", released: "damaged" if store.error else "loading"}
+    # The marks tell what the later build changed, on whichever side that is.
+    later, sides = next((name for name in states if name in answers), None), []
+    for name, (note, value) in answers.items():
         others = [each.value for other, each in answers.items() if other != name]
         other = others[0] if others and others[0] is not None else value
-        side = {
-            "version": name,
-            "state": "live" if name == live else states.get(name),
-            "note": note,
-        }
-        sides.append(side | _shown(value, other, question.n, is_first=not place))
+        side = {"version": name, "state": states.get(name), "note": note}
+        sides.append(side | _shown(value, other, question.n, is_later=name == later))
     return sides
 
 
@@ -53,8 +52,8 @@ def _answer(
         return Answer(f"{error}.")
 
 
-def _shown(value: Any, other: Any, length: int, *, is_first: bool) -> Side:
-    only = "new" if is_first else "dropped"
+def _shown(value: Any, other: Any, length: int, *, is_later: bool) -> Side:
+    only = "new" if is_later else "dropped"
     if _is_list(value):
         ranks = (
             {_text(e["item"]): rank for rank, e in enumerate(other, 1)} if _is_list(other) else {}
@@ -63,7 +62,7 @@ def _shown(value: Any, other: Any, length: int, *, is_first: bool) -> Side:
         rows = []
         for rank, entry in enumerate(value[:length], 1):
             theirs = ranks.get(_text(entry["item"]))
-            mark = only if theirs is None else _move(rank, theirs, is_first)
+            mark = only if theirs is None else _move(rank, theirs, is_later)
             rows.append((mark, [str(rank), *(_text(entry.get(name, "")) for name in columns)]))
         return {"columns": ["#", *columns], "rows": rows, "more": max(0, len(value) - length)}
     if isinstance(value, dict):
@@ -80,10 +79,11 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(e, dict) and "item" in e for e in value)
 
 
-def _move(rank: int, theirs: int, is_first: bool) -> str:
-    if rank == theirs or not is_first:
-        return "" if rank == theirs else f"now {theirs}"
-    return f"{'up' if rank < theirs else 'down'} from {theirs}"
+def _move(rank: int, theirs: int, is_later: bool) -> str:
+    if rank == theirs:
+        return ""
+    before, after = (theirs, rank) if is_later else (rank, theirs)
+    return f"{'▲' if after < before else '▼'} {'from' if is_later else 'to'} {theirs}"
 
 
 def _text(value: Any) -> str:

@@ -44,6 +44,7 @@ def content(worker: Worker, caller: Caller, arguments: Mapping[str, str]) -> dic
         "now": clock.stamp(),
         "source_errors": [*filter(None, [view.source_error]), *unfetched],
         "stores": sorted(rows.values(), key=lambda row: row["level"]),
+        "unknown": name and name not in stores,
         "store": rows[name] | _details(stores[name], view, arguments) if name in stores else None,
     }
 

@@ -1,6 +1,6 @@
 """What a person asks on the page, and one version's answer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -43,7 +43,14 @@ class Question(NamedTuple):
         }
         length = min(int(n), _LONGEST) if n.isdecimal() and len(n) < 9 else 0
         return cls(
-            "key" in arguments, kind, key, clicks, exclude, where, length or _USUAL_LENGTH, (a, b)
+            "key" in arguments or bool(kind),
+            kind,
+            key,
+            clicks,
+            exclude,
+            where,
+            length or _USUAL_LENGTH,
+            (a, b),
         )
 
 
@@ -71,8 +78,12 @@ def answer(snapshot: Snapshot, hidden: Hidden, question: Question) -> Answer:
         return next((name for name in spellings if snapshot.get(prefix + name) is not None), None)
 
     user, item, key, kind = known(keys.USER), known(keys.ITEM), known(b""), question.kind
+    if not kind and key == keys.POPULAR and kinds_for(snapshot):
+        kind = "popular"
     if not kinds_for(snapshot) or kind == "key" or (not kind and key and not (user or item)):
-        return _stored(snapshot, key)
+        note, value = _stored(snapshot, key)
+        is_filtered = question.exclude or question.clicks or any(question.where.values())
+        return Answer(note + " No filter applies to it." * bool(is_filtered), value)
     if kind not in _KINDS:
         kind = (
             "similar"
@@ -87,17 +98,15 @@ def answer(snapshot: Snapshot, hidden: Hidden, question: Question) -> Answer:
         snapshot.model.serving.longest
         if snapshot.model
         else None,  # so that a move from far down shows
-        exclude=set(_listed(question.exclude)),
-        where=tuple(
-            b"%b:%b" % (facet.encode(), value)
-            for facet, text in question.where.items()
-            for value in _listed(text)
-        ),
+        exclude={*_listed(question.exclude)},
+        where=tuple(_conditions(snapshot, question.where)),
         items=_listed(question.clicks) if kind in ("user", "together") else (),
     )
     query = lists.for_basket if kind == "user" and not subject else query
     ((source, entries),) = query(snapshot, [subject], wanted, hidden)
-    note = f"{title}."
+    note = f"{title}." + " Clicks don't count here." * bool(question.clicks and not wanted.items)
+    for condition in (each for each in wanted.where if not _is_value(snapshot, each)):
+        note += f" No item has {condition.decode()}, spelt just so."
     if source == b"popular" and kind != "popular":
         is_unknown = subject and not (item if is_for_item else user)
         why = (
@@ -107,6 +116,19 @@ def answer(snapshot: Snapshot, hidden: Hidden, question: Question) -> Answer:
     elif user and item and not question.kind:
         note += " An item has this ID too."
     return Answer(note, _decode(entries))
+
+
+def _conditions(snapshot: Snapshot, where: dict[str, str]) -> Iterator[bytes]:
+    """Commas part the values, unless the catalogue has a value with them."""
+    for facet, text in where.items():
+        whole, prefix = f"{facet}:{text.strip()}".encode(), f"{facet}:".encode()
+        yield from (
+            [whole] if text and _is_value(snapshot, whole) else (prefix + v for v in _listed(text))
+        )
+
+
+def _is_value(snapshot: Snapshot, condition: bytes) -> bool:
+    return bool(snapshot.model and snapshot.model.tables.get(keys.facet_key(condition)))
 
 
 def _stored(snapshot: Snapshot, key: bytes | None) -> Answer:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ...store import clock
@@ -21,9 +22,9 @@ _CAUSES = {
 
 
 class Trouble(NamedTuple):
-    is_grave: bool  # callers get errors, or another version than they should
+    is_grave: bool  # callers may get errors, or another version than they should
     what: str
-    command: str | None = None
+    steps: dict[str, str]  # commands, by what they are for
 
 
 def troubles_of(status: dict[str, Any], location: str, stale_after: float) -> list[Trouble]:
@@ -37,66 +38,88 @@ def troubles_of(status: dict[str, Any], location: str, stale_after: float) -> li
 
 
 def _of_serving(status: dict[str, Any], location: str) -> Iterator[Trouble]:
-    store = shlex.quote(location)
-    error, is_behind = status["last_error"], status["live"] != status["released"]
-    if error:
-        is_grave = is_behind or not status["live"]
-        yield Trouble(is_grave, _sentence(error), f"nightkv verify {store}")
-    elif not status["live"]:
-        why = "Its version is being loaded" if is_behind else "No version has been published"
-        yield Trouble(True, f"Nothing is served. {why}.", f"nightkv versions {store}")
+    store, live, error = shlex.quote(location), status["live"], status["last_error"]
+    versions = {"To see what is there": f"nightkv versions {store}"}
+    if error and "failed its check" in error and live == status["released"]:
+        what = f"{error}. There is no sound version to fall back on, so some requests may fail."
+        yield Trouble(
+            True, what, {"Build again, or publish another of": f"nightkv versions {store}"}
+        )
+    elif error and "failed its check" in error and live:
+        yield Trouble(
+            True, f"{error}.", {"To withdraw the damaged one": f"nightkv rollback {store}"}
+        )
+    elif error:
+        yield Trouble(not live, _sentence(error), {"To check it": f"nightkv verify {store}"})
+    elif not live:
+        why = "Its version is being loaded" if status["released"] else "None has been published"
+        yield Trouble(True, f"No version is served. {why}.", versions)
     if status["hide_error"]:
         beside = shlex.quote(f"{location.rpartition('/')[0]}/{status['hide_from']}")
-        yield Trouble(True, _sentence(status["hide_error"]), f"nightkv versions {beside}")
+        yield Trouble(
+            True, _sentence(status["hide_error"]), {"To check it": f"nightkv verify {beside}"}
+        )
     if error := status["rollback_error"]:
         what = f"A rollback can't go to {status['rollback_target']}: {error}."
-        yield Trouble(False, what, f"nightkv verify {store}")
+        yield Trouble(False, what, {"To see which versions are sound": f"nightkv verify {store}"})
 
 
 def _of_builds(status: dict[str, Any], store: str) -> Iterator[Trouble]:
     hold, last = status["hold"], status["last_build"]
+    who = {"To see who started it": f"nightkv history {store} --limit 5"}
     if hold:
         why = f": {hold['reason']}" if hold["reason"] else ""
         held = f"{hold['who']} put the store on hold {clock.ago(hold['time'])}{why}"
-        yield Trouble(False, f"No build goes live. {held}.", f"nightkv resume {store}")
+        steps = {"Once the cause is mended": f"nightkv resume {store}"}
+        yield Trouble(False, f"No build goes live. {held}.", steps)
     for build in status["builds"]:
         if not last or build["time"] >= last["time"]:
             began = f"The build that began {clock.ago(build['time'])}"
             if build["is_dead"]:
-                yield Trouble(
-                    False, f"{began} was killed. Run it again.", f"nightkv history {store}"
-                )
+                yield Trouble(False, f"{began} was killed. It is safe to run it again.", who)
             elif clock.age(build["time"]) > _LONG_BUILD:
-                yield Trouble(False, f"{began} has not ended.", f"nightkv history {store}")
+                yield Trouble(False, f"{began} has not ended.", who)
     if last and last["status"] == "failed":
         cause = ", ".join(_CAUSES.get(reason, reason) for reason in last["reasons"])
-        what = (
-            f"The build failed {clock.ago(last['time'])}: {cause}. Its own output has the details."
-        )
-        yield Trouble(False, what, f"nightkv history {store}")
+        # Its message may quote a customer's row, so the release log does not keep it.
+        what = f"The build failed {clock.ago(last['time'])}: {cause}. Its own output says more."
+        yield Trouble(False, what, who)
     elif last and last["status"] == "blocked":
-        states = {kept["name"]: kept["state"] for kept in status["versions"]}
-        is_waiting = states.get(last["version"]) == "unpublished"
-        publish = f"nightkv publish {store} {last['version']}" if is_waiting else None
-        if reasons := [reason for reason in last["reasons"] if not reason.startswith(_ON_HOLD)]:
-            yield Trouble(False, f"The latest build was blocked: {'; '.join(reasons)}.", publish)
-        elif is_waiting:
-            yield Trouble(
-                False, f"{last['version']} was built during a hold, and is not live.", publish
-            )
+        yield from _of_blocked(status, last["version"], last["reasons"], store)
+
+
+def _of_blocked(
+    status: dict[str, Any], version: str, reasons: list[str], store: str
+) -> Iterator[Trouble]:
+    states, steps = {kept["name"]: kept["state"] for kept in status["versions"]}, {}
+    live, reasons = status["released"], [r for r in reasons if not r.startswith(_ON_HOLD)]
+    if is_waiting := states.get(version) == "unpublished":
+        steps = (
+            {"To see what it would change": f"nightkv diff {store} {live} {version}"}
+            if live
+            else {}
+        )
+        steps["Only if it is right"] = f"nightkv publish {store} {version}"
+    if reasons:
+        more = ", and for other reasons" * (len(reasons) > 1)
+        stays = f" {live} stays live." if live else ""
+        yield Trouble(False, f"The latest build was blocked, as {reasons[0]}{more}.{stays}", steps)
+    elif is_waiting:
+        newer = takewhile(lambda name: name != live, states)
+        bad = next((name for name in newer if states[name] == "withdrawn"), None)
+        warning = f" It may have read the same input as {bad}, which was withdrawn." * bool(bad)
+        yield Trouble(False, f"{version} was built during a hold, and is not live.{warning}", steps)
 
 
 def _of_age(status: dict[str, Any], store: str, limit: float) -> Iterator[Trouble]:
     last, newest = status["last_build"], status["newest_event"]
     built = last["time"] if last else status["created"]
+    steps = {"To see each night": f"nightkv versions {store}"}
     if built and clock.age(built) > limit:
-        what = f"No build has run lately: the last ended {clock.ago(built)}."
-        yield Trouble(False, what, f"nightkv history {store}")
+        yield Trouble(False, f"No build has run lately: the last ended {clock.ago(built)}.", steps)
     elif newest and clock.age(newest) > limit:
-        what = (
-            f"The data is old: its newest event was {clock.ago(newest)}. Do the logs still arrive?"
-        )
-        yield Trouble(False, what, f"nightkv versions {store}")
+        what = f"The data is old: its newest event was {clock.ago(newest)}."
+        yield Trouble(False, f"{what} Do the logs still arrive?", steps)
 
 
 def _sentence(error: str) -> str:

@@ -46,7 +46,7 @@ def shop(tmp_path_factory):
         (user, MARKUP if item == "i0" else item, *rest) for user, item, *rest in shop_events()
     ]
     items = sorted({event[1] for event in events})
-    rows = [(item, "19.50", "odd" if n % 2 else "even") for n, item in enumerate(items)]
+    rows = [(item, "19.50", "odd" if n % 2 else "even, or not") for n, item in enumerate(items)]
     catalogue = write_csv(folder / "items.csv", rows, ("item_id", "price", "kind"))
     job = Recommend(tune=False, exclude="none", catalogue_columns=["price"], facets=["kind"])
     for night, name in enumerate(("night-1", LONG_NAME, "night-3"), 1):
@@ -94,6 +94,11 @@ def test_a_merchandiser_tries_each_list(browser, shop):
     ):
         ask(browser, **fields)
         assert column(browser, 1, 3) == listed(path)
+    assert "No item has kind:Odd" in ask(browser, **{"where.kind": "Odd"})[0]
+    ask(browser, kind="", key="popular", **{"where.kind": "even, or not"})
+    assert (
+        column(browser, 1, 3) == listed("popular?exclude=i3&where=kind:even,%20or%20not&n=5") != []
+    )
     assert browser.texts(".found:first-child th") == ["change", "#", "item", "price", "score"]
 
 
@@ -142,14 +147,15 @@ def test_changes_are_told_apart_and_follow_a_rollback(browser, root, store):
         browser.get(server.url)
         assert browser.texts(".verdict")[1].startswith("All is well")
         ask(browser, key="top", n="3")
-        assert column(browser, 1, 1) == ["up from 150", "new", ""]
+        assert column(browser, 1, 1) == ["▲ from 150", "new", ""]
         assert column(browser, 2, 1) == ["dropped", "dropped", ""]
         ask(browser, key="row")
         assert column(browser, 1, 1) == ["changed", ""] and column(browser, 1, 3)[1].endswith("茶…")
         rollback(store)
         wait_for(lambda: browser.texts(".found h4") == ["v1 live", "v2 withdrawn"])  # by itself
         assert browser.texts(".troubles code") == [f"nightkv resume {store.location}"]
-        assert ask(browser)[0].startswith("v1 live")
+        assert ask(browser, key="top")[0].startswith("v1 live")
+        assert column(browser, 2, 1) == ["▲ from 150", "new", ""]  # the later is now on the right
     browser.execute_script("refresh()")
     wait_for(lambda: browser.find_element(By.ID, "unreachable").is_displayed())
 
@@ -178,15 +184,30 @@ def test_trouble_is_on_the_first_screen_with_its_command(browser, root, tmp_path
     with serving(root) as server:
         found = wait_for(lambda: len(found := troubles()) == 6 and found)
         assert browser.texts(".verdict")[1].startswith("6 of 46 stores need attention")
-        assert browser.find_elements(By.CSS_SELECTOR, ".troubles li")[-1].location["y"] < 700
+        assert browser.find_elements(By.CSS_SELECTOR, ".troubles li")[-1].location["y"] < 800
         assert "was killed" in found["killed"] and "input could not be used" in found["failed"]
         assert "40 days ago" in found["old"] and "can't go to v1" in found["damaged"]
-        assert found["held"].endswith(f"is not live. nightkv publish {root}/held v2")
+        assert found["held"].endswith(f"Only if it is right: nightkv publish {root}/held v2")
+        assert f"nightkv diff {root}/blocked v1 v2" in found["blocked"]
         assert "50% of the live version's" in found["blocked"]
         put(root / "blocked", {"k": "1", "l": "1"}, force=False)
         wait_for(lambda: "blocked" not in troubles())
         pages = [server.ask(f"/?{urlencode({'store': name})}").body for name in ("damaged", "a1")]
         assert b"Back to" not in pages[0] and b"8 hours from now" in pages[1]
+
+
+def test_damage_says_what_is_served_and_what_to_do(browser, root, store):
+    for name in ("v1", "v2"):
+        put(store, {"k": name}, name)
+    with serving(root) as server:
+        flip(tables_of(store, "v2")[0])
+        server.wait_until_serving("v1")
+        browser.get(f"{server.url}/?key=k&b=v2")
+        assert browser.texts(".found h4") == ["v1 served", "v2 damaged"]
+        assert browser.texts(".step code") == [f"nightkv rollback {store.location}"]
+        rollback(store, hold=False)
+        flip(tables_of(store, "v1")[0])
+        wait_for(lambda: "no sound version to fall back on" in server.ask("/").body.decode())
 
 
 def test_the_latest_rollback_gives_the_holds_reason(store):

@@ -2,6 +2,7 @@
 
 import json
 import timeit
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def run(bench: Bench) -> None:
     with Reader(root / "plain") as reader:
         users = [f"u{number * 7919 % ranges['users']}" for number in range(100_000)]
         keys = [f"user/{user}" for user in users]
-        calls = {
+        calls: dict[str, Callable[[], object]] = {
             "Reader.get": lambda: [reader.get(key) is None for key in keys],
             "Reader.recommendations, n=10": lambda: [
                 not reader.recommendations(u, n=10) for u in users

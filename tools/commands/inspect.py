@@ -184,9 +184,12 @@ def diff(store: Store, before: str | None, after: str | None, samples: int, as_j
     for kind, changes in found.samples.items():
         for key, old, new in changes:
             show(f"{kind} {show_key(key)}")
+            pairs = enumerate(zip(old or b"", new or b"", strict=False))
+            shorter = min(len(old or b""), len(new or b""))
+            start = max(0, next((at for at, (a, b) in pairs if a != b), shorter) - 30)
             for sign, value in (("-", old), ("+", new)):
-                if value is not None:
-                    show(f"  {sign} {show_key(value)}")
+                if value is not None:  # from just before they differ
+                    show(f"  {sign} {'...' * bool(start)}{show_key(value[start:])}")
 
 
 @command()
