@@ -293,7 +293,7 @@ def test_a_value_is_stored_as_it_was_when_yielded(combines):
     ("pairs", "error", "message"),
     [
         ([(["a"], 1)], JobError, "is a list"),
-        ([(("a", "b"), 1)], JobError, "can't be stored: expected str or bytes, not tuple"),
+        ([(("a", None), 1)], JobError, "can't be stored: expected str or bytes, not NoneType"),
         ([("a", object())], JobError, "JSON has no form"),
         ([("a", 1), ("a", 2)], InputError, "'a' has two different values"),
         (["not a pair"], JobError, "(?s)is no pair.*The record at line 1"),
