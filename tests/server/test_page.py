@@ -7,9 +7,10 @@ import time
 from urllib.parse import urlencode
 
 import pytest
+from selenium.common import WebDriverException
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.expected_conditions import staleness_of
 from selenium.webdriver.support.select import Select
+from selenium.webdriver.support.wait import WebDriverWait
 
 from nightkv.builder import BuildOptions, Recommend, build
 from nightkv.store import Store, clock
@@ -65,8 +66,12 @@ def ask(browser, **fields):
         else:
             field.clear()
             field.send_keys(value)
-    (button := browser.find_element(By.TAG_NAME, "button")).click()
-    wait_for(lambda: staleness_of(button)(browser))
+    browser.execute_script("window.isOld = true")
+    browser.find_element(By.TAG_NAME, "button").click()
+    # While one page replaces another, the driver may fail any call.
+    waiting = WebDriverWait(browser, 30, 0.02, [WebDriverException])
+    is_new = "return !window.isOld && document.readyState == 'complete'"
+    waiting.until(lambda _: browser.execute_script(is_new))
     return wait_for(lambda: browser.texts(".found"))
 
 
