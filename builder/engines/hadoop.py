@@ -17,7 +17,7 @@ from pyspark import RDD
 from pyspark.sql import SparkSession, functions
 
 from ..errors import InputError
-from ..inputs.file import TABLE_FORMATS, UNCHECKED_CODEC, is_data
+from ..inputs.file import TABLE_FORMATS, is_data
 from .routing import Stored
 
 _SMALLEST_PARTITION, _MANY_FILES = 64 << 20, 100
@@ -45,7 +45,10 @@ def read_files(session: SparkSession, source: str) -> RDD[Any]:
     paths = set(map(_as_url, listing.inputFiles()))  # these include the empty ones
     _check_no_table(session, {path.rpartition("/")[0] for path in paths})
     for path in (path for path in paths if path.endswith((".snappy", ".lz4"))):
-        raise InputError(f"{path} {UNCHECKED_CODEC}")
+        raise InputError(
+            f"{path} has one of Hadoop's own codecs, in which a cut would not show: "
+            "use gzip or zstd"
+        )
     empty = [p for p in paths - {path for path, size in files.values() if size} if _is_wanted(p)]
     largest = max([_SMALLEST_PARTITION, *(size + 1 for _, size in files.values())])
     # With these Spark never splits a file, and packs small ones together only if there are many.

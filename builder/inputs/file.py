@@ -25,7 +25,6 @@ TABLE_FORMATS = {
     "_spark_metadata": "a Spark stream's output, which can't be read: export it as plain Parquet",
     "_temporary": "still being written: build afterwards",
 }
-UNCHECKED_CODEC = "has one of Hadoop's own codecs, in which a cut would not show: use gzip or zstd"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 # Where the engine has put the files that the running task reads, by their paths.

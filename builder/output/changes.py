@@ -14,7 +14,7 @@ from ...store.table.columns import batches_of
 from ...store.table.writer import write_table
 from ..api.dataset import Dataset
 from ..errors import InputError
-from ..rows.batches import Frames
+from ..rows.batches import Frames, bytes_in
 from ..runtime.runner import Plan
 from ..runtime.spill import Span
 from ..runtime.task import Task, TaskContext
@@ -57,7 +57,7 @@ def write_changed_tables(
 
         def measured(frames: Iterable[pl.DataFrame], name: str, *columns: str) -> Frames:
             for frame in frames:
-                counts[name] += sum(int(frame[c].bin.size().cast(pl.Int64).sum()) for c in columns)
+                counts[name] += bytes_in(frame, *columns)
                 yield frame
 
         before = measured(batches_of(source, olds[context.source]), "old values", "value")

@@ -17,7 +17,7 @@ from ...store.table.lookup import shard_of
 from ...store.table.writer import check_limits, hash_keys, write_table
 from ..api.dataset import Dataset
 from ..errors import InputError
-from ..rows.batches import Frames, detached
+from ..rows.batches import Frames, bytes_in, detached
 from ..rows.memory import MIB, SORT_RUN
 from ..runtime.exchange import Exchange
 from ..runtime.shuffle import BUCKET, power_of_two
@@ -140,7 +140,7 @@ def _hashed(width: int, frames: Frames, context: TaskContext) -> Frames:
     for frame in frames:
         low, frame = width * (MODEL in frame), frame.drop(MODEL, strict=False)
         check_limits(frame)
-        size = sum(int(frame[name].bin.size().cast(pl.Int64).sum()) for name in ("key", "value"))
+        size = bytes_in(frame, "key", "value")
         context.tally.stored.update({(low, "bytes"): size, (low, "rows"): len(frame)})
         hashes = hash_keys(frame["key"])
         buckets = low + hashes // (_HASHES // width)

@@ -17,6 +17,11 @@ def size_of(frame: pl.DataFrame) -> int:
     return int(frame.estimated_size()) + 16 * strings * len(frame)
 
 
+def bytes_in(frame: pl.DataFrame, *columns: str) -> int:
+    """The summed lengths of binary columns."""
+    return sum(int(frame[name].bin.size().cast(pl.Int64).sum()) for name in columns)
+
+
 def stacked(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """One frame of all the rows. Columns are matched by name, and widened where types differ."""
     frames = [frame for frame in frames if frame.width]

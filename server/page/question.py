@@ -94,10 +94,9 @@ def answer(snapshot: Snapshot, hidden: Hidden, question: Question) -> Answer:
         )
     (title, query), is_for_item = _KINDS[kind], kind in ("similar", "together")
     subject = (item if is_for_item else user) or question.key.strip().encode()
+    # The whole list, so that a move from far down shows.
     wanted = Wanted(
-        snapshot.model.serving.longest
-        if snapshot.model
-        else None,  # so that a move from far down shows
+        snapshot.model.serving.longest if snapshot.model else None,
         exclude={*_listed(question.exclude)},
         where=tuple(_conditions(snapshot, question.where)),
         items=_listed(question.clicks) if kind in ("user", "together") else (),

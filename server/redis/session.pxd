@@ -13,7 +13,6 @@ cdef class Session:
     cdef public list commands
     cdef public Py_ssize_t done
     cdef public object later
-    cdef dict _readings
     cdef bytes _ready
     cdef list _queued
     cdef Py_ssize_t _queued_bytes
@@ -31,12 +30,12 @@ cdef class Session:
     cdef Reading _reading(self, dict readings)
 
     @cython.locals(words=list)
-    cdef bytes _next(self)
+    cdef bytes _next(self, dict readings)
 
     cdef _check(self, bytes name, list words)
 
     @cython.locals(reading=Reading)
-    cdef bytes _now_or_later(self, function, list words)
+    cdef bytes _now_or_later(self, function, list words, dict readings)
 
 
 @cython.locals(session=Session, runs=list, gets=list, count=Py_ssize_t, reading=Reading, own=Reading)

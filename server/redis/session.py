@@ -29,23 +29,21 @@ class Session:
         self.commands: list[Command] = []
         self.done = 0  # of those
         self.later: Later | None = None  # a heavy reply, which is the next to be sent
-        self._readings: Readings | None = None
         self._ready = b""  # the replies to GETs that were answered beside those of others
         self._queued: list[Command] | None = None  # within MULTI
         self._queued_bytes, self._is_spoilt = 0, False
 
     def answer(self, readings: Readings) -> bytes:
         """The replies to the next commands. Each must have arrived before `readings` was made."""
-        self._readings, replies, size = readings, [], 0
+        replies, size = [], 0
         while size < _ENOUGH and self.later is None:
             if not self._ready:
                 if self.done == len(self.commands):
                     break
                 answer_gets([self], readings)
-            reply, self._ready = self._ready or self._next(), b""
+            reply, self._ready = self._ready or self._next(readings), b""
             replies.append(reply)
             size += len(reply)
-        self._readings = None  # so that an idle connection holds no version
         return replies[0] if len(replies) == 1 else b"".join(replies)
 
     def is_through(self) -> bool:
@@ -69,15 +67,15 @@ class Session:
             reading = readings[caller, peer.protocol] = Reading(peer.worker, caller, peer.protocol)
         return reading
 
-    def _next(self) -> bytes:
+    def _next(self, readings: Readings) -> bytes:
         words = self.commands[self.done]
         self.done += 1
         name = words[0] = words[0].upper()
         try:
             self._check(name, words)
             if name in READS and self._queued is None:
-                return self._now_or_later(_one, words)
-            return self._other(name, words)
+                return self._now_or_later(_one, words, readings)
+            return self._other(name, words, readings)
         except Refusal as refusal:
             self._is_spoilt |= name != b"MULTI"
             return refusal.encode()
@@ -93,7 +91,7 @@ class Session:
         if len(words) != arity if arity > 0 else len(words) < -arity:
             raise wrong_arity(words)
 
-    def _other(self, name: bytes, words: Command) -> bytes:
+    def _other(self, name: bytes, words: Command, readings: Readings) -> bytes:
         queued = self._queued
         if name == b"MULTI":
             if queued is not None:
@@ -108,7 +106,7 @@ class Session:
                 return OK
             if self._is_spoilt:
                 raise Refusal("EXECABORT Transaction discarded because of previous errors.")
-            return self._now_or_later(partial(_transaction, self.peer, queued), words)
+            return self._now_or_later(partial(_transaction, self.peer, queued), words, readings)
         if queued is not None and name != b"QUIT":
             return self._queue(queued, words)
         reply = HANDSHAKE[name][1](self.peer, words)
@@ -125,8 +123,8 @@ class Session:
         queued.append(words)
         return b"+QUEUED\r\n"
 
-    def _now_or_later(self, function: Any, words: Command) -> bytes:
-        reading = self._reading(self._readings)  # type: ignore[arg-type]
+    def _now_or_later(self, function: Any, words: Command, readings: Readings) -> bytes:
+        reading = self._reading(readings)
         try:
             return _settled(reading, function, words, False)
         except Heavy:
