@@ -3,6 +3,7 @@
 Elsewhere the same source runs as it is.
 """
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -36,4 +37,4 @@ def extensions() -> list[Extension]:
     return compiled
 
 
-setup(ext_modules=extensions())
+setup(ext_modules=extensions(), options={"build_ext": {"parallel": os.process_cpu_count()}})

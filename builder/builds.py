@@ -18,6 +18,9 @@ from .errors import InputError
 from .options import BuildOptions, PathLike, Sources, by_name
 from .runtime.progress import Progress
 from .runtime.workspace import clear_ledger, scratch_in, workspace_of
+lazy from .job_file import job_of
+lazy from .output import recipe
+lazy from .output.version import write_version
 
 
 def build(
@@ -55,9 +58,6 @@ def rebuild(
 
     Nothing is kept or published. A job that was defined in a program must be passed in.
     """
-    from .job_file import job_of
-    from .output import recipe
-
     store = store if isinstance(store, Store) else Store(store)
     past = store.whole_manifest(store.name_of(like))
     if past.forgotten_from:
@@ -98,7 +98,7 @@ def _attempt(
                 job, store, draft, sources, options, progress, forgotten, _live(store), base
             )
             return draft.finish(built, options.gates, publish=options.publish, force=options.force)
-        except (NightkvError, OSError):
+        except NightkvError, OSError:
             if not draft.is_ousted_by_forget:
                 raise
             paths = (path for listed in sources.values() for path in listed)
@@ -132,8 +132,6 @@ def _write(
     try:
         with scratch_in(workspace, forgotten) as scratch, start_engine(options, scratch) as engine:
             draft.check_mine()  # any later `forget` will find the scratch folder
-            from .output.version import write_version
-
             job = job if isinstance(job, Job) else job()
             return write_version(
                 job, engine, sources, draft, workspace, options, progress, forgotten, previous, base

@@ -25,7 +25,7 @@ from .runtime.exchange import Exchange
 from .runtime.progress import Progress
 from .runtime.sorting import in_order
 
-Rows = Iterable[Mapping[str, Any] | str] | pl.DataFrame
+type Rows = Iterable[Mapping[str, Any] | str] | pl.DataFrame
 
 
 class Result(dict[Any, Any]):

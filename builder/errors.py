@@ -25,7 +25,7 @@ class JobError(NightkvError):
     """A job's own code failed, or gave something that can't be stored."""
 
     @classmethod
-    def reporting(cls, error: BaseException, place: str = "") -> "JobError":
+    def reporting(cls, error: BaseException, place: str = "") -> JobError:
         """The job's own part of the traceback; the whole of it if the job has no part."""
         trace = traceback.TracebackException.from_exception(error)
         theirs = [frame for frame in trace.stack if not frame.filename.startswith(_OWN_CODE)]

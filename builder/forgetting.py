@@ -1,10 +1,11 @@
 """`nightkv forget`: takes customers out of a store's versions and of the builder's own files."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+
+from msgspec import json
 
 from ..store import Manifest, NightkvError, Store
 from ..store.forgotten import Forgotten
@@ -48,7 +49,7 @@ def _as_stored(store: Store, ids: Iterable[str | bytes]) -> set[bytes]:
         names = {whole[1] if (whole := _SAVED_AS_FLOAT.fullmatch(n)) else n for n in names}
     users = names | set(_linked(store, VISITOR, names))
     return users | {
-        v.encode() for found in _linked(store, VISITORS_OF, users) for v in json.loads(found)
+        v.encode() for found in _linked(store, VISITORS_OF, users) for v in json.decode(found)
     }
 
 

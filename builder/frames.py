@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import polars as pl
+lazy import pyarrow
 
 from ..store import Store
 from ..store.manifest import ValueType
@@ -24,6 +25,8 @@ from .rows.batches import Frames
 from .rows.values import as_object, as_text, joined_key
 from .runtime.runner import Plan
 from .runtime.task import TaskContext
+lazy from .engines.spark import SparkEngine
+lazy from .inputs.arrow import as_frame
 
 
 def publish_frame(
@@ -65,10 +68,6 @@ def publish_frame(
 def _as_polars(frame: Any) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.lazy().collect()
-    import pyarrow
-
-    from .inputs.arrow import as_frame
-
     if not hasattr(frame, "index"):
         return (
             as_frame(pyarrow.table(frame))
@@ -98,8 +97,6 @@ class DataFrame(Load):
         select = partial(self._selected, flow.reading)
         if isinstance(frame, pl.DataFrame):
             return flow.from_frame(frame).transform(select)
-        from .engines.spark import SparkEngine
-
         assert isinstance(flow.runner.engine, SparkEngine)
         plan = Plan(flow.runner, "read", flow.runner.engine.tasks_over(frame))
         return Dataset(plan, lambda context: context.source).transform(select)

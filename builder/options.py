@@ -6,8 +6,8 @@ from typing import Any, Literal
 from ..store.releases.gates import Gates
 from ..store.releases.retention import Retention
 
-PathLike = str | os.PathLike[str]
-Sources = PathLike | Sequence[PathLike] | Mapping[str, PathLike | Sequence[PathLike]]
+type PathLike = str | os.PathLike[str]
+type Sources = PathLike | Sequence[PathLike] | Mapping[str, PathLike | Sequence[PathLike]]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,18 @@
 Each name loads on first use, so a client pays for no web framework, and a server for no client.
 """
 
-import lazy_loader
+lazy from .client import Client, ReplyError, UnavailableError
+lazy from .http.flask_app import create_app
+lazy from .options import ServerOptions
+lazy from .reader import Reader
+lazy from .supervisor import serve
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [
+    "Client",
+    "Reader",
+    "ReplyError",
+    "ServerOptions",
+    "UnavailableError",
+    "create_app",
+    "serve",
+]

@@ -6,11 +6,11 @@ import time
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Sequence
 from http.client import responses
-from itertools import islice
+from itertools import batched
 from typing import Any, Self
 from urllib.parse import quote
 
-import orjson
+from msgspec import json
 
 from ..store import NightkvError
 from ..store.model.model import Wanted
@@ -88,13 +88,11 @@ class Client(Listing):
     ) -> tuple[list[Any], bool]:
         if isinstance(keys, str | bytes):
             raise TypeError("this takes a list of keys; use get or value for one")
-        keys, values, in_base64 = iter(keys), [], False
-        while batch := list(islice(keys, BATCH_KEYS)):
-            body = orjson.dumps(
-                {"keys": [key if type(key) is str else _text(key) for key in batch]}
-            )
+        values, in_base64 = [], False
+        for batch in batched(keys, BATCH_KEYS, strict=False):
+            body = json.encode({"keys": [key if type(key) is str else _text(key) for key in batch]})
             reply = self._request(_target("/lookup", {"version": version, "fields": fields}), body)
-            values += orjson.loads(reply.body)["values"]
+            values += json.decode(reply.body)["values"]
             version = reply.headers[b"nightkv-version"].decode()
             in_base64 = b"nightkv-value-type" in reply.headers
         return values, in_base64
@@ -116,7 +114,7 @@ class Client(Listing):
     def _batch(self, users: list[bytes], wanted: Wanted) -> Json:
         whole: Json = {"version": None, "lists": []}
         for first in range(0, len(users) or 1, BATCH_KEYS):
-            body = orjson.dumps({"users": list(map(_text, users[first : first + BATCH_KEYS]))})
+            body = json.encode({"users": list(map(_text, users[first : first + BATCH_KEYS]))})
             reply = self._json(
                 "/recommendations", _query(wanted) | {"version": whole["version"]}, body
             )
@@ -127,7 +125,7 @@ class Client(Listing):
         return self._json("", {})
 
     def _json(self, path: str, query: Json, body: bytes | None = None) -> Json:
-        return orjson.loads(self._request(_target(path, query), body).body)  # type: ignore[no-any-return]
+        return json.decode(self._request(_target(path, query), body).body)  # type: ignore[no-any-return]
 
     def _request(
         self, path: str, body: bytes | None = None, *, missing_ok: bool = False
@@ -198,6 +196,6 @@ def _escaped(key: Any) -> str:
 
 def _detail(reply: Response) -> str:
     try:
-        return str(orjson.loads(reply.body)["detail"])
-    except (ValueError, LookupError, TypeError):  # a proxy's own page
+        return str(json.decode(reply.body)["detail"])
+    except ValueError, LookupError, TypeError:  # a proxy's own page
         return responses.get(reply.status, "")

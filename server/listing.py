@@ -6,10 +6,12 @@ from typing import Any
 
 from ..store.model.model import Wanted
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 Id = str | int
-Ids = Id | Iterable[Id]
-Where = str | Iterable[str] | Mapping[str, Ids]  # "genre:horror", or {"genre": ["horror", "war"]}
+type Ids = Id | Iterable[Id]
+type Where = (
+    str | Iterable[str] | Mapping[str, Ids]
+)  # "genre:horror", or {"genre": ["horror", "war"]}
 
 
 class Listing(ABC):

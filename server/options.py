@@ -38,6 +38,10 @@ class ServerOptions:
     def needs_token(self) -> bool:
         return bool(self.token is not None or self.token_file or self.tokens)
 
+    @property
+    def uses_tls(self) -> bool:
+        return bool(self.tls_certificate or self.tls_key)
+
 
 def matches(store: str, globs: Sequence[str]) -> bool:
     return any(fnmatchcase(store, glob) for glob in ([globs] if isinstance(globs, str) else globs))

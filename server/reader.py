@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
-import orjson
+from msgspec import json
 
 from ..store import DamagedError, NotFoundError, Snapshot, Store
 from ..store.json_values import as_python
@@ -94,12 +94,12 @@ class Reader(Listing):
     def _list(self, route: str, subject: bytes, wanted: Wanted) -> Json:
         query = lists.for_basket if route == "recommendations" and not subject else _QUERIES[route]
         version, ((source, items),) = self._ask(query, [subject], wanted)
-        return {"version": version, "source": source.decode(), "items": orjson.loads(items)}
+        return {"version": version, "source": source.decode(), "items": json.decode(items)}
 
     def _batch(self, users: list[bytes], wanted: Wanted) -> Json:
         version, found = self._ask(lists.for_users, users, wanted)
         listed = [
-            {"source": source.decode(), "items": orjson.loads(items)} for source, items in found
+            {"source": source.decode(), "items": json.decode(items)} for source, items in found
         ]
         return {"version": version, "lists": listed}
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import pycurl
 
+from ..store.curl import new_curl
+
 _HEADER = re.compile(rb"(?i)\n(nightkv-[a-z-]+): *([^\r]*)").findall
 _OF_JSON = ["Content-Type: application/json"]
 
@@ -22,19 +24,11 @@ class Transport:
     def __init__(self, token: str | None, timeout: float, ca_file: str | None) -> None:
         if token and not token.strip().isprintable():
             raise ValueError("the token has a line break or a control character")
-        self._headers = [
-            "Expect:",
-            "Accept:",
-            *[f"Authorization: Bearer {token}".strip()] * bool(token),
-        ]
-        self._options = {
-            pycurl.TIMEOUT_MS: max(1, round(1000 * timeout)),
-            pycurl.NOSIGNAL: True,
-            pycurl.PROXY: "",
-            pycurl.PATH_AS_IS: True,  # `..` may be a key
-            pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
-            **({pycurl.CAINFO: os.fspath(ca_file)} if ca_file else {}),
-        }
+        self._headers = ["Expect:", "Accept:"]
+        if token:
+            self._headers.append(f"Authorization: Bearer {token}".strip())
+        self._timeout = timeout
+        self._ca_file = ca_file
         self._idle: dict[int, list[_Handle]] = {}  # by process: connections must not cross a fork
 
     def close(self) -> None:
@@ -46,7 +40,7 @@ class Transport:
         try:
             handle = idle.pop()
         except IndexError:
-            handle = _Handle(self._options)
+            handle = _Handle(self._timeout, self._ca_file)
         curl = handle.curl
         if handle.sends != (sends := (min_release, body is None)):
             handle.sends, least = sends, f"Nightkv-Min-Release: {min_release}"
@@ -70,14 +64,12 @@ class Transport:
 class _Handle:
     """One caller's connections, and the parts of its latest reply."""
 
-    def __init__(self, options: dict[int, object]) -> None:
+    def __init__(self, timeout: float, ca_file: str | None) -> None:
         self.head: list[bytes] = []
         self.body: list[bytes] = []
         self.sends: object = None
-        self.curl = pycurl.Curl()
-        callbacks = {
-            pycurl.HEADERFUNCTION: self.head.append,
-            pycurl.WRITEFUNCTION: self.body.append,
-        }
-        for option, value in (options | callbacks).items():
-            self.curl.setopt(option, value)
+        self.curl = new_curl(ca_file)
+        self.curl.setopt(pycurl.TIMEOUT_MS, max(1, round(1000 * timeout)))
+        self.curl.setopt(pycurl.PATH_AS_IS, True)  # `..` may be a key
+        self.curl.setopt(pycurl.HEADERFUNCTION, self.head.append)
+        self.curl.setopt(pycurl.WRITEFUNCTION, self.body.append)

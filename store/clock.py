@@ -21,7 +21,7 @@ def duration(text: str) -> float:
         seconds = float(text[:-1]) * SECONDS[text[-1]]
         if 0 <= seconds < 1e12:
             return seconds
-    except (ValueError, LookupError):
+    except ValueError, LookupError:
         pass
     raise ValueError(f"{text!r} is not a duration: write a number and s, m, h, d or w, as in 90d")
 

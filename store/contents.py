@@ -70,7 +70,7 @@ class Timeline:
     start: int = 0  # of that window
     percentiles: list[int] = field(default_factory=list)  # of the times within it
 
-    def share_within(self, later: "Timeline | None") -> float:
+    def share_within(self, later: Timeline | None) -> float:
         """How many of these events a later version's window still holds, if it is as long."""
         if not (later and self.percentiles and later.window == self.window):
             return 1

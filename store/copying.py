@@ -12,7 +12,7 @@ from .storage import Storage
 from .store import Store
 from .table.file import verified
 
-Pace = Callable[[Iterable[bytes]], Iterable[bytes]]
+type Pace = Callable[[Iterable[bytes]], Iterable[bytes]]
 
 
 def copy_table(origin: Storage, folder: Storage, table: TableInfo, pace: Pace = iter) -> None:

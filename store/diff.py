@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import orjson
+from msgspec import json
 
 from .contents import Field, Part
 from .manifest import Manifest
@@ -11,8 +11,8 @@ from .model.keys import USER
 from .snapshot import Snapshot
 from .store import Store
 
-Pairs = Iterator[tuple[bytes, bytes]]
-Change = tuple[bytes, bytes | None, bytes | None]  # a key, and its value before and after
+type Pairs = Iterator[tuple[bytes, bytes]]
+type Change = tuple[bytes, bytes | None, bytes | None]  # a key, and its value before and after
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Movement:
 
     def add(self, before: bytes, after: bytes) -> None:
         """Until all are added, the shares are sums."""
-        was, now = ([entry["item"] for entry in orjson.loads(value)] for value in (before, after))
+        was, now = ([entry["item"] for entry in json.decode(value)] for value in (before, after))
         self.users += 1
         self.overlap += len({*was} & {*now}) / max(len(was), len(now)) if was or now else 1
         self.same_first += was[:1] == now[:1]

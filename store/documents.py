@@ -4,14 +4,13 @@ import json
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from types import UnionType
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from xxhash import xxh3_128_hexdigest
 
 from .errors import DamagedError, NightkvError
 
 FORMAT = 2
-T = TypeVar("T")
 
 
 def encode_checked(document: dict[str, Any]) -> bytes:
@@ -20,7 +19,7 @@ def encode_checked(document: dict[str, Any]) -> bytes:
     return _first_line(rest) + b"\n" + rest
 
 
-def decode_checked(data: bytes, file: str, parse: Callable[[dict[str, Any]], T]) -> T:
+def decode_checked[T](data: bytes, file: str, parse: Callable[[dict[str, Any]], T]) -> T:
     first_line, _, rest = data.partition(b"\n")
     if first_line != _first_line(rest):
         raise DamagedError(file, "its checksum does not match")
@@ -33,7 +32,7 @@ def decode_checked(data: bytes, file: str, parse: Callable[[dict[str, Any]], T])
         raise DamagedError(file, f"its content is malformed ({error})") from error
 
 
-def typed(kind: type[T], members: dict[str, Any]) -> T:
+def typed[T](kind: type[T], members: dict[str, Any]) -> T:
     """A dataclass from a document's members, if they have the types that it declares.
 
     `msgspec.convert` does this too, but importing it would add a fifth to `nightkv get`.

@@ -33,7 +33,7 @@ class Forgotten:
         return list(map(self.hashes.__contains__, self._hashed(names)))
 
     @classmethod
-    def of(cls, store: Store) -> "Forgotten":
+    def of(cls, store: Store) -> Forgotten:
         folder = store.storage / _FOLDER
         while numbers := numbers_in(folder):
             with suppress(FileNotFoundError):  # a newer one has just replaced it
@@ -71,6 +71,6 @@ class Forgotten:
         return (blake2s(salt + name).digest()[:16] for name in names)
 
     @classmethod
-    def _parse(cls, document: dict[str, Any]) -> "Forgotten":
+    def _parse(cls, document: dict[str, Any]) -> Forgotten:
         hashes = frozenset(map(bytes.fromhex, document["hashes"]))
         return cls(int(document["number"]), bytes.fromhex(document["salt"]), hashes)

@@ -114,7 +114,7 @@ class Manifest:
     def parts_as_json(self) -> dict[str, Any]:
         return {prefix: asdict(part) for prefix, part in self.parts.items()}
 
-    def inputs_not_in(self, other: "Manifest | None") -> list[InputInfo]:
+    def inputs_not_in(self, other: Manifest | None) -> list[InputInfo]:
         known = {file.checksum for file in other.inputs} if other else set()
         return [file for file in self.inputs if file.checksum not in known]
 
@@ -128,7 +128,7 @@ class Manifest:
         folder.create(INPUTS_FILE, listed)
         return replace(self, inputs=[], inputs_checksum=xxh3_128_hexdigest(listed)).save(folder)
 
-    def with_inputs(self, folder: Storage) -> "Manifest":
+    def with_inputs(self, folder: Storage) -> Manifest:
         if self.inputs_checksum is None:
             return self
         listed = folder.read(INPUTS_FILE) if folder.exists(INPUTS_FILE) else b""
@@ -141,14 +141,14 @@ class Manifest:
         return encode_checked(vars(self))
 
     @classmethod
-    def decode(cls, data: bytes, file: str, version: str) -> "Manifest":
+    def decode(cls, data: bytes, file: str, version: str) -> Manifest:
         manifest = decode_checked(data, file, cls._parse)
         if manifest.version != version:
             raise DamagedError(file, f"it belongs to version {manifest.version}")
         return manifest
 
     @classmethod
-    def _parse(cls, document: dict[str, Any]) -> "Manifest":
+    def _parse(cls, document: dict[str, Any]) -> Manifest:
         manifest = typed(cls, document)
         if manifest.sharding != SHARDING:
             raise ValueError("unknown sharding")

@@ -7,7 +7,7 @@ from . import clock
 from .manifest import Manifest
 from .sizes import show_size
 
-Line = tuple[str, str]  # a label, and what to say of it
+type Line = tuple[str, str]  # a label, and what to say of it
 _FIELDS_SHOWN = 12
 
 

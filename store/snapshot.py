@@ -5,6 +5,7 @@ from .manifest import Manifest, TableInfo
 from .storage import Storage
 from .table.file import TableFile
 from .table.lookup import Shards
+lazy from .model.model import Model
 
 
 class Snapshot(Shards):
@@ -19,13 +20,11 @@ class Snapshot(Shards):
         self.value_type = manifest.value_type
         self.model = None
         if manifest.serving:
-            from .model.model import Model
-
             self.model = Model([TableFile(folder, t) for t in manifest.model], manifest.serving)
         self.largest_value = max(table.largest_value for table in manifest.tables)
 
     @classmethod
-    def of_table(cls, folder: Storage, manifest: Manifest, table: TableInfo) -> "Snapshot":
+    def of_table(cls, folder: Storage, manifest: Manifest, table: TableInfo) -> Snapshot:
         """One table, as if it were the whole version."""
         return cls(folder, replace(manifest, tables=[table], serving=None))
 

@@ -49,7 +49,7 @@ class Store:
             live = self.live()
             try:
                 return Snapshot(self.folder(live), self.manifest(live))
-            except (NotFoundError, DamagedError):
+            except NotFoundError, DamagedError:
                 # It may have been replaced and pruned in the meantime.
                 if self.live() == live:
                     raise

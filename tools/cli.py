@@ -3,12 +3,14 @@
 import sys
 from importlib import import_module
 from typing import Any
+lazy from importlib.metadata import version
 
 import click
 
 from ..store import NightkvError
 from ..store.errors import is_out_of_room
 from .console import say, show_json
+lazy from ..store.table.lookup import COMPILED
 
 _NO_ROOM = (
     ". To make room, run `nightkv prune STORE --keep 2`, delete STORE/.work, "
@@ -59,10 +61,6 @@ class _Commands(click.Group):
 
 def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        from ..store.table.lookup import COMPILED
-
         click.echo(
             f"nightkv {version('nightkv')} ({'compiled' if COMPILED else 'plain Python'} lookups)"
         )

@@ -3,13 +3,15 @@
 import json
 from collections.abc import Callable
 from functools import partial
+from typing import Any
+lazy import tomllib
 
 import click
 
-from .parameters import NAMES, F
+from .parameters import NAMES
 
 
-def config_option(
+def config_option[F: Callable[..., Any]](
     may_be_passed_over: Callable[[str], bool] = lambda key: False,
 ) -> Callable[[F], F]:
     return click.option(
@@ -31,8 +33,6 @@ def _read_config(
     """A TOML file's keys are the options' names, and the arguments'."""
     if path is None:
         return
-    import tomllib
-
     try:
         with open(path, encoding="utf-8-sig") as file:
             config = tomllib.loads(file.read())

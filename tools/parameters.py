@@ -1,14 +1,12 @@
 """Types of arguments that several commands take."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from ..store import Store, clock
 from ..store.sizes import parse_size
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -49,7 +47,7 @@ ASSIGNMENT = Parsed("name=value", _assignment)
 POSITIVE = click.IntRange(min=1)
 
 
-def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def together[F: Callable[..., Any]](*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)

@@ -4,13 +4,12 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+
+lazy from rich import progress
+lazy from rich.console import Console
 
 from ..builder.runtime.progress import Progress
 from .console import say
-
-if TYPE_CHECKING:
-    import rich.progress
 
 
 class _Lines(Progress):
@@ -29,7 +28,7 @@ class _Lines(Progress):
 
 
 class _Bars(Progress):
-    def __init__(self, bars: "rich.progress.Progress") -> None:
+    def __init__(self, bars: progress.Progress) -> None:
         self._bars = bars
 
     def begin(self, stage: str, tasks: int) -> None:
@@ -47,9 +46,6 @@ def showing_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield _Lines()
         return
-    from rich import progress
-    from rich.console import Console
-
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
@@ -19,12 +19,10 @@ from ..runtime.sorting import Combine, in_order
 from ..runtime.spill import BUCKETS, Span
 from ..runtime.task import Task, TaskContext
 from . import joins
+lazy from .pairs import Pair, Pairs, Records
 
-if TYPE_CHECKING:
-    from .pairs import Pair, Pairs
-
-Columns = str | Sequence[str]
-Function = Callable[[pl.DataFrame], pl.DataFrame]
+type Columns = str | Sequence[str]
+type Function = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 class Dataset:
@@ -34,39 +32,37 @@ class Dataset:
         self.plan = plan
         self.produce = produce
 
-    def map(self, function: Function) -> "Dataset":
+    def map(self, function: Function) -> Dataset:
         """Apply `function` to each frame. It must treat rows one by one: frames end anywhere."""
         return self.transform(lambda frames, _: (_frame(function(frame)) for frame in frames))
 
     def transform(
         self, function: Callable[[Frames, TaskContext], Iterable[pl.DataFrame]]
-    ) -> "Dataset":
+    ) -> Dataset:
         """Apply `function` to each task's whole stream of frames."""
         produce = self.produce
         return Dataset(self.plan, lambda context: function(iter(produce(context)), context))
 
-    def map_records(self, function: "Callable[[dict[str, Any]], Iterable[Pair]]") -> "Pairs":
+    def map_records(self, function: Callable[[dict[str, Any]], Iterable[Pair]]) -> Pairs:
         """Go on a record at a time: `function` takes a row as a dict, and yields pairs."""
-        from .pairs import Records
-
         produce = self.produce
 
-        def records(context: TaskContext) -> Iterable["Pair"]:
+        def records(context: TaskContext) -> Iterable[Pair]:
             for frame in produce(context):
                 yield from records_of(frame, pl.repeat(None, len(frame), eager=True))
 
         return Records(self.plan, records).map(function)
 
-    def named(self, name: str) -> "Dataset":
+    def named(self, name: str) -> Dataset:
         """Name the stage, for progress and the report."""
         return Dataset(replace(self.plan, name=name), self.produce)
 
-    def partition(self, by: Columns) -> "Partitioned":
+    def partition(self, by: Columns) -> Partitioned:
         """Run the stage, and shuffle its rows so that equal keys meet."""
         runner = self.plan.runner
         return Partitioned(runner, runner.execute(self.plan, self.produce, _names(by)), _names(by))
 
-    def reduce(self, by: Columns, function: Function, combine: Combine | None = None) -> "Dataset":
+    def reduce(self, by: Columns, function: Function, combine: Combine | None = None) -> Dataset:
         """Apply `function` to frames of whole keys, each key's rows in their original order.
 
         `combine` shrinks some of a key's rows to fewer of the same columns. It may run any number
@@ -81,7 +77,7 @@ class Dataset:
 
     def stream(
         self, by: Columns, function: Callable[[Frames], Iterable[pl.DataFrame]], order: Columns = ()
-    ) -> "Dataset":
+    ) -> Dataset:
         """Give `function` frames sorted by `by`, then `order`. A key may span several frames."""
         columns = _names(by) + _names(order)
         return self.partition(by).transform(
@@ -92,11 +88,11 @@ class Dataset:
 
     def join(
         self,
-        other: "Dataset",
+        other: Dataset,
         on: Columns,
         how: joins.How = "inner",
         strategy: joins.Strategy = "merge",
-    ) -> "Dataset":
+    ) -> Dataset:
         """Join on equal keys. A side that is partitioned by `on` is not shuffled again."""
         keys, runner = _names(on), self.plan.runner
         if how not in joins.HOWS or strategy not in joins.STRATEGIES:
@@ -127,7 +123,7 @@ class Dataset:
 
         return Dataset(plan, joined)
 
-    def concat(self, other: "Dataset") -> "Dataset":
+    def concat(self, other: Dataset) -> Dataset:
         """This dataset's rows, then the other's."""
         # The rows of an input are accounted for stage by stage, so reading stays one of its own.
         first, second = (side.keep() if side.plan.reads_input else side for side in (self, other))
@@ -144,13 +140,13 @@ class Dataset:
             lambda task: produce[task.branch % 2](replace(task, branch=task.branch // 2)),
         )
 
-    def holding(self, size: int, what: str) -> "Dataset":
+    def holding(self, size: int, what: str) -> Dataset:
         """Declare that each task holds `size` more bytes, so that fewer run at once."""
         resident = self.plan.resident + size
         self.plan.runner.engine.check_fits(resident, what)
         return Dataset(replace(self.plan, resident=resident), self.produce)
 
-    def keep(self) -> "Kept":
+    def keep(self) -> Kept:
         """Run the stage, and keep its rows for several uses."""
         return Kept(self.plan.runner, self.plan.runner.execute(self.plan, self.produce))
 
@@ -158,7 +154,7 @@ class Dataset:
         """Run the stage, and bring all its rows here. They must fit in memory."""
         return self.keep().collect()
 
-    def _broadcast_join(self, other: "Dataset", keys: tuple[str, ...], how: joins.How) -> "Dataset":
+    def _broadcast_join(self, other: Dataset, keys: tuple[str, ...], how: joins.How) -> Dataset:
         if how == "full":
             raise JobError("a full join can't be broadcast: use the strategy merge")
         small = self.plan.runner.broadcast(other.keep().collect("the broadcast side of a join"))
@@ -199,7 +195,7 @@ class Kept(Dataset):
     def columns(self) -> list[str]:
         return self.exchange.schema.drop(BUCKET, strict=False).columns
 
-    def keep(self) -> "Kept":
+    def keep(self) -> Kept:
         return self
 
     def select(self, *columns: str, tasks: int) -> Dataset:
@@ -247,7 +243,7 @@ class Partitioned(Kept):
         partitions = self.exchange.by_span(spans_for(size, runner.fanout, self.span))
         return [Task(None, [partition]) for partition in partitions]
 
-    def partition(self, by: Columns) -> "Partitioned":
+    def partition(self, by: Columns) -> Partitioned:
         return self if _names(by) == self.by else super().partition(by)
 
     def concat(self, other: Dataset) -> Dataset:

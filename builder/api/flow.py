@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 import polars as pl
@@ -28,8 +28,6 @@ from ..runtime.task import Task
 from .dataset import Dataset
 from .job import Job
 from .pairs import Pairs, Records
-
-State = TypeVar("State")
 
 
 class Flow:
@@ -83,7 +81,7 @@ class Flow:
         tasks = [Task(part) for part in parts] or [Task(frame)]
         return Dataset(Plan(self.runner, "map", tasks), lambda context: [context.source])
 
-    def repeat(
+    def repeat[State](
         self,
         step: Callable[[State], State],
         state: State,
@@ -98,13 +96,13 @@ class Flow:
                 return state
         raise JobError(f"the job did not converge in {limit} rounds: raise repeat's limit")
 
-    def broadcast(self, data: "pl.DataFrame | np.memmap[Any, Any]") -> Broadcast:
+    def broadcast(self, data: pl.DataFrame | np.memmap[Any, Any]) -> Broadcast:
         """Make a frame, or an array from `new_array`, readable by every task."""
         if isinstance(data, pl.DataFrame):
             return self.runner.broadcast(data)
         return Broadcast(str(data.filename), self.runner.engine.share(str(data.filename)))
 
-    def new_array(self, shape: tuple[int, ...], dtype: Any) -> "np.memmap[Any, Any]":
+    def new_array(self, shape: tuple[int, ...], dtype: Any) -> np.memmap[Any, Any]:
         """Zeros in a mapped scratch file, to fill and then broadcast."""
         return mapped_array(self.runner.engine.new_file(), shape, dtype)
 

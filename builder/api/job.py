@@ -1,17 +1,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ...store.manifest import ValueType
 from ..errors import JobError
 from ..rows.tally import Tally
 from ..runtime.bytecode import names_in
-
-if TYPE_CHECKING:
-    from .dataset import Dataset
-    from .flow import Flow
-    from .pairs import Pair, Pairs
+lazy from .dataset import Dataset
+lazy from .flow import Flow
+lazy from .pairs import Pair, Pairs
 
 _STEPS = ("map", "combine", "reduce", "sort_key")
 
@@ -34,22 +32,22 @@ class Job:
                 raise JobError(f"{type(self).__name__} has no parameter {name!r}; it has: {has}")
             setattr(self, name, value)
 
-    def map(self, record: dict[str, Any]) -> Iterable["Pair"]:
+    def map(self, record: dict[str, Any]) -> Iterable[Pair]:
         """Yield (key, value) pairs for one input record."""
         raise JobError(f"{type(self).__name__} defines neither map nor run")
 
-    def combine(self, key: Any, values: Iterator[Any]) -> Iterable["Pair"]:
+    def combine(self, key: Any, values: Iterator[Any]) -> Iterable[Pair]:
         """Optional: shrink some of a key's values before the shuffle."""
         return ((key, value) for value in values)
 
-    def reduce(self, key: Any, values: Iterator[Any]) -> Iterable["Pair"]:
+    def reduce(self, key: Any, values: Iterator[Any]) -> Iterable[Pair]:
         """Yield the pairs to store. Values come in input order, or in order of `sort_key`."""
         return ((key, value) for value in values)
 
     def sort_key(self, value: Any) -> Any:
         """Optional: a number, text, time or tuple of those, by which `reduce` gets its values."""
 
-    def run(self, flow: "Flow") -> "Dataset | Pairs | Sequence[Dataset | Pairs]":
+    def run(self, flow: Flow) -> Dataset | Pairs | Sequence[Dataset | Pairs]:
         """Chain the stages, and return the rows to store, or a list of such."""
         self._check_methods()
         pairs = flow.records().map(self.map)

@@ -14,10 +14,10 @@ from ..rows.values import as_text, null_if_empty
 from ..runtime.sorting import in_order
 from ..runtime.spill import PieceWriter
 
-How = Literal["inner", "left", "full", "semi", "anti"]
-Strategy = Literal["merge", "hash", "broadcast"]
-Side = Callable[[], Frames]  # gives the side's frames anew, and at least one
-HOWS, STRATEGIES = get_args(How), get_args(Strategy)
+type How = Literal["inner", "left", "full", "semi", "anti"]
+type Strategy = Literal["merge", "hash", "broadcast"]
+type Side = Callable[[], Frames]  # gives the side's frames anew, and at least one
+HOWS, STRATEGIES = get_args(How.__value__), get_args(Strategy.__value__)
 
 
 def in_common_types(

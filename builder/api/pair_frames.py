@@ -2,7 +2,7 @@
 
 import marshal
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, groupby
+from itertools import chain, groupby, pairwise, starmap
 from operator import itemgetter
 from pickle import dumps, loads
 from typing import Any
@@ -13,7 +13,7 @@ from ..errors import JobError, brief
 from ..rows.batches import PAIR_OVERHEAD, Frames, sliced
 from .sort_keys import order_columns
 
-Pair = tuple[Any, Any]
+type Pair = tuple[Any, Any]
 KEY = "__key"
 _TEXT, _INTEGER, _PICKLE = "__text", "__integer", "__pickle"  # each value is in one of these
 
@@ -93,7 +93,8 @@ def _value_column(values: list[Any]) -> pl.Series:
 def _runs(frame: pl.DataFrame) -> Iterator[tuple[bytes, list[Any]]]:
     sizes, keys = frame[KEY].rle().struct.unnest()
     values, ends = list(_values(frame)), sizes.cum_sum().to_list()
-    return zip(keys.to_list(), map(values.__getitem__, map(slice, [0, *ends], ends)), strict=True)
+    runs = map(values.__getitem__, starmap(slice, pairwise([0, *ends])))
+    return zip(keys.to_list(), runs, strict=True)
 
 
 def _values(frame: pl.DataFrame) -> Iterable[Any]:

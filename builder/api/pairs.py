@@ -20,7 +20,7 @@ from .pair_frames import KEY, Pair, as_frames, decode_key, decoded, encode_key, 
 from .sort_keys import order_among
 
 __all__ = ["Pair", "Pairs", "Records"]
-Reducer = Callable[[Any, Iterator[Any]], Iterable[Pair]]
+type Reducer = Callable[[Any, Iterator[Any]], Iterable[Pair]]
 
 
 class Records:
@@ -30,7 +30,7 @@ class Records:
         self.plan = plan
         self.produce = produce
 
-    def map(self, function: Callable[[Any], Iterable[Pair]]) -> "Pairs":
+    def map(self, function: Callable[[Any], Iterable[Pair]]) -> Pairs:
         produce, function = self.produce, _giving_pairs(function)
 
         def mapped(context: TaskContext) -> Iterator[Pair]:
@@ -54,7 +54,7 @@ class Pairs:
         self.plan = plan
         self.produce = produce
 
-    def map(self, function: Callable[[Any, Any], Iterable[Pair]]) -> "Pairs":
+    def map(self, function: Callable[[Any, Any], Iterable[Pair]]) -> Pairs:
         produce, function = self.produce, _giving_pairs(function)
         numbered = Records(self.plan, lambda context: ((None, pair) for pair in produce(context)))
         return numbered.map(lambda pair: function(*pair))
@@ -64,7 +64,7 @@ class Pairs:
         function: Reducer,
         combine: Reducer | None = None,
         sort_key: Callable[[Any], Any] | None = None,
-    ) -> "Pairs":
+    ) -> Pairs:
         """Call `function(key, values)` once a key. Values stream in, in order of `sort_key`."""
         function, combine = _giving_pairs(function), combine and _giving_pairs(combine)
         shuffled = self._encoded(combine, sort_key).partition(KEY)
@@ -77,14 +77,14 @@ class Pairs:
 
         return Pairs(shuffled.plan, reduced)
 
-    def named(self, name: str) -> "Pairs":
+    def named(self, name: str) -> Pairs:
         return Pairs(replace(self.plan, name=name), self.produce)
 
-    def concat(self, other: "Pairs") -> "Pairs":
+    def concat(self, other: Pairs) -> Pairs:
         """These pairs, then the other's."""
         return _pairs_of(self._encoded().concat(other._encoded()))
 
-    def keep(self) -> "Pairs":
+    def keep(self) -> Pairs:
         """Run the stage, and keep its pairs for several uses."""
         return _pairs_of(self._encoded().keep())
 

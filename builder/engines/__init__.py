@@ -5,12 +5,11 @@ from ..options import BuildOptions
 from ..runtime.engine import Engine
 from ..runtime.machine import available_memory
 from .local import LocalEngine
+lazy from .spark import SparkEngine
 
 
 def start_engine(options: BuildOptions, scratch: str) -> Engine:
     budget = parse_size(options.memory)
     if options.engine == "local" and options.spark is None:
         return LocalEngine(scratch, available_memory(budget), options.workers)
-    from .spark import SparkEngine
-
     return SparkEngine(scratch, budget, options.spark)

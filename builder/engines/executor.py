@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow
+lazy from pyspark import SparkFiles, TaskContext
 
 from ...store import NightkvError
 from ..inputs.file import BROUGHT
@@ -49,8 +50,6 @@ class Stage:
             yield from self._run(number, task, scratch)
 
     def _run(self, number: int, task: Task, scratch: str) -> Iterator[Any]:
-        from pyspark import TaskContext
-
         for name, parts in self.shared.items():
             _unpack(shared_path(name, ""), parts)
         partition = TaskContext.get().partitionId()  # type: ignore[union-attr]
@@ -110,8 +109,6 @@ def serialise_batches(batches: Iterable[Any]) -> Iterator[Any]:
 
 
 def shared_path(name: str, on_the_driver: str) -> str:
-    from pyspark import SparkFiles, TaskContext
-
     return os.path.join(SparkFiles.getRootDirectory(), name) if TaskContext.get() else on_the_driver
 
 

@@ -7,15 +7,12 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Pipe, wait
-from typing import TYPE_CHECKING
 
 from ..errors import JobError
 from ..rows import memory
 from ..runtime.engine import Engine
 from ..runtime.machine import available_cores
-
-if TYPE_CHECKING:
-    from ..runtime.task import Output, Packed, Task
+lazy from ..runtime.task import Output, Packed, Task
 
 ATTEMPTS = 3
 WORKER_ENVIRONMENT = {
@@ -42,8 +39,8 @@ class LocalEngine(Engine):
         self._resize(0)
 
     def run(
-        self, work: "Packed", tasks: Sequence["Task"], resident: int
-    ) -> Iterator[tuple[int, "Output"]]:
+        self, work: Packed, tasks: Sequence[Task], resident: int
+    ) -> Iterator[tuple[int, Output]]:
         allowed = min(self.slots, memory.tasks_at_once(self.budget, resident, "this stage"))
         self._resize(min(allowed, max(len(tasks), len(self._workers))))
         share = (self.budget - memory.DRIVER) // len(self._workers)
@@ -65,7 +62,7 @@ class LocalEngine(Engine):
                 number, file = running.pop(worker)
                 try:
                     result = worker.pipe.recv()
-                except (EOFError, OSError):
+                except EOFError, OSError:
                     attempts[number] += 1
                     self._replace_dead(worker, file, tasks[number], attempts[number])
                     waiting.appendleft(number)
@@ -79,7 +76,7 @@ class LocalEngine(Engine):
             for worker in running:
                 self._dismiss(worker)
 
-    def _replace_dead(self, worker: "_Worker", file: str, task: "Task", attempts: int) -> None:
+    def _replace_dead(self, worker: _Worker, file: str, task: Task, attempts: int) -> None:
         status = self._dismiss(worker)
         with suppress(FileNotFoundError):
             os.unlink(file)
@@ -99,7 +96,7 @@ class LocalEngine(Engine):
             self._dismiss(worker)
         self._workers += [_Worker() for _ in range(workers - len(self._workers))]
 
-    def _dismiss(self, worker: "_Worker") -> int:
+    def _dismiss(self, worker: _Worker) -> int:
         self._workers.remove(worker)
         worker.process.kill()
         worker.pipe.close()

@@ -52,7 +52,7 @@ class _Batches:
 class SparkEngine(Engine):
     keeps_files = False
 
-    def __init__(self, scratch: str, budget: int, spark: "SparkSession | str | None") -> None:
+    def __init__(self, scratch: str, budget: int, spark: SparkSession | str | None) -> None:
         super().__init__(scratch, budget)
         given = spark if isinstance(spark, SparkSession) else SparkSession.getActiveSession()
         self._own_session = None if given else _new_session(spark)

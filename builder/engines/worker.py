@@ -12,7 +12,7 @@ from ...store import NightkvError
 def serve(pipe: Connection) -> None:
     # Imports and jobs make millions of containers, and hardly any cycles.
     gc.set_threshold(200_000)
-    from ..runtime.task import run_task
+    from ..runtime.task import run_task  # not lazily: it must load while the driver does
 
     gc.freeze()
     while True:
@@ -34,5 +34,5 @@ if __name__ == "__main__":
     threading.Thread(target=exit_with_driver, daemon=True).start()
     try:
         serve(Connection(int(sys.argv[1])))
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         os._exit(1)

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 MALFORMED = "malformed"
-Lines = Sequence[int] | pl.Series | NDArray[np.int64]
+type Lines = Sequence[int] | pl.Series | NDArray[np.int64]
 _EXAMPLES = 5
 
 
@@ -23,7 +23,7 @@ class Account:
     def skip(self, reason: str, rows: int) -> None:
         self.skipped[reason] = self.skipped.get(reason, 0) + rows
 
-    def add(self, other: "Account") -> None:
+    def add(self, other: Account) -> None:
         self.used += other.used
         for reason, rows in other.skipped.items():
             self.skip(reason, rows)

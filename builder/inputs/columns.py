@@ -10,7 +10,7 @@ from ...store.contents import plain
 from ..errors import InputError
 
 LINE = "__line"  # where a row stands in its file
-Kind = Literal["text", "id", "time", "number", "key", "any", "json", "rest"]
+type Kind = Literal["text", "id", "time", "number", "key", "any", "json", "rest"]
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 
 

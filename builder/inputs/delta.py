@@ -7,6 +7,8 @@ from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
+lazy from pyarrow import RecordBatchReader
+lazy from pyarrow.parquet import ParquetWriter
 
 from ...store.storage.services import allows_http
 from ..errors import InputError
@@ -60,10 +62,8 @@ def delta_files(
 
 
 def _scanned(table: Any, name: str, path: str) -> InputFile:
-    import pyarrow.parquet
-
-    batches = pyarrow.RecordBatchReader.from_stream(table.scan(session_config=_IN_ORDER))
-    with pyarrow.parquet.ParquetWriter(path, batches.schema) as writer:
+    batches = RecordBatchReader.from_stream(table.scan(session_config=_IN_ORDER))
+    with ParquetWriter(path, batches.schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
     status = os.stat(path)

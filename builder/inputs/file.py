@@ -13,10 +13,12 @@ from urllib.parse import unquote
 
 import polars as pl
 from xxhash import xxh3_128
+lazy import fastexcel
 
 from ...store.errors import NightkvError, StorageError, is_out_of_room
 from ...store.storage import is_url
 from ..errors import InputError
+lazy from ...store.storage.objects import open_object
 
 DELTA_LOG = "_delta_log"
 TABLE_FORMATS = {
@@ -77,7 +79,7 @@ class InputFile:
         if not is_same:
             raise FileError(f"{self.origin} changed during the build: build once it is complete")
 
-    def unpacked(self) -> list["InputFile"]:
+    def unpacked(self) -> list[InputFile]:
         """The file, or its members or sheets, with their checksums."""
         if self.format == "store":
             return [replace(self, checksum=str(self.stamp))]
@@ -116,7 +118,7 @@ class InputFile:
             return wanted
         raise InputError(f"it holds {', '.join(repr(file.part) for file in inside) or 'no file'}")
 
-    def _part(self, format: str, name: str, size: int, content: str = "") -> "InputFile":
+    def _part(self, format: str, name: str, size: int, content: str = "") -> InputFile:
         checksum, origin = xxh3_128(content.encode()).hexdigest(), f"{self.origin}@{name}"
         return replace(self, origin=origin, size=size, format=format, part=name, checksum=checksum)
 
@@ -125,8 +127,6 @@ class InputFile:
             return self.path
         if self.stamp is None:
             return BROUGHT[self.path]
-        from ...store.storage.objects import open_object
-
         return open_object(self.path, self.stamp)
 
 
@@ -148,7 +148,7 @@ def naming(file: InputFile) -> Iterator[None]:
     """Make any failure to read the file name it. If the file changed, that is the cause."""
     try:
         yield
-    except (KeyboardInterrupt, GeneratorExit):
+    except KeyboardInterrupt, GeneratorExit:
         raise
     except BaseException as error:  # a panic in Polars is no Exception
         if is_out_of_room(error) or isinstance(error, StorageError | FileError):
@@ -168,8 +168,6 @@ def _checksum(stream: IO[bytes]) -> tuple[bytes, str]:
 
 
 def _workbook(source: Any) -> Any:
-    import fastexcel
-
     return fastexcel.read_excel(
         Path(source).read_bytes() if isinstance(source, str) else source.read()
     )

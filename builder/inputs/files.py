@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from ...store import Store
 from ...store.folders import foreign_entries
@@ -21,9 +20,11 @@ from ...store.store import is_store
 from ..errors import InputError
 from .delta import delta_files
 from .file import DELTA_LOG, TABLE_FORMATS, InputFile, is_data, stamp_of
+lazy from ...store.storage.objects import find_objects, is_pattern
+lazy from .download import download, origin_of
 
-NewFile = Callable[[], str]
-Elsewhere = Callable[[str], list[InputFile]]  # finds files that only an engine can reach
+type NewFile = Callable[[], str]
+type Elsewhere = Callable[[str], list[InputFile]]  # finds files that only an engine can reach
 _HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]+:/").match
 _FIRST_RECORD = f"releases/{file_name(1)}"
 # A folder with one of these has files that are deleted or unfinished, as only its log tells.
@@ -151,8 +152,6 @@ def _version(location: str, version: str | None) -> InputFile:
 
 
 def _in_bucket(source: str, new_file: NewFile) -> Iterator[InputFile]:
-    from ...store.storage.objects import find_objects, is_pattern
-
     source = source.rstrip("/")
     location, _, version = source.partition("@")
     is_whole = not is_pattern(source)
@@ -181,27 +180,16 @@ def _in_bucket(source: str, new_file: NewFile) -> Iterator[InputFile]:
 
 
 def _downloaded(url: str, path: str) -> InputFile:
-    import urllib3
-
-    parts = urlsplit(url)
-    # Passwords and signatures stay out of the manifest.
-    origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-    login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
-    try:
-        headers = urllib3.make_headers(basic_auth=login)
-        with urllib3.request(
-            "GET", url, headers=headers, preload_content=False, timeout=60
-        ) as reply:
-            if reply.status != 200:
-                raise InputError(f"{origin} answered {reply.status} {reply.reason}")
-            return _spooled(origin, reply, path)
-    except urllib3.exceptions.HTTPError as error:
-        cause = type(getattr(error, "reason", error)).__name__
-        raise InputError(f"{origin} could not be downloaded: {cause}") from None
+    download(url, path)
+    return _saved(origin_of(url), path)
 
 
 def _spooled(origin: str, stream: Any, path: str) -> InputFile:
     with open(path, "wb") as file:
         shutil.copyfileobj(stream, file)
+    return _saved(origin, path)
+
+
+def _saved(origin: str, path: str) -> InputFile:
     status = os.stat(path)
     return InputFile(origin, path, status.st_size, stamp_of(status))

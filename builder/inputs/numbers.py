@@ -8,9 +8,9 @@ from ..errors import InputError
 from ..rows.values import as_text
 
 # Tells, for each text, which convention it proves; null if it could follow either.
-Proof = Callable[[pl.Series], pl.Series]
+type Proof = Callable[[pl.Series], pl.Series]
 # Gives, for each row of a column, the first proof that the row's file has.
-Settle = Callable[[Proof], pl.Series]
+type Settle = Callable[[Proof], pl.Series]
 
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 

@@ -26,7 +26,7 @@ from .. import (
 )
 
 # A column's name, or several to join. A dict gives them by input, with "" for all the others.
-Columns = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
+type Columns = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
 
 
 class Load(Job):
@@ -117,7 +117,9 @@ class Load(Job):
             return rows.with_columns(json_column(as_json(rows["value"])))
         if self.value_type == "text":
             return rows.with_columns(as_text(rows["value"]))
-        values = map(_as_bytes, rows["key"].cast(pl.Binary), rows["value"].ext.storage())
+        values = map(
+            _as_bytes, rows["key"].cast(pl.Binary), rows["value"].ext.storage(), strict=True
+        )
         return rows.with_columns(value=pl.Series(list(values), dtype=pl.Binary))
 
 

@@ -31,10 +31,10 @@ class Shape:
 
     values: int = 0
     types: Counter[str] = field(default_factory=Counter)  # of those that are filled
-    members: dict[str, "Shape"] = field(default_factory=dict)
+    members: dict[str, Shape] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, values: list[Any], depth: int = _DEPTH) -> "Shape":
+    def of(cls, values: list[Any], depth: int = _DEPTH) -> Shape:
         filled = [value for value in values if _is_filled(value)]
         members = defaultdict(list)
         for value in filled if depth else ():
@@ -46,7 +46,7 @@ class Shape:
         types = Counter(map(_TYPES.__getitem__, map(type, filled)))
         return cls(len(values), types, {n: cls.of(m, depth - 1) for n, m in members.items()})
 
-    def add(self, other: "Shape") -> None:
+    def add(self, other: Shape) -> None:
         self.values += other.values
         self.types += other.types
         for name, member in other.members.items():
@@ -71,7 +71,7 @@ class Shape:
                 yield from member.fields(among, f"{above}{name}.")
 
 
-Counts = dict[str, tuple[int, Shape]]  # one table's keys and their shape, by prefix
+type Counts = dict[str, tuple[int, Shape]]  # one table's keys and their shape, by prefix
 
 
 class PartCounter:

@@ -30,6 +30,7 @@ from ..runtime.task import TaskContext
 from . import recipe
 from .storable import storable
 from .tables import write_tables
+lazy from .changes import write_changed_tables
 
 
 def write_version(
@@ -56,8 +57,6 @@ def write_version(
     if forgotten and not inputs.leave_out_forgotten:
         rows = [each.transform(partial(_without_keys, forgotten)) for each in rows]
     if base:
-        from .changes import write_changed_tables
-
         written, changes = write_changed_tables(
             rows, base, draft.folder, flow.parts, options.compress
         )
@@ -119,7 +118,7 @@ def _without_keys(forgotten: Forgotten, frames: Frames, context: TaskContext) ->
 def reporting_job_errors() -> Iterator[None]:
     try:
         yield
-    except (NightkvError, OSError):
+    except NightkvError, OSError:
         raise
     except Exception as error:
         raise JobError.reporting(error) from error

@@ -7,7 +7,7 @@ import polars as pl
 
 from .memory import CHUNK
 
-Frames = Iterator[pl.DataFrame]
+type Frames = Iterator[pl.DataFrame]
 PAIR_OVERHEAD = 100  # about what Python spends on a key and a value besides their bytes
 
 

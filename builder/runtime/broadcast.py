@@ -33,7 +33,7 @@ class Broadcast:
         return np.asarray(np.load(self.path(), mmap_mode="r"))
 
 
-def mapped_array(path: str, shape: tuple[int, ...], dtype: Any) -> "np.memmap[Any, Any]":
+def mapped_array(path: str, shape: tuple[int, ...], dtype: Any) -> np.memmap[Any, Any]:
     """A new array of zeros, in a file."""
     array = np.lib.format.open_memmap(path, "w+", dtype, tuple(map(int, shape)))
     if hasattr(os, "posix_fallocate"):  # a full disk must be an error now, not SIGBUS later

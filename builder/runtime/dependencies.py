@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 from xxhash import xxh3_128, xxh3_128_hexdigest
+lazy import polars
 
 from ..rows.tally import Tally
 from .broadcast import Broadcast
@@ -116,7 +117,7 @@ def _members(members: Any) -> Iterator[object]:
         if not isinstance(member, type | FunctionType | ModuleType):
             try:
                 cloudpickle.dumps(member)
-            except (TypeError, pickle.PicklingError):  # a lock or a connection has no content
+            except TypeError, pickle.PicklingError:  # a lock or a connection has no content
                 member = type(member)
         yield name, member
 
@@ -140,8 +141,6 @@ def _version_of(module: str) -> object:
 @cache
 def _own_source() -> bytes:
     """Changes with any upgrade that could change what a task gives."""
-    import polars
-
     checksum, project = xxh3_128(f"{sys.version} {polars.__version__}".encode()), Path(__file__)
     for part in ("builder", "store"):
         for source in sorted(project.parents[2].joinpath(part).rglob("*.py")):

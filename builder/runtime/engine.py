@@ -3,16 +3,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from ...store.sizes import show_size
 from ..errors import InputError
 from ..rows import memory
-
-if TYPE_CHECKING:
-    from ..inputs.file import InputFile
-    from .spill import Piece
-    from .task import Output, Packed, Task
+lazy from ..inputs.file import InputFile
+lazy from .spill import Piece
+lazy from .task import Output, Packed, Task, run_task
 
 
 class Engine:
@@ -32,22 +30,20 @@ class Engine:
     def __exit__(self, *exception: object) -> None: ...
 
     def run(
-        self, work: "Packed", tasks: Sequence["Task"], resident: int
-    ) -> Iterator[tuple[int, "Output"]]:
+        self, work: Packed, tasks: Sequence[Task], resident: int
+    ) -> Iterator[tuple[int, Output]]:
         """Yield each task's number and output, in any order."""
-        from .task import run_task
-
         for number, task in enumerate(tasks):
             yield number, run_task(work.pickle, task, self.new_file(), self.scratch, memory.TASK)
 
-    def find_files(self, source: str) -> list["InputFile"]:
+    def find_files(self, source: str) -> list[InputFile]:
         """Those of a URL that nightkv itself can't read."""
         raise InputError(
             f"{source} is in no bucket and not on the web. Any path that Hadoop knows can be read "
             "with --engine spark"
         )
 
-    def fetch(self, pieces: list["Piece"]) -> list["Piece"]:
+    def fetch(self, pieces: list[Piece]) -> list[Piece]:
         """The same pieces, readable by the driver."""
         return pieces
 
@@ -59,7 +55,7 @@ class Engine:
         """Send a file to every worker. Called there, the result gives its local path."""
         return partial(str, path)
 
-    def release(self, pieces: list["Piece"]) -> None:
+    def release(self, pieces: list[Piece]) -> None:
         for file in {piece.file for piece in pieces}:
             with suppress(FileNotFoundError):
                 os.unlink(file)

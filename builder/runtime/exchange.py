@@ -11,7 +11,7 @@ from .task import Output
 class Exchange:
     """A finished stage's output. The engine drops the data when nothing refers to this any more."""
 
-    def __init__(self, outputs: list[Output], parents: tuple["Exchange", ...] = ()) -> None:
+    def __init__(self, outputs: list[Output], parents: tuple[Exchange, ...] = ()) -> None:
         self.outputs = outputs
         self.parents = parents  # those whose data this one borrows
         self.pieces = [piece for output in outputs for piece in output.pieces]

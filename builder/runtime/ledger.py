@@ -104,8 +104,8 @@ def _checksum(folder: Path, key: str) -> int:
 
 
 @contextmanager
-def _entries(folder: Path, adding: int = 0) -> Iterator["lmdb.Transaction"]:
-    def opened() -> "lmdb.Environment":
+def _entries(folder: Path, adding: int = 0) -> Iterator[lmdb.Transaction]:
+    def opened() -> lmdb.Environment:
         size = data.stat().st_size if (data := folder / "data.mdb").exists() else 0
         room = size + 2 * adding + _HEADROOM
         return lmdb.open(str(folder), map_size=room, lock=False, metasync=False, mode=0o700)

@@ -23,14 +23,14 @@ from .shuffle import Partition, fanout_for
 from .spill import Span
 from .task import Output, Task, TaskContext, Work
 
-Produce = Callable[[TaskContext], Iterable[pl.DataFrame]]
+type Produce = Callable[[TaskContext], Iterable[pl.DataFrame]]
 
 
 @dataclass(frozen=True)
 class Plan:
     """The tasks of a stage that has not run yet."""
 
-    runner: "Runner"
+    runner: Runner
     name: str
     tasks: list[Task]
     reads: tuple[Exchange, ...] = ()  # held, so that their data stays

@@ -7,6 +7,7 @@ map task wrote last night still serves tonight, when there is more data and ther
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ def equal_spans(count: int, whole: Span) -> list[Span]:
     width = whole.high - whole.low
     count = min(count, width)
     bounds = [whole.low + width * n // count for n in range(count + 1)]
-    return list(map(Span, bounds, bounds[1:]))
+    return [Span(low, high) for low, high in pairwise(bounds)]
 
 
 def power_of_two(at_least: float) -> int:

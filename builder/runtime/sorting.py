@@ -13,7 +13,7 @@ from ..rows.batches import Frames, batched, detached, size_of, sliced, stacked
 from ..rows.memory import SORT_RUN
 from .spill import Piece, PieceWriter
 
-Combine = Callable[[pl.DataFrame], pl.DataFrame]
+type Combine = Callable[[pl.DataFrame], pl.DataFrame]
 _BLOCK = 256 << 10  # a merge holds one of these from each run
 _ROW, _LEAD = "__row", "__lead"
 

@@ -5,6 +5,7 @@ from typing import BinaryIO, NamedTuple
 
 import polars as pl
 from xxhash import xxh3_64
+lazy import pyarrow  # Polars can't map a file, but it borrows what Arrow has mapped
 
 from ..rows.batches import serialised, size_of
 
@@ -44,8 +45,6 @@ class Piece(NamedTuple):
     def load(self, columns: list[str] | None = None) -> pl.DataFrame:
         if not self.mapped:
             return pl.read_ipc_stream(self.read(), columns=columns)
-        import pyarrow  # Polars can't map a file, but it borrows what Arrow has mapped
-
         with pyarrow.memory_map(self.file) as file:
             file.seek(self.offset)
             table = pyarrow.ipc.open_stream(file.read_buffer(self.length)).read_all()

@@ -158,7 +158,7 @@ def run_task(packed: bytes, task: Task, file: str, scratch: str, memory: int) ->
                 task.source, task.partitions, task.branch, work.tally, folder, memory
             )
             return _write(work, work.produce(context), PieceWriter(output))
-    except (NightkvError, KeyboardInterrupt):
+    except NightkvError, KeyboardInterrupt:
         raise
     except BaseException as error:  # a panic in Polars is no Exception
         if is_out_of_room(error):

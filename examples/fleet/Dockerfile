@@ -1,13 +1,12 @@
 # A server without the builder. From a clone: docker build -f examples/fleet/Dockerfile -t nightkv .
-FROM python:3.13 AS install
+FROM python:3.15 AS install
 WORKDIR /source
 COPY . .
 RUN python -m venv --without-pip /opt/nightkv
-RUN python -m pip install 'pip>=25.1'
 RUN python -m pip --python /opt/nightkv/bin/python install --group serve
 RUN python -m pip --python /opt/nightkv/bin/python install --no-deps .
 
-FROM python:3.13-slim
+FROM python:3.15-slim
 COPY --from=install /opt/nightkv /opt/nightkv
 USER 10001
 EXPOSE 8080 6379

@@ -6,9 +6,9 @@ from typing import Any
 from ..worker.access_log import AccessLog
 from ..worker.outbox import Later
 from .guard import Asker
-from .replies import Reply
+from .replies import Head, Reply
 
-Respond = Callable[..., Sequence[Reply | Later]]
+type Respond = Callable[..., Sequence[Reply | Later[Head]]]
 
 
 def logged(respond: Respond, log: AccessLog) -> Respond:
@@ -24,7 +24,7 @@ def logged(respond: Respond, log: AccessLog) -> Respond:
             path = b"(no such store or route)"  # a mistyped one may have a key in it
         log.write(asker.caller, (method, path), (head.status, version, len(body)), started)
 
-    def write_later(note: Callable[..., None], later: Later, again: bool = False) -> Reply:
+    def write_later(note: Callable[..., None], later: Later[Head], again: bool = False) -> Reply:
         started, reply = perf_counter_ns(), later(again=again)
         if not again:
             note(reply, started)
@@ -32,7 +32,7 @@ def logged(respond: Respond, log: AccessLog) -> Respond:
 
     def respond_and_log(
         asker: Asker, method: bytes, address: bytes, subjects: list[bytes], query: bytes, *more: Any
-    ) -> Sequence[Reply | Later]:
+    ) -> Sequence[Reply | Later[Head]]:
         started = perf_counter_ns()
         replies = list(respond(asker, method, address, subjects, query, *more))
         each = (perf_counter_ns() - started) // len(replies)

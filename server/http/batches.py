@@ -4,15 +4,17 @@ Those of one route share its routing and metering, and their lookups wait for me
 """
 
 import asyncio
+import time
 from typing import TYPE_CHECKING
+from wsgiref.handlers import format_date_time
 
 from .guard import Asker
 from .service import Service
 
-if TYPE_CHECKING:
-    from .protocol import FastProtocol
+if TYPE_CHECKING:  # Cython does not parse `lazy`
+    from .connection import HttpConnection
 
-Batch = tuple[list[bytes], list["FastProtocol"]]
+Batch = tuple[list[bytes], list["HttpConnection"]]
 
 
 class Batches:
@@ -20,17 +22,17 @@ class Batches:
 
     def __init__(self, service: Service) -> None:
         self._respond = service.respond
-        self._soon = asyncio.get_running_loop().call_soon
+        self._loop = asyncio.get_running_loop()
         self._waiting: dict[tuple[Asker, bytes, bytes], Batch] = {}
         self.turn = 1
-        self.date = b""  # the header, which the connections keep current
+        self._keep_date()
 
     def of(self, asker: Asker, address: bytes, query: bytes) -> Batch:
         """Where to add a request's subject, and its connection."""
         batch = self._waiting.get((asker, address, query))
         if batch is None:
             if not self._waiting:
-                self._soon(self.answer)
+                self._loop.call_soon(self.answer)
             batch = self._waiting[asker, address, query] = [], []
         return batch
 
@@ -46,3 +48,9 @@ class Batches:
                     connection.write(form % (head.wire, len(body), body))
                 else:
                     connection.send(reply)
+
+    def _keep_date(self) -> None:
+        """Every reply has this header, which takes longer to spell than a lookup does."""
+        now = time.time()
+        self.date = f"date: {format_date_time(now)}\r\n".encode()
+        self._loop.call_later(1 - now % 1, self._keep_date)

@@ -68,7 +68,9 @@ def app_for(service: Callable[[], Service]) -> Flask:
         reply = service().answer(
             g.asker, request.method.encode(), target, body, _header(b"if-none-match")
         )
-        return reply and _response(reply if isinstance(reply, tuple) else reply())
+        if reply is None:
+            return None
+        return _response(reply if isinstance(reply, tuple) else reply())
 
     def stores() -> dict[str, StoreView]:
         asker: Asker = g.asker
@@ -115,14 +117,8 @@ def app_for(service: Callable[[], Service]) -> Flask:
 
 def _raw_target(environ: dict[str, Any]) -> bytes:
     """The path below the app's mount point, still percent-encoded, and the query."""
-    if scope := environ.get("asgi.scope"):
-        path: bytes = scope["raw_path"]
-    else:
-        path = (
-            (environ.get("RAW_URI") or environ.get("REQUEST_URI") or "")
-            .encode("latin-1")
-            .partition(b"?")[0]
-        )
+    sent: str = environ.get("RAW_URI") or environ.get("REQUEST_URI") or ""
+    path = sent.encode("latin-1").partition(b"?")[0]
     mount = quote(environ.get("SCRIPT_NAME", "").encode("latin-1")).encode()
     if path.startswith(mount + b"/"):
         path = path[len(mount) :]

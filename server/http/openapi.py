@@ -5,7 +5,7 @@ from typing import Any
 from ...store.limits import MAX_KEY_BYTES
 from ..queries import limits
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 _TEXT: Json = {"type": "string"}
 _KEY: Json = {"type": "string", "minLength": 1, "maxLength": MAX_KEY_BYTES}
 _ERRORS = {

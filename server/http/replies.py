@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from http import HTTPStatus
 
-import orjson
+import msgspec
 
 from ...store import Snapshot
 from ...store.model.selection import NOTHING_HIDDEN, Hidden
 from ..queries import limits
 
-Headers = Sequence[tuple[str, str]]
+type Headers = Sequence[tuple[str, str]]
 PROBES = (b"/healthz", b"/readyz")
 CONTENT_TYPES = {
     "json": "application/json",
@@ -29,7 +29,7 @@ class Head:
         self.wire = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{lines}".encode()
 
 
-Reply = tuple[Head, bytes]
+type Reply = tuple[Head, bytes]
 
 
 class Problem(Exception):
@@ -43,7 +43,7 @@ class Problem(Exception):
         detail = self.detail.encode(errors="backslashreplace").decode()
         body = {"type": "about:blank", "title": title, "status": self.status, "detail": detail}
         kind = ("content-type", "application/problem+json"), ("cache-control", "no-store")
-        return Head(self.status, [*kind, *self.headers, *more_headers]), orjson.dumps(body)
+        return Head(self.status, [*kind, *self.headers, *more_headers]), msgspec.json.encode(body)
 
 
 def probe_reply(why_not_ready: str | None) -> Reply:
@@ -71,9 +71,9 @@ class Served:
         release: int,
         hidden: Hidden = NOTHING_HIDDEN,
         *,
-        is_patient: bool = False,
+        allow_large: bool = False,
     ) -> None:
-        self.is_patient = is_patient  # if so, no reply is too heavy to make now
+        self.allow_large = allow_large  # if so, no reply is too large to make now
         self.snapshot, self.hidden, kind = snapshot, hidden, snapshot.value_type
         self.names = [("nightkv-version", snapshot.version), ("nightkv-release", str(release))]
         etag = f'"{snapshot.version}-{snapshot.fingerprint[:8]}{hidden.fingerprint[:8]}"'

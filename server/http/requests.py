@@ -8,8 +8,6 @@ import httptools
 from ..queries import limits
 from .replies import Problem, past_limit
 
-# Headers that describe how a request travelled, which no longer holds once it is collected.
-_IN_TRANSIT = {b"content-length", b"transfer-encoding", b"expect", b"upgrade", b"connection"}
 _MALFORMED = (
     "this is not a well-formed HTTP request. "
     "In a URL, percent-encode spaces and all that is not ASCII"
@@ -22,13 +20,6 @@ class Request(NamedTuple):
     headers: dict[bytes, bytes]
     body: bytes
     keep_alive: bool
-
-    def encode(self) -> bytes:
-        kept = {name: value for name, value in self.headers.items() if name not in _IN_TRANSIT}
-        kept[b"content-length"] = b"%d" % len(self.body)
-        if not self.keep_alive:
-            kept[b"connection"] = b"close"
-        return _head(self.method, self.target, kept) + self.body
 
 
 class Collector:
@@ -102,15 +93,21 @@ class Collector:
         keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
         body = bytes(self._body)
         self._body.clear()
-        self.ready.append(
-            Request(parser.get_method(), self._target, self._headers, body, keep_alive)
-        )
+        target = self._target if self._target.startswith(b"/") else _without_host(self._target)
+        self.ready.append(Request(parser.get_method(), target, self._headers, body, keep_alive))
         self.unfinished = self.awaits_continue = False
 
     @staticmethod
     def _check(problem: Problem | None) -> None:
         if problem:
             raise problem
+
+
+def _without_host(target: bytes) -> bytes:
+    """A proxy may send a whole URL."""
+    url = httptools.parse_url(target)
+    path = url.path or b"/"
+    return b"%b?%b" % (path, url.query) if url.query else path
 
 
 def _head(method: bytes, target: bytes, headers: dict[bytes, bytes]) -> bytes:

@@ -6,12 +6,12 @@ A route gives a reply for each subject. One without subjects is given one, which
 from collections.abc import Callable
 from typing import Any
 
-import orjson
+import msgspec
 
 from ...store.json_values import pairs_as_json, values_as_json
 from ...store.model.model import POPULAR
 from ..queries import fields, keys, limits, lists
-from ..queries.errors import Heavy
+from ..queries.errors import Deferred
 from ..worker.meter import FALLBACKS, HITS, Meter, tally
 from .arguments import Arguments, check_known, count, single, wanted_by
 from .replies import Problem, Reply, Served
@@ -19,12 +19,13 @@ from .replies import Problem, Reply, Served
 Route = Callable[[Served, Meter, list[bytes], Arguments, bytes | None], list[Reply]]
 _OF_LISTS = frozenset({b"version", b"n", b"offset", b"exclude", b"where", b"explain"})
 _OF_LOOKUP = frozenset({b"version", b"key", b"fields"})
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def values(
     served: Served, meter: Meter, names: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
-    tally(meter, found := keys.each(served.snapshot, names, served.is_patient))
+    tally(meter, found := keys.each(served.snapshot, names, served.allow_large))
     if b"fields" in arguments:
         found = fields.narrowed(found, _fields_in(arguments), served.snapshot)
     head, missing = served.value_head, served.missing
@@ -36,8 +37,8 @@ def lookup(
 ) -> list[Reply]:
     check_known(arguments, _OF_LOOKUP)
     try:
-        wanted = arguments.get(b"key", []) if body is None else _posted(body, "keys")
-        tally(meter, found := keys.batch(served.snapshot, wanted, served.is_patient))
+        wanted = arguments.get(b"key", []) if body is None else _posted(body, "keys")["keys"]
+        tally(meter, found := keys.batch(served.snapshot, wanted, served.allow_large))
     except TypeError:
         raise Problem(400, "each key is a string") from None
     if b"fields" in arguments:
@@ -49,8 +50,8 @@ def lookup(
 def scan(
     served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
-    if not served.is_patient:
-        raise Heavy
+    if not served.allow_large:
+        raise Deferred
     # An empty argument, as a form sends it, is no bound.
     prefix, start, end = (single(arguments, name) or None for name in (b"prefix", b"start", b"end"))
     if text := single(arguments, b"cursor"):
@@ -92,13 +93,14 @@ def for_basket_or_users(
 ) -> list[Reply]:
     if body is None:
         return _for_basket(served, meter, subjects, arguments, body)
-    users, wanted = _posted(body, "users"), wanted_by(arguments, _OF_LISTS)
-    if len(orjson.loads(body)) > 1:  # a filter there would be passed over
+    posted = _posted(body, "users")
+    users, wanted = posted["users"], wanted_by(arguments, _OF_LISTS)
+    if len(posted) > 1:  # a filter there would be passed over
         raise Problem(400, "the body has only `users`: other arguments go in the URL")
     if not all(type(user) in (str, int) for user in users):
         raise Problem(400, "each user is a string")
     names = [str(user).encode() for user in users]
-    found = lists.for_batch(served.snapshot, names, wanted, served.hidden, served.is_patient)
+    found = lists.for_batch(served.snapshot, names, wanted, served.hidden, served.allow_large)
     for source, _ in found:
         meter[FALLBACKS if source == POPULAR else HITS] += 1
     listed = b",".join([b'{"source":"%b","items":%b}' % each for each in found])
@@ -112,11 +114,12 @@ def _fields_in(arguments: Arguments) -> list[bytes]:
     return names
 
 
-def _posted(body: bytes, name: str) -> list[Any]:
+def _posted(body: bytes, name: str) -> dict[str, Any]:
+    """The body, which must have a list under this name."""
     try:
-        listed = orjson.loads(body)[name]
-    except (ValueError, TypeError, KeyError):
-        listed = None
-    if not isinstance(listed, list):
+        posted = _decode_object(body)
+    except msgspec.DecodeError, RecursionError:
+        posted = {}
+    if not isinstance(posted.get(name), list):
         raise Problem(400, f'the body is JSON of the form {{"{name}": ["a", "b"]}}')
-    return listed
+    return posted

@@ -11,7 +11,7 @@ from urllib.parse import unquote_to_bytes
 from ...store import DamagedError, LimitError, NotFoundError
 from ...store.model.selection import NOTHING_HIDDEN
 from ..queries import lists, status
-from ..queries.errors import Heavy, NoListsError, TooLargeError, reported
+from ..queries.errors import Deferred, NoListsError, TooLargeError, reported
 from ..queries.keys import ScanCursor
 from ..swap.view import StoreView
 from ..worker.meter import FAILURES, REFUSALS, Meter, new_meter, spend
@@ -21,7 +21,7 @@ from . import routes
 from .access_log import Respond, logged
 from .arguments import Arguments, parse_query, single
 from .guard import NO_TOKEN, Asker
-from .replies import Problem, Reply, Served
+from .replies import Head, Problem, Reply, Served
 
 Function = routes.Route
 
@@ -74,7 +74,7 @@ class Service:
 
     def answer(
         self, asker: Asker, method: bytes, target: bytes, body: bytes | None, etags: bytes | None
-    ) -> Reply | Later | None:
+    ) -> Reply | Later[Head] | None:
         """The reply to a request for data, or None if `target` is not of that kind."""
         parts = _split(target)
         return parts and self.respond(asker, method, parts[1], [parts[2]], parts[3], body, etags)[0]
@@ -88,7 +88,7 @@ class Service:
         query: bytes,
         body: bytes | None,
         etags: bytes | None,
-    ) -> Sequence[Reply | Later]:
+    ) -> Sequence[Reply | Later[Head]]:
         """The replies to requests that differ only in their subjects."""
         generation, known = self._routes
         if generation != self._generation[0]:
@@ -114,7 +114,7 @@ class Service:
         body: bytes | None,
         etags: bytes | None,
         started: int,
-    ) -> Sequence[Reply | Later]:
+    ) -> Sequence[Reply | Later[Head]]:
         function, meter, served, store = route
         try:
             if method != b"GET":
@@ -123,7 +123,7 @@ class Service:
             if query:
                 arguments = parse_query(query)
                 if (b"version" in arguments or b"cursor" in arguments) and not (
-                    served and served.is_patient
+                    served and served.allow_large
                 ):
                     served = self._pinned(store, arguments, function) or served
             if served is None:
@@ -140,11 +140,11 @@ class Service:
                     self._replies(route, method, [s], query, body, etags, perf_counter_ns())[0]
                     for s in subjects
                 ]
-            if served and isinstance(error, Heavy):
+            if served and isinstance(error, Deferred):
                 route = (
                     function,
                     meter,
-                    Served(served.snapshot, store.release, served.hidden, is_patient=True),
+                    Served(served.snapshot, store.release, served.hidden, allow_large=True),
                     store,
                 )
                 return [partial(self._later, route, method, subjects, query, body, etags)]

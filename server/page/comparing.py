@@ -8,7 +8,7 @@ from ...store import NightkvError, NotFoundError
 from ..swap.view import StoreView, View
 from .question import Answer, Question, answer
 
-Side = dict[str, Any]
+type Side = dict[str, Any]
 _CHARACTERS, _MOST_FIELDS = 4_000, 500
 _encode = json.Encoder(decimal_format="number").encode
 

@@ -34,7 +34,7 @@ class Question(NamedTuple):
     versions: tuple[str, str]  # empty for whichever is live, and for the one before it
 
     @classmethod
-    def of(cls, arguments: Mapping[str, str]) -> "Question":
+    def of(cls, arguments: Mapping[str, str]) -> Question:
         kind, key, clicks, exclude, n, a, b = (
             arguments.get(name, "") for name in ("kind", "key", "clicks", "exclude", "n", "a", "b")
         )

@@ -21,8 +21,8 @@ class NoListsError(NotFoundError):
     """The version has no such list of recommendations."""
 
 
-class Heavy(Exception):
-    """The answer would take long to make, or much memory to hold. Ask again with `patient`."""
+class Deferred(Exception):
+    """The answer would take long to make, or much memory to hold. Ask again with `allow_large`."""
 
 
 def reported(error: Exception, store: str) -> str:

@@ -41,11 +41,11 @@ def narrowed(
     return found
 
 
-def texts(value: bytes, names: list[bytes], patient: bool) -> list[bytes | None]:
+def texts(value: bytes, names: list[bytes], allow_large: bool) -> list[bytes | None]:
     """A string as it is, null as absent, and anything else as JSON."""
     chosen = _picker(tuple(names))[1](value)
     if len(names) * len(value) > limits.LIGHT_REPLY_BYTES:  # a name may repeat
-        keys.check_size(sum([len(member or b"") for member in chosen]), len(names), patient)
+        keys.check_size(sum([len(member or b"") for member in chosen]), len(names), allow_large)
     return [None if member is None else _text(bytes(member)) for member in chosen]
 
 

@@ -8,24 +8,24 @@ from zlib import crc32
 from ...store import Snapshot
 from ..swap.view import StoreView
 from . import limits
-from .errors import ArgumentError, Heavy, TooLargeError
+from .errors import ArgumentError, Deferred, TooLargeError
 
 _TAGS, _PLACES = 1 << 20, 1 << 32  # together they fit JavaScript's numbers
 
 
-def each(snapshot: Snapshot, keys: list[bytes], patient: bool) -> list[bytes | None]:
+def each(snapshot: Snapshot, keys: list[bytes], allow_large: bool) -> list[bytes | None]:
     """Values that go out in a reply each."""
     light = limits.LIGHT_REPLY_BYTES
-    if snapshot.largest_value > light and not patient and max(snapshot.sizes(keys)) > light:
-        raise Heavy
+    if snapshot.largest_value > light and not allow_large and max(snapshot.sizes(keys)) > light:
+        raise Deferred
     return snapshot.get_many(keys)
 
 
-def batch(snapshot: Snapshot, keys: list[bytes], patient: bool) -> list[bytes | None]:
+def batch(snapshot: Snapshot, keys: list[bytes], allow_large: bool) -> list[bytes | None]:
     """Values that go out in one reply."""
     check_count(keys)
     if len(keys) * snapshot.largest_value > limits.LIGHT_REPLY_BYTES:
-        check_size(sum(snapshot.sizes(keys)), len(keys), patient)
+        check_size(sum(snapshot.sizes(keys)), len(keys), allow_large)
     return snapshot.get_many(keys)
 
 
@@ -39,11 +39,11 @@ def check_count(keys: Sized) -> None:
         raise TooLargeError(f"a lookup takes at most {limits.BATCH_KEYS:,} keys or fields")
 
 
-def check_size(size: int, values: int, patient: bool) -> None:
+def check_size(size: int, values: int, allow_large: bool) -> None:
     if size > limits.BATCH_REPLY_BYTES and values > 1:
         raise TooLargeError(f"the values exceed {limits.BATCH_REPLY_BYTES:,} bytes: ask for fewer")
-    if size > limits.LIGHT_REPLY_BYTES and not patient:
-        raise Heavy
+    if size > limits.LIGHT_REPLY_BYTES and not allow_large:
+        raise Deferred
 
 
 class ScanCursor(NamedTuple):
@@ -59,7 +59,7 @@ class ScanCursor(NamedTuple):
         return urlsafe_b64encode(sizes + self.start + (self.end or b"")).rstrip(b"=")
 
     @classmethod
-    def decode(cls, text: bytes) -> "ScanCursor":
+    def decode(cls, text: bytes) -> ScanCursor:
         try:
             version, size, shared, ends, keys = urlsafe_b64decode(text + b"===").split(b" ", 4)
             return cls(

@@ -1,6 +1,7 @@
 """Lists of recommendations. A stored list answers where it can, and the model everywhere else."""
 
 from collections.abc import Callable
+from itertools import batched
 
 from ...store import Snapshot
 from ...store.limits import MAX_KEY_BYTES
@@ -9,7 +10,7 @@ from ...store.model.model import ITEMS, PERSONAL, POPULAR, Listed, Model, Recipe
 from ...store.model.selection import Hidden
 from ...store.model.stored import cut
 from . import limits, stored_lists
-from .errors import ArgumentError, Heavy, NoListsError, TooLargeError
+from .errors import ArgumentError, Deferred, NoListsError, TooLargeError
 
 # Each gives a list for each subject. One that takes no subjects is given one, which is empty.
 Query = Callable[[Snapshot, list[bytes], Wanted, Hidden], list[Listed]]
@@ -38,15 +39,15 @@ def for_users(
 
 
 def for_batch(
-    snapshot: Snapshot, users: list[bytes], wanted: Wanted, hidden: Hidden, patient: bool
+    snapshot: Snapshot, users: list[bytes], wanted: Wanted, hidden: Hidden, allow_large: bool
 ) -> list[Listed]:
     if len(users) > limits.BATCH_KEYS:
         raise TooLargeError(f"a batch has at most {limits.BATCH_KEYS:,} users")
-    if len(users) > limits.LIGHT_USERS and not patient:
-        raise Heavy
+    if len(users) > limits.LIGHT_USERS and not allow_large:
+        raise Deferred
     lists, size = list[Listed](), 0
-    for first in range(0, len(users), limits.LIGHT_USERS):
-        some = for_users(snapshot, users[first : first + limits.LIGHT_USERS], wanted, hidden)
+    for batch in batched(users, limits.LIGHT_USERS, strict=False):
+        some = for_users(snapshot, list(batch), wanted, hidden)
         lists, size = lists + some, size + sum(len(entries) for _, entries in some)
         if size > limits.BATCH_REPLY_BYTES:
             raise TooLargeError(

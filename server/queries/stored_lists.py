@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-import orjson
+from msgspec import json
 
 from ...store import Snapshot
 from ...store.model import keys
@@ -12,7 +12,7 @@ from ...store.model.stored import cut
 from . import limits
 from .errors import NoListsError
 
-Entry = dict[str, Any]
+type Entry = dict[str, Any]
 
 
 def listed(
@@ -53,11 +53,11 @@ def for_basket(snapshot: Snapshot, wanted: Wanted) -> Listed:
 
 
 def _narrowed(entries: list[Entry], excluded: Collection[bytes], start: int, end: int) -> bytes:
-    return orjson.dumps([e for e in entries if e["item"].encode() not in excluded][start:end])
+    return json.encode([e for e in entries if e["item"].encode() not in excluded][start:end])
 
 
 def _entries(stored: bytes) -> list[Entry]:
-    entries: list[Any] = orjson.loads(stored) if stored.startswith(b"[") else [None]
+    entries: list[Any] = json.decode(stored) if stored.startswith(b"[") else [None]
     for entry in entries:
         if not (
             type(entry) is dict

@@ -15,14 +15,14 @@ cdef class Source:
 @cython.final
 cdef class Reading:
     cdef readonly object worker, caller, protocol
-    cdef readonly bint is_patient
+    cdef readonly bint allow_large
     cdef str _only
     cdef dict _sources
     cdef Source _latest
     cdef list _used, _found
 
     @cython.locals(twin=Reading)
-    cpdef Reading patient(self)
+    cpdef Reading allowing_large(self)
 
     @cython.locals(source=Source)
     cpdef Source source(self, bytes key)

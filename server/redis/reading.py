@@ -31,17 +31,17 @@ class Reading:
 
     def __init__(self, worker: Worker, caller: Caller, protocol: int) -> None:
         self.worker, self.caller, self.protocol = worker, caller, protocol
-        self.is_patient = False  # if so, no reply is too heavy to make now
+        self.allow_large = False  # if so, no reply is too large to make now
         self._only = worker.options.redis_store
         self._sources: dict[str, Source] = {}
         self._latest: Source | None = None
         self._used: list[Source] = []  # by the command under way
         self._found: list[tuple[Source, list[bytes | None]]] = []
 
-    def patient(self) -> "Reading":
-        """A twin for one heavy reply."""
+    def allowing_large(self) -> Reading:
+        """A twin for one large reply."""
         twin = Reading(self.worker, self.caller, self.protocol)
-        twin.is_patient, twin._sources = True, dict(self._sources)
+        twin.allow_large, twin._sources = True, dict(self._sources)
         return twin
 
     def source(self, key: bytes) -> Source:
@@ -75,7 +75,7 @@ class Reading:
             if len(name) == skipped or not name.startswith(prefix):
                 return self._of_several(names)
             own.append(raw.copied(name, skipped, len(name)))
-        found = keys.batch(source.snapshot(), own, self.is_patient)
+        found = keys.batch(source.snapshot(), own, self.allow_large)
         self._found.append((source, found))
         return found
 
@@ -134,7 +134,7 @@ class Reading:
         size = 0
         for source, wanted in by_source.items():
             size += sum(source.snapshot().sizes([name[len(source.prefix) :] for name in wanted]))
-        keys.check_size(size, len(names), self.is_patient)
+        keys.check_size(size, len(names), self.allow_large)
         found: dict[bytes, bytes | None] = {}
         for wanted in filter(None, by_source.values()):
             found.update(zip(wanted, self.values(wanted), strict=True))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from ..queries import fields, keys, limits
-from ..queries.errors import Heavy, NoFieldsError
+from ..queries.errors import Deferred, NoFieldsError
 from .parser import Command
 from .reading import Reading
 from .replies import Refusal, array, encoded, shown, strings
@@ -63,7 +63,7 @@ def _whole(view: Callable[[dict[bytes, bytes]], object]) -> Callable[[Reading, C
 
 
 def _chosen(reading: Reading, words: Command) -> list[bytes | None]:
-    return fields.texts(_object(reading, words[1]), words[2:], reading.is_patient)
+    return fields.texts(_object(reading, words[1]), words[2:], reading.allow_large)
 
 
 def _object(reading: Reading, key: bytes) -> bytes:
@@ -76,8 +76,8 @@ def _object(reading: Reading, key: bytes) -> bytes:
 def scan(reading: Reading, words: Command) -> bytes:
     if not reading.worker.options.allow_scan:
         raise Refusal("NOPERM a scan lists every customer, so it needs `serve --allow-scan`")
-    if not reading.is_patient:
-        raise Heavy
+    if not reading.allow_large:
+        raise Deferred
     if not (words[1].isdigit() and len(words[1]) <= 20):
         raise Refusal("ERR invalid cursor")
     given = dict(zip([word.upper() for word in words[2::2]], words[3::2], strict=False))

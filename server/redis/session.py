@@ -5,7 +5,7 @@ from time import perf_counter_ns
 from typing import Any
 
 from ..queries import keys, limits
-from ..queries.errors import Heavy, TooLargeError
+from ..queries.errors import Deferred, TooLargeError
 from ..worker.outbox import Later
 from ..worker.state import Worker
 from .handshake import HANDSHAKE, NO_AUTH, WRITES, Peer, wrong_arity
@@ -28,7 +28,7 @@ class Session:
         self.peer = Peer(worker)
         self.commands: list[Command] = []
         self.done = 0  # of those
-        self.later: Later | None = None  # a heavy reply, which is the next to be sent
+        self.later: Later[bytes] | None = None  # a large reply, which is the next to be sent
         self._ready = b""  # the replies to GETs that were answered beside those of others
         self._queued: list[Command] | None = None  # within MULTI
         self._queued_bytes, self._is_spoilt = 0, False
@@ -127,9 +127,9 @@ class Session:
         reading = self._reading(readings)
         try:
             return _settled(reading, function, words, False)
-        except Heavy:
+        except Deferred:
             reading.discard()
-            self.later = partial(_later, reading.patient(), function, words)
+            self.later = partial(_later, reading.allowing_large(), function, words)
             return b""
 
 
@@ -181,13 +181,13 @@ def _transaction(peer: Peer, queued: list[Command], reading: Reading, _: Command
         try:
             is_read = words[0] in READS
             reply = _one(reading, words) if is_read else HANDSHAKE[words[0]][1](peer, words)
-        except (Heavy, TooLargeError):
+        except Deferred, TooLargeError:
             raise
         except Exception as error:
             reply = reading.refusal(error)[0].encode()
         replies.append(reply)
         size += len(reply)
-        keys.check_size(size, len(queued), reading.is_patient)
+        keys.check_size(size, len(queued), reading.allow_large)
     return b"".join(replies)
 
 
@@ -195,7 +195,7 @@ def _settled(reading: Reading, function: Any, words: Command, again: bool) -> by
     started, status = perf_counter_ns(), 200
     try:
         reply: bytes = function(reading, words)
-    except Heavy:
+    except Deferred:
         raise
     except Exception as error:  # every command gets a reply
         refusal, status = reading.refusal(error)
@@ -206,5 +206,7 @@ def _settled(reading: Reading, function: Any, words: Command, again: bool) -> by
     return reply
 
 
-def _later(reading: Reading, function: Any, words: Command, again: bool) -> tuple[None, bytes]:
-    return None, _settled(reading, function, words, again)
+def _later(
+    reading: Reading, function: Any, words: Command, again: bool = False
+) -> tuple[bytes, bytes]:
+    return b"", _settled(reading, function, words, again)

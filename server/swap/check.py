@@ -4,13 +4,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from ...store import DamagedError, NightkvError, NotFoundError, Store, manifest
 from .stamps import Stamps, stamps_of
-
-if TYPE_CHECKING:
-    from .mirror import Mirror
+lazy from .mirror import Mirror
 
 _FIRST_RETRY, _LAST_RETRY = 1.0, 120.0
 
@@ -23,7 +20,7 @@ class Check:
         store: Store,
         version: str,
         fingerprint: str,
-        mirror: "Mirror | None",
+        mirror: Mirror | None,
         on_done: Callable[[], None],
     ) -> None:
         self.fingerprint = fingerprint

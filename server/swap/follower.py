@@ -21,6 +21,7 @@ from ...store.store import is_store
 from ..options import ServerOptions, matches
 from .loader import StoreLoader
 from .shared import SharedDocument
+lazy from .mirror import Mirror
 
 log = logging.getLogger("nightkv")
 _POLL = 0.02  # a look for the next record costs one system call a store
@@ -41,8 +42,6 @@ class Follower:
         self._mirror = None
         self._source = root.rstrip("/") if is_url(root) else os.path.abspath(root)
         if is_url(root):
-            from .mirror import Mirror
-
             self._mirror = Mirror(root, options, self._globs, self._wake.set)
             root = self._mirror.folder
         elif not os.path.isdir(root):

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from ..options import ServerOptions
 from .follower import Follower
@@ -15,9 +15,6 @@ class Tidies(Protocol):
     def tidy(self) -> None: ...
 
 
-T = TypeVar("T", bound=Tidies)
-
-
 def keep_tidy(subject: Tidies, stopped: threading.Event, every: float = 0.1) -> None:
     def run() -> None:
         while not stopped.wait(every):
@@ -26,7 +23,7 @@ def keep_tidy(subject: Tidies, stopped: threading.Event, every: float = 0.1) -> 
     threading.Thread(target=run, name="nightkv-tidy", daemon=True).start()
 
 
-class InProcess(Generic[T]):
+class InProcess[T: Tidies]:
     """Something that reads a shared document, with a follower that writes it.
 
     Threads do not survive a fork, so a forked process starts its own on first use.

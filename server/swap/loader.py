@@ -2,22 +2,20 @@
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...store import NightkvError, Store
 from ...store.releases.log import file_name
 from ...store.releases.record import Release
 from .check import Check
 from .restoring import Regression, went_back
-
-if TYPE_CHECKING:
-    from .mirror import Mirror
+lazy from .mirror import Mirror
 
 log = logging.getLogger("nightkv")
 
 
 class StoreLoader:
-    def __init__(self, store: Store, mirror: "Mirror | None", wake: Callable[[], None]) -> None:
+    def __init__(self, store: Store, mirror: Mirror | None, wake: Callable[[], None]) -> None:
         self.store = store
         self._mirror, self._wake = mirror, wake
         self._reset()

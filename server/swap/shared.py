@@ -44,7 +44,7 @@ class SharedDocument:
         with self._locked(fcntl.LOCK_EX):
             document = self._document()
             yield document
-            data = json.dumps(document).encode()  # unlike orjson, it takes any file's name
+            data = json.dumps(document).encode()  # unlike msgspec, it takes any file's name
             os.pwrite(self._descriptor, len(data).to_bytes(8, sys.byteorder) + data, 8)
             self.generation[0] += 1
 

@@ -1,6 +1,6 @@
 import os
 
-Stamps = dict[str, tuple[int, ...]]
+type Stamps = dict[str, tuple[int, ...]]
 
 
 def stamps_of(folder: str) -> Stamps:
@@ -8,6 +8,10 @@ def stamps_of(folder: str) -> Stamps:
     try:
         with os.scandir(folder) as entries:
             files = {entry.name: entry.stat() for entry in entries if entry.name[0] != "."}
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return {}
-    return {name: (file.st_ino, file.st_size, file.st_ctime_ns) for name, file in files.items()}
+    return {
+        name: (file.st_ino, file.st_size, file.st_ctime_ns)
+        for name, file in files.items()
+        if file.st_nlink  # one that is caught while it is deleted has a new ctime, but is as it was
+    }

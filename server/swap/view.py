@@ -36,7 +36,7 @@ class Opened:
 class StoreView:
     """One store, as the follower announced it. A request that holds it sees one release."""
 
-    def __init__(self, store: Store, announced: dict[str, Any], before: "StoreView | None") -> None:
+    def __init__(self, store: Store, announced: dict[str, Any], before: StoreView | None) -> None:
         self.store, self.name, self.announced = store, store.name, announced
         self.release: int = announced["release"]
         self.error: str | None = announced["error"]

@@ -3,7 +3,7 @@ import sys
 from contextlib import suppress
 from time import perf_counter_ns
 
-import orjson
+import msgspec
 
 from ...store import clock
 from .callers import Caller
@@ -37,4 +37,4 @@ class AccessLog:
             "microseconds": (perf_counter_ns() - started) // 1000,
         }
         with suppress(OSError):  # a full log disk must not fail lookups
-            os.write(self._descriptor, orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
+            os.write(self._descriptor, msgspec.json.encode(entry) + b"\n")

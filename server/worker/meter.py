@@ -32,9 +32,9 @@ class Meters:
                 with self._totals.editing() as totals:
                     for name, (meter, flushed) in moved.items():
                         now = meter.copy()
-                        totals[name] = list(
-                            map(add, totals.get(name) or new_meter(), map(sub, now, flushed))
-                        )
+                        new = map(sub, now, flushed, strict=True)
+                        known = totals.get(name) or new_meter()
+                        totals[name] = list(map(add, known, new, strict=True))
                         flushed[:] = now
 
     def totals(self) -> dict[tuple[str, str], Meter]:

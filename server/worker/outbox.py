@@ -1,131 +1,141 @@
-"""Heavy replies: made one at a time, sent in slices, and held within a budget.
+"""Large replies: made one at a time as there is room for them, and sent in slices.
 
-A reply is a function of an immutable snapshot. So when slow readers would fill the memory, their
-replies are dropped and later made again, and no reader has to be cut off.
+A reader that has stalled must not keep that room from the others. A reply is a function of an
+immutable snapshot, so such a reader's is dropped, and made again if the reader comes back.
 """
 
 import asyncio
-from collections import deque
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 from xxhash import xxh3_64_intdigest
 
-# A heavy reply's head and body, not made yet. With `again=True`, it is not counted a second time.
-Later = Callable[..., tuple[Any, bytes]]
-
 _SLICE = 80 << 10  # just past what a transport buffers before it pauses
-_MOST_HELD = 48 << 20  # of replies that are being sent
+_ROOM = 48 << 20  # for replies that are being sent
+_STALL_SECONDS = 0.05  # a reader that takes nothing for this long gives up its room, if others wait
 _MOST_BUFFERED = 192 << 20  # in transports, from which nothing can be taken back
 
 
-class Connection(Protocol):
+class Later[Head](Protocol):
+    def __call__(self, again: bool = False) -> tuple[Head, bytes]:
+        """Make a large reply's head and body. With `again`, it is not counted a second time."""
+
+
+class Receiver(Protocol):
     transport: asyncio.Transport
+    is_paused: bool
 
-    @property
-    def is_paused(self) -> bool: ...
-
-    def framed(self, head: Any, size: int, last: bool) -> bytes:
-        """What goes before a body of this size."""
-
-    def on_transfer_complete(self, last: bool) -> None: ...
+    def on_transfer_complete(self) -> None: ...
 
 
 class Transfer:
-    """One heavy reply on its way."""
+    """One large reply on its way."""
 
-    def __init__(
-        self,
-        outbox: "Outbox",
-        connection: Connection,
-        later: Later,
-        head_only: bool,
-        last: bool,
-    ) -> None:
-        self._outbox, self._connection, self._later = outbox, connection, later
-        self._head_only, self._last = head_only, last
+    def __init__(self, outbox: Outbox, receiver: Receiver, later: Later[bytes]) -> None:
+        self._outbox = outbox
+        self._receiver = receiver
+        self._later = later
         self._checksum: int | None = None  # of the body, once that has been dropped
         self.body: bytes | None = None
         self.sent = 0
-        self.is_queued = False
 
     def proceed(self) -> None:
-        connection = self._connection
-        while not (connection.is_paused or connection.transport.is_closing()):
+        transport = self._receiver.transport
+        while not (self._receiver.is_paused or transport.is_closing()):
             if self.body is None:
-                return self._outbox.queue(self)
+                self._outbox.queue(self)
+                return
+            self._outbox.hold(self, len(self.body))
+            transport.write(self.body[self.sent : self.sent + _SLICE])
+            self.sent += _SLICE
             if self.sent >= len(self.body):
                 self._outbox.release(self)
-                return connection.on_transfer_complete(self._last)
-            self._outbox.hold(self)
-            connection.transport.write(self.body[self.sent : self.sent + _SLICE])
-            self.sent += _SLICE
-        return None
+                self._receiver.on_transfer_complete()
+                return
 
     def make(self) -> None:
-        connection = self._connection
-        if connection.transport.is_closing():
+        transport = self._receiver.transport
+        if transport.is_closing():
             return
         head, body = self._later(again=self._checksum is not None)
         if self._checksum is None:
-            connection.transport.write(connection.framed(head, len(body), self._last))
+            transport.write(head)
         elif xxh3_64_intdigest(body) != self._checksum:  # its files have been damaged meanwhile
-            connection.transport.abort()
+            transport.abort()
             return
-        self.body = b"" if self._head_only else body
-        self._outbox.hold(self)
+        self.body = body
+        self._outbox.hold(self, len(body))
         self.proceed()
 
     def drop(self) -> None:
-        if self.body:
-            self._checksum = self._checksum or xxh3_64_intdigest(self.body)
-            self.body = None
+        if self._checksum is None:
+            self._checksum = xxh3_64_intdigest(self.body or b"")
+        self.body = None
+
+    def cancel(self) -> None:
+        self._outbox.release(self)
 
 
 class Outbox:
     """One for each worker."""
 
     def __init__(self) -> None:
-        self._soon = asyncio.get_running_loop().call_soon
-        self._queue: deque[Transfer] = deque()
+        self._loop = asyncio.get_running_loop()
+        self._queue: dict[Transfer, None] = {}  # a set, in order of arrival
+        self._next_try: asyncio.Handle | None = None
         # Both have first what has gone longest without progress.
-        self._held: dict[Transfer, int] = {}
+        self._held: dict[Transfer, tuple[int, float]] = {}  # the size, and when it last got on
         self._paused: dict[asyncio.Transport, int] = {}
-        self._held_bytes = self._buffered_bytes = 0
+        self._held_bytes = 0
+        self._buffered_bytes = 0
 
     def queue(self, transfer: Transfer) -> None:
-        if not transfer.is_queued:
-            transfer.is_queued = True
-            if not self._queue:
-                self._soon(self._make_next)
-            self._queue.append(transfer)
+        self._queue[transfer] = None
+        if len(self._queue) == 1:
+            self._try_next()
 
-    def hold(self, transfer: Transfer) -> None:
-        self.release(transfer)
-        self._held[transfer] = len(transfer.body or b"")
-        self._held_bytes += self._held[transfer]
-        while self._held_bytes > _MOST_HELD and (stalest := next(iter(self._held))) is not transfer:
-            self.release(stalest)
-            stalest.drop()
+    def hold(self, transfer: Transfer, size: int) -> None:
+        self._let_go(transfer)
+        self._held[transfer] = size, self._loop.time()
+        self._held_bytes += size
 
     def release(self, transfer: Transfer) -> None:
-        self._held_bytes -= self._held.pop(transfer, 0)
+        self._let_go(transfer)
+        self._queue.pop(transfer, None)
+        self._try_next()
 
     def paused(self, transport: asyncio.Transport) -> None:
         self.resumed(transport)
         self._paused[transport] = transport.get_write_buffer_size()
         self._buffered_bytes += self._paused[transport]
         while self._buffered_bytes > _MOST_BUFFERED:
-            self.resumed(stalest := next(iter(self._paused)))
+            stalest = next(iter(self._paused))
+            self.resumed(stalest)
             stalest.abort()
 
     def resumed(self, transport: asyncio.Transport) -> None:
         self._buffered_bytes -= self._paused.pop(transport, 0)
 
-    def _make_next(self) -> None:
-        """One a turn of the event loop, so that light requests are answered in between."""
-        transfer = self._queue.popleft()
-        transfer.is_queued = False
+    def _let_go(self, transfer: Transfer) -> None:
+        size, _ = self._held.pop(transfer, (0, 0))
+        self._held_bytes -= size
+
+    def _try_next(self, delay: float = 0) -> None:
+        """One reply a turn of the event loop, so that small ones are answered in between."""
+        if self._next_try:
+            self._next_try.cancel()
         if self._queue:
-            self._soon(self._make_next)
+            self._next_try = self._loop.call_later(delay, self._make_next)
+
+    def _make_next(self) -> None:
+        while self._held_bytes >= _ROOM:
+            stalest, (_, progressed_at) = next(iter(self._held.items()))
+            patience = progressed_at + _STALL_SECONDS - self._loop.time()
+            if patience > 0:
+                self._try_next(patience)
+                return
+            self._let_go(stalest)
+            stalest.drop()
+        transfer = next(iter(self._queue))
+        del self._queue[transfer]
+        self._try_next()
         transfer.make()

@@ -1,4 +1,4 @@
-"""What the event loop does not do with sockets."""
+"""Listening, and what else the event loop does not do with sockets."""
 
 import asyncio
 import fcntl
@@ -8,46 +8,88 @@ import struct
 import termios
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
+from ...store import NightkvError
+from ..options import ServerOptions
+
+_BACKLOG = 2048
 _PATIENCE = 0.02  # seconds; until then, idle workers share a burst of connections evenly
 
 
-class Backlog:
-    """uvloop accepts one connection a turn. When turns are long, this takes all that wait."""
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise NightkvError(
+            f"can't listen on {host}:{port} ({error.strerror}): choose another host or port"
+        ) from None
 
-    def __init__(self, listener: socket.socket) -> None:
+
+def tls_context(options: ServerOptions) -> ssl.SSLContext | None:
+    if not options.uses_tls:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(options.tls_certificate or "", options.tls_key)
+    except OSError as error:
+        raise NightkvError(f"--tls-certificate and --tls-key can't be used: {error}") from None
+    return context
+
+
+class Acceptor:
+    """Takes connections from a socket on which all the workers listen.
+
+    uvloop accepts one connection a turn. When turns are long, this takes all that wait.
+    """
+
+    def __init__(
+        self, listener: socket.socket, connect: Callable[[], Any], options: ServerOptions
+    ) -> None:
         listener.setblocking(False)
         self._listener = listener
+        self._connect = connect
+        self._tls: dict[str, Any] = {}
+        if context := tls_context(options):
+            self._tls = {"ssl": context, "ssl_handshake_timeout": options.request_timeout}
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        self._connecting: set[asyncio.Task[None]] = set()
+        self._adopting: set[asyncio.Task[None]] = set()
 
-    def look_soon(
-        self, protocol: Callable[[], asyncio.Protocol], context: ssl.SSLContext | None
-    ) -> None:
-        self._protocol, self._context = protocol, context
-        self._timer = self._timer or self._loop.call_later(_PATIENCE, self._accept_all)
+    async def start(self) -> None:
+        self._server = await self._loop.create_server(
+            self._accepted, sock=self._listener, backlog=_BACKLOG, **self._tls
+        )
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        self._server.close()
         self._listener.close()
+
+    def _accepted(self) -> Any:
+        if not self._timer:
+            self._timer = self._loop.call_later(_PATIENCE, self._accept_all)
+        return self._connect()
 
     def _accept_all(self) -> None:
         self._timer = None
         with suppress(OSError):  # none is left, or no descriptor is
             while True:
-                task = self._loop.create_task(self._connect(self._listener.accept()[0]))
-                self._connecting.add(task)
-                task.add_done_callback(self._connecting.discard)
+                client, _ = self._listener.accept()
+                task = self._loop.create_task(self._adopt(client))
+                self._adopting.add(task)
+                task.add_done_callback(self._adopting.discard)
 
-    async def _connect(self, client: socket.socket) -> None:
+    async def _adopt(self, client: socket.socket) -> None:
         with suppress(OSError):  # such as a failed handshake
-            await self._loop.connect_accepted_socket(self._protocol, client, ssl=self._context)
+            await self._loop.connect_accepted_socket(self._accepted, client, **self._tls)
 
 
-def in_the_kernel(transport: asyncio.Transport) -> int:
-    """The bytes that the client has yet to take. A slow one drains these for many seconds."""
+def unsent_bytes(transport: asyncio.Transport) -> int:
+    """What the client has yet to take. A slow one drains the kernel's share for many seconds."""
     try:
         reply = fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
-    except (OSError, ValueError, AttributeError):  # it is closed, or the system does not tell
-        return 0
-    return int(struct.unpack("i", reply)[0])
+        in_the_kernel: int = struct.unpack("i", reply)[0]
+    except OSError, ValueError, AttributeError:  # it is closed, or the system does not tell
+        in_the_kernel = 0
+    return transport.get_write_buffer_size() + in_the_kernel

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Set
 from typing import NamedTuple
 
-import orjson
+from msgspec import json
 
 from ..contents import Serving
 from ..limits import MAX_KEY_BYTES
@@ -42,7 +42,7 @@ class Model:
         self._ranker: Ranker | None = None
 
     def listed(
-        self, recipe: "Recipe", subject: bytes, wanted: Wanted, hidden: Hidden = NOTHING_HIDDEN
+        self, recipe: Recipe, subject: bytes, wanted: Wanted, hidden: Hidden = NOTHING_HIDDEN
     ) -> Listed:
         serving, records = self.serving, self._records
         end = min(wanted.offset + (wanted.n or serving.top), serving.longest)
@@ -65,7 +65,7 @@ class Model:
             self._ranker = ranker
         return source if is_own or not is_padded else POPULAR, entries
 
-    def for_user(self, ranker: Ranker, user: bytes, clicks: tuple[bytes, ...]) -> "Scoring":
+    def for_user(self, ranker: Ranker, user: bytes, clicks: tuple[bytes, ...]) -> Scoring:
         known = self._barring(ranker, clicks)
         if not (has_history := bool(user) and ranker.start_history(user)) and not known:
             return self.popular(ranker, user, clicks)
@@ -87,10 +87,10 @@ class Model:
             ranker.add_purchases(repeat)
         return PERSONAL, blend, True
 
-    def similar(self, ranker: Ranker, item: bytes, _: tuple[bytes, ...]) -> "Scoring":
+    def similar(self, ranker: Ranker, item: bytes, _: tuple[bytes, ...]) -> Scoring:
         known = self._barring(ranker, (item,))
         if new := len(item) + 2 <= MAX_KEY_BYTES and self.tables.get(keys.NEW_ITEM + item):
-            group, *facets = orjson.loads(new)
+            group, *facets = json.decode(new)
             if group is not None:
                 ranker.bar_group(group)
             for facet in facets:
@@ -102,7 +102,7 @@ class Model:
         ranker.rescale()
         return ITEMS, 0, True
 
-    def together(self, ranker: Ranker, _: bytes, cart: tuple[bytes, ...]) -> "Scoring":
+    def together(self, ranker: Ranker, _: bytes, cart: tuple[bytes, ...]) -> Scoring:
         if len(cart) == 1 and (not self.serving.has_orders or self._records.number(cart[0]) < 0):
             return self.similar(ranker, cart[0], ())
         kind = TOGETHER if self.serving.has_orders else NEIGHBOURS
@@ -113,12 +113,12 @@ class Model:
         ranker.rescale()
         return ITEMS, 0, True
 
-    def again(self, ranker: Ranker, user: bytes, _: tuple[bytes, ...]) -> "Scoring":
+    def again(self, ranker: Ranker, user: bytes, _: tuple[bytes, ...]) -> Scoring:
         if ranker.start_history(user):
             ranker.add_purchases(1)
         return PERSONAL, 0, False
 
-    def popular(self, ranker: Ranker, subject: bytes, _: tuple[bytes, ...]) -> "Scoring":
+    def popular(self, ranker: Ranker, subject: bytes, _: tuple[bytes, ...]) -> Scoring:
         return POPULAR, 1, True
 
     def _barring(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import orjson
+from msgspec import json
 
 from ..table import raw
 from . import keys, scoring
@@ -226,7 +226,7 @@ class Ranker:
         return [b"" if pair[1] < 0 else self._because(pair[1]) for pair in best]
 
     def _because(self, item: int) -> bytes:
-        return b',"because":' + orjson.dumps(orjson.loads(self._entry(item) + b"0}")["item"])
+        return b',"because":' + json.encode(json.decode(self._entry(item) + b"0}")["item"])
 
     def _entry(self, item: int) -> bytes:
         records = self._records

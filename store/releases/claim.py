@@ -21,7 +21,7 @@ class Claim:
     is_forgetting: bool = False
 
     @classmethod
-    def new(cls, record: int, *, finished: bool = False) -> "Claim":
+    def new(cls, record: int, *, finished: bool = False) -> Claim:
         return cls(record, clock.stamp(), _machine(), os.getpid(), finished, _start_of(os.getpid()))
 
     @property

@@ -17,7 +17,7 @@ from .gates import Gates
 from .record import KeptVersion, Release
 from .retention import delete, is_retired, unlisted
 
-Status = Literal["published", "unchanged", "kept", "blocked"]
+type Status = Literal["published", "unchanged", "kept", "blocked"]
 NO_NEW_VERSION = "no new version"
 
 

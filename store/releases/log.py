@@ -11,14 +11,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from .. import clock
 from ..errors import DamagedError, StorageError
 from ..storage import Storage
 from .record import Release
 
-T = TypeVar("T")
 _SPARES, _SPARE_SIZE = 8, 32 << 10  # records for a few rollbacks and prunes on a full disk
 _FILE = re.compile(r"\d{10}\.json")
 
@@ -76,7 +74,7 @@ class ReleaseLog:
         """What tells this store from a later one of the same name, if the first record is sound."""
         try:
             return self.read(1).operation
-        except (DamagedError, FileNotFoundError):
+        except DamagedError, FileNotFoundError:
             return None
 
     def history(self) -> Iterator[Release]:
@@ -87,7 +85,7 @@ class ReleaseLog:
             except DamagedError as error:
                 yield Release(number, action="damaged", reason=str(error))
 
-    def change(self, decide: Callable[[Release], T], *, past_damage: bool = False) -> T:
+    def change[T](self, decide: Callable[[Release], T], *, past_damage: bool = False) -> T:
         """Let `decide` edit the next record, and append it. Return what `decide` returned.
 
         `decide` may run several times. If it describes no action, nothing is written.
@@ -130,6 +128,6 @@ class ReleaseLog:
 def _who() -> str:
     try:
         user = os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # containers often run under an ID that has no name
+    except KeyError, OSError:  # containers often run under an ID that has no name
         user = str(os.getuid())
     return f"{user}@{os.uname().nodename}"

@@ -29,7 +29,7 @@ class KeptVersion:
     figures: dict[str, float] = field(default_factory=dict)  # of a recommender, for the page
 
     @classmethod
-    def of(cls, manifest: Manifest, started: int) -> "KeptVersion":
+    def of(cls, manifest: Manifest, started: int) -> KeptVersion:
         facts = manifest.created, manifest.keys, manifest.size, manifest.fingerprint
         return cls(*facts, manifest.newest_event, started, figures=manifest.figures)
 
@@ -153,14 +153,14 @@ class Release:
         return encode_checked(vars(self))
 
     @classmethod
-    def decode(cls, data: bytes, file: str, number: int) -> "Release":
+    def decode(cls, data: bytes, file: str, number: int) -> Release:
         release = decode_checked(data, file, cls._parse)
         if release.number != number:
             raise DamagedError(file, f"it holds record {release.number}")
         return release
 
     @classmethod
-    def _parse(cls, document: dict[str, Any]) -> "Release":
+    def _parse(cls, document: dict[str, Any]) -> Release:
         release = typed(cls, document)
         if not release.versions.keys() >= set(release.published):
             raise ValueError("it publishes a version that it does not keep")

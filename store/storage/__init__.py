@@ -5,6 +5,8 @@ import os
 from ..errors import NightkvError
 from .base import Mapped, Storage
 from .folder import Folder
+lazy from .bucket import Bucket
+lazy from .services import SPELLINGS
 
 __all__ = ["Folder", "Mapped", "Storage", "bucket_url", "is_url", "open_storage"]
 
@@ -15,8 +17,6 @@ def is_url(location: str) -> bool:
 
 def bucket_url(location: str) -> str | None:
     """In its usual spelling, or None if it is not in a bucket."""
-    from .services import SPELLINGS
-
     scheme, _, path = location.partition("://")
     return f"{SPELLINGS[scheme]}://{path}" if path and scheme in SPELLINGS else None
 
@@ -27,6 +27,4 @@ def open_storage(location: str | os.PathLike[str]) -> Storage:
         return Folder(os.path.abspath(location))
     if not (url := bucket_url(location)):
         raise NightkvError(f"{location}: a store is a path, or an s3://, gs:// or az:// URL")
-    from .bucket import Bucket
-
     return Bucket(url.rstrip("/"))

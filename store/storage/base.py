@@ -1,7 +1,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from mmap import MADV_WILLNEED, PAGESIZE, mmap
+from mmap import MADV_WILLNEED, PAGESIZE, PROT_READ, mmap
 from typing import BinaryIO, Self
 
 
@@ -63,14 +63,14 @@ class Storage(ABC):
     def keep(self, staged: BinaryIO, name: str) -> None:
         """Store a staged file durably, under a name that only this content can have."""
 
-    def adopt(self, other: "Storage", name: str) -> bool:
+    def adopt(self, other: Storage, name: str) -> bool:
         """Take on another folder's file without copying its bytes here, if that can be done."""
         return False
 
     def reserve(self, files: int, size: int) -> None:  # noqa: B027 (only a disk fills up)
         """Set room aside in this folder, for `create_from`."""
 
-    def create_from(self, reserve: "Storage", name: str, data: bytes) -> bool:
+    def create_from(self, reserve: Storage, name: str, data: bytes) -> bool:
         """As `create`. On a full disk, it uses room that was set aside in `reserve`."""
         return self.create(name, data)
 
@@ -82,3 +82,8 @@ class Storage(ABC):
         """Delete this folder and the files in it, if it is there."""
         for name in self.names():
             self.delete(name)
+
+
+def map_file(descriptor: int, size: int, offset: int = 0) -> mmap:
+    """Read-only. It holds no descriptor, so the number of tables is not bound by `ulimit -n`."""
+    return mmap(descriptor, size, prot=PROT_READ, offset=offset, trackfd=False)

@@ -11,8 +11,7 @@ from functools import cached_property
 from typing import BinaryIO
 
 from ..errors import RefusedError, StorageError
-from .base import Mapped, Storage
-from .mapping import map_file
+from .base import Mapped, Storage, map_file
 from .services import Changed, request, split
 
 _PART = 16 << 20
@@ -31,7 +30,7 @@ class Bucket(Storage):
         return _Remote(self.locate(name), self._sparse_file)
 
     @cached_property
-    def _sparse_file(self) -> "_SparseFile":
+    def _sparse_file(self) -> _SparseFile:
         return _SparseFile()
 
     def exists(self, name: str) -> bool:

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from ..errors import StorageError, is_out_of_room
-from .base import Mapped, Storage
-from .mapping import HUGE_PAGE, map_file
+from .base import Mapped, Storage, map_file
 
+HUGE_PAGE = 2 << 20
 _MADV_COLLAPSE = 25  # Linux's, which Python does not name
 
 
@@ -45,7 +45,7 @@ class Folder(Storage):
     def names(self) -> list[str]:
         try:
             return os.listdir(self.location)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
 
     def create(self, name: str, data: bytes) -> bool:

@@ -48,7 +48,7 @@ class _Object(io.RawIOBase):
         self._at = offset + (0, self._at, self._stamp.size)[whence]
         return self._at
 
-    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         if self._at >= self._stamp.size:
             return 0
         number, within = divmod(self._at, _BLOCK)

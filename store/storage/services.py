@@ -60,8 +60,8 @@ def request(url: str, *, is_upload: bool = False) -> Iterator[tuple[Any, str]]:
     library = _library(os.getpid())
     errors = library.exceptions
     try:
-        yield _client(library, bucket, is_upload, *portable_settings().items()), key
-    except (errors.AlreadyExistsError, errors.PreconditionError):
+        yield _client(library, bucket, is_upload, frozendict(portable_settings())), key
+    except errors.AlreadyExistsError, errors.PreconditionError:
         raise Changed(f"{url} changed during the build") from None
     except (errors.BaseError, OSError, ValueError) as error:
         if isinstance(error, FileNotFoundError) and any(w in str(error) for w in _NO_SUCH_OBJECT):
@@ -77,7 +77,8 @@ def _cause(error: Exception) -> str:
 
 
 @cache
-def _client(library: Any, bucket: str, is_upload: bool, *settings: object) -> Any:
+def _client(library: Any, bucket: str, is_upload: bool, settings: frozendict[str, str]) -> Any:
+    """The client reads the settings itself. They are here so that a change makes a new one."""
     scheme, _, name = bucket.partition("://")
     # A limit on reading also runs while a request is sent, and one on the whole would cut off a
     # large download. So an upload's parts have the one, and all else has the other.

@@ -4,7 +4,6 @@ import mmap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
 
 from xxhash import xxh3_128
 
@@ -12,11 +11,8 @@ from ..errors import DamagedError
 from ..manifest import TableInfo
 from ..storage import Storage
 from .layout import BLOCK_SIZE, FOOTER_SIZE, Footer, block_checksum, blocks_in
+lazy from .compression import Decompressor, expanded_size
 
-if TYPE_CHECKING:
-    from .compression import Decompressor
-
-Chunk = TypeVar("Chunk", bytes, memoryview)
 _READ_AHEAD = 2 << 20  # the kernel takes no more at once
 
 
@@ -66,24 +62,22 @@ class TableFile:
             raise self.damaged(f"a value does not decompress ({error})") from error
 
     def expanded_size(self, header: bytes) -> int:
-        from .compression import expanded_size
-
         return expanded_size(header)
 
     def damaged(self, fault: str) -> DamagedError:
         return DamagedError(self.name, fault)
 
     @cached_property
-    def _decompressor(self) -> "Decompressor":
-        from .compression import Decompressor
-
+    def _decompressor(self) -> Decompressor:
         start, end = self.footer.records_size, self.footer.sparse_index_at
         for block in range(start // BLOCK_SIZE, blocks_in(end)):
             self.check(block)
         return Decompressor(self.data[start:end])
 
 
-def verified(chunks: Iterable[Chunk], name: str, info: TableInfo) -> Iterator[Chunk]:
+def verified[Chunk: (bytes, memoryview)](
+    chunks: Iterable[Chunk], name: str, info: TableInfo
+) -> Iterator[Chunk]:
     """Pass a table's bytes through, and raise at the end unless all are as the manifest says."""
     checksum, size, tail = xxh3_128(), 0, b""
     with _listed(name):

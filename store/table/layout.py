@@ -79,7 +79,7 @@ class Footer(NamedTuple):
         return fields + _TAIL.pack(block_checksum(fields), FORMAT, MAGIC)
 
     @classmethod
-    def decode(cls, data: bytes, file: str, file_size: int) -> "Footer":
+    def decode(cls, data: bytes, file: str, file_size: int) -> Footer:
         if len(data) != FOOTER_SIZE or not data.endswith(MAGIC):
             raise DamagedError(file, "it does not end as a table does")
         fields = data[: _FIELDS.size]

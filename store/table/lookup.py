@@ -206,7 +206,7 @@ class Scan:
         self.heap: list[Cursor] = []
         self.position(tables, start)
 
-    def __iter__(self) -> "Scan":
+    def __iter__(self) -> Scan:
         return self
 
     def __next__(self) -> tuple[bytes, bytes]:

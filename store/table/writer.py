@@ -14,7 +14,7 @@ from ..errors import NightkvError
 from ..limits import MAX_KEY_BYTES, MAX_VALUE_BYTES, key_error, show_key, value_error
 from ..manifest import TableInfo
 from ..storage import Storage
-from ..storage.mapping import HUGE_PAGE
+from ..storage.folder import HUGE_PAGE
 from . import compression
 from .layout import BLOCK_SIZE, Footer, block_checksum, slot_shape, stride_size
 from .lookup import hashes_of

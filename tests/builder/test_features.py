@@ -100,7 +100,6 @@ def frame_of(model, **more):
     return pl.DataFrame(rows, schema_overrides={"key": pl.String, "value": pl.String})
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("compress", [False, True])
 def test_change_sets_give_the_tables_of_a_whole_load(root, store, monkeypatch, compress):
     monkeypatch.setattr(tables, "_SHARD_SIZE", 200_000)  # so that the store outgrows its tables

@@ -13,8 +13,6 @@ from nightkv.store.releases.gates import Gates
 from support import nightkv
 from support.logs import DAY, START, night, shop_events, write_csv
 
-pytestmark = pytest.mark.quick
-
 EVENTS = shop_events(users=1_200, items=600)
 CATALOGUE = [(f"i{n}", n + 0.5) for n in range(600)]
 PRICES = pl.select(key=pl.int_range(500).cast(pl.String), price=2.5, stock=pl.struct(shop=3))

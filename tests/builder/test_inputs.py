@@ -29,8 +29,6 @@ from nightkv.builder.jobs import usual_names
 from support import put
 from support.logs import run, write_csv
 
-pytestmark = pytest.mark.quick
-
 IDS = ["007", "7", "1e3", "NA", "12345678901234567890", "12345678901234567891", 'é,"x']
 NOON = int(datetime(2026, 3, 14, 12, tzinfo=UTC).timestamp())
 ROWS = [[user, f"i{n}", NOON + n, n + 0.5] for n, user in enumerate(IDS)]

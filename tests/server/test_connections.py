@@ -14,8 +14,6 @@ from nightkv.server import Client, ReplyError, UnavailableError
 from support import flip, nightkv, put, tables_of, wait_for
 from support.serving import get, read_reply, serving
 
-pytestmark = pytest.mark.quick
-
 KEY = "/v1/shop/keys/k"
 BODY = b'{"keys":["k"]}'
 POST = b"POST /v1/shop/lookup HTTP/1.1\r\nContent-Length: %d\r\n" % len(BODY)

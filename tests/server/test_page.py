@@ -121,7 +121,7 @@ def test_the_nights_parts_and_who_withdrew_what(browser, shop):
 def test_a_phone_and_a_wrong_password(browser, shop):
     def brightness(colour):
         parts = [v / 3294.6 if v < 11 else ((v + 14.025) / 269.025) ** 2.4 for v in colour[:3]]
-        return 0.05 + sum(map(float.__mul__, parts, (0.2126, 0.7152, 0.0722)))
+        return 0.05 + sum(map(float.__mul__, parts, (0.2126, 0.7152, 0.0722), strict=True))
 
     browser.resize(360, 700)
     browser.get(shop.url.replace("//", "//anyone:secret@") + "/?key=u0")

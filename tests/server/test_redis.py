@@ -223,7 +223,6 @@ SCRAPS = st.sampled_from(
 )
 
 
-@pytest.mark.quick
 @settings(max_examples=1000, derandomize=True, deadline=None)
 @given(COMMANDS, st.lists(SCRAPS, max_size=12), st.integers(1, 9))
 def test_the_parser_gives_the_same_however_its_input_is_cut(commands, scraps, step):

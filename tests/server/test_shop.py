@@ -36,7 +36,6 @@ def hide(root, *items):
     assert outcome.status == "published", outcome.objections
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     "parameters",
     [{}, {"exclude": "none", "pinned": {"blend": 3}}, {"group": "pair", "boost": lambda n: n % 4}],

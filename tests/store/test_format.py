@@ -16,8 +16,6 @@ from nightkv.store.releases.commands import resume, rollback
 from support import PROJECT, put
 from support.logs import night, shop_events, write_csv
 
-pytestmark = pytest.mark.quick
-
 FIXTURE = PROJECT / "tests/fixtures/format-1"
 TEXTS = {b"key/%d" % n: "é".encode() * (n % 90) for n in range(250)}
 LISTS = {b"key/%d" % n: b'[{"item":"item %d","score":0.%d}]' % (n % 7, n) for n in range(400)}

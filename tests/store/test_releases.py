@@ -258,7 +258,7 @@ def race(location, role):
                 done += ["hold"] * hold(store) + ["resume"] * resume(store)
             else:
                 prune(store, Retention(2, 1))
-        except (RefusedError, NotFoundError):
+        except RefusedError, NotFoundError:
             pass
         with store.snapshot() as snapshot:
             assert snapshot.get("k") == snapshot.version.encode()

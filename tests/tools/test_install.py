@@ -43,7 +43,6 @@ def check_the_demo(command, folder):
     )
 
 
-@pytest.mark.quick
 def test_the_demo(tmp_path):
     check_the_demo(NIGHTKV, tmp_path)
 

@@ -1,17 +1,17 @@
 """Recall@20 on public data, beside `implicit`. `docs/figures.md` gives the layout of the data."""
 
-import warnings
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from msgspec import json
+from scipy.sparse import csr_matrix, save_npz
 
 from ...builder import BuildOptions, InputOptions, Recommend, evaluate, open_flow
 from ...builder.jobs.recommend.evaluation import split_for_test
 from ...builder.jobs.recommend.histories import Histories
-from .harness import Bench, report
+from .harness import Bench, peer, report
+from .harness import run as run_command
 
 _TOP = 20
 _RATINGS = InputOptions(separator="::", columns=("user", "item", "rating", "timestamp"))
@@ -30,15 +30,13 @@ def run(bench: Bench) -> None:
         inputs = {role: bench.data / path for role, path in paths.items()}
         result = evaluate(Recommend(top=_TOP), inputs, options := BuildOptions(reading=reading))
         recalls = {method: facts["recall"] for method, facts in result["methods"].items()}
-        recalls |= _of_implicit(inputs, options)
+        recalls |= _of_implicit(bench, inputs, options)
         rows.append((name, f"{result['users']:,}", *(recalls.get(each, "-") for each in names)))
     report(f"recall@{_TOP}", ("", "users", *names), rows)
 
 
-def _of_implicit(inputs: dict[str, Path], options: BuildOptions) -> dict[str, float]:
+def _of_implicit(bench: Bench, inputs: dict[str, Path], options: BuildOptions) -> dict[str, float]:
     """On the same rows and test users. Its best setting is chosen on the test, in its favour."""
-    from .peers.implicit_models import scorers
-
     with open_flow(job := Recommend(), inputs, options) as flow:
         events, maker, _ = split_for_test(job, flow, 0.2)
         blocks = Histories.in_blocks(maker.apply(events.by_user).keep().frames())
@@ -50,16 +48,8 @@ def _of_implicit(inputs: dict[str, Path], options: BuildOptions) -> dict[str, fl
             (np.ones(flags.sum(), np.float32), cells), (rows.users, maker.summary.item_count)
         )
 
-    liked, barred, wanted = map(matrix, (rows.weight > 0, rows.barred, rows.wanted))
-    tested, best = np.flatnonzero(wanted.getnnz(axis=1)), defaultdict[str, float](float)
-    warnings.simplefilter("ignore")  # of its own conversions between sparse formats
-    for family, score in scorers(liked):
-        recalls = []
-        for users in np.array_split(tested, len(tested) // 500 + 1):
-            scores = score(users)
-            scores[barred[users].nonzero()] = -np.inf
-            listed = np.argpartition(-scores, _TOP)[:, :_TOP]
-            hits = wanted[users][np.arange(len(users))[:, None], listed].sum(axis=1).A1
-            recalls.append(hits / wanted[users].getnnz(axis=1))
-        best[family] = max(best[family], round(float(np.concatenate(recalls).mean()), 4))
-    return best
+    folder = bench.fresh("implicit")
+    matrices = {"liked": rows.weight > 0, "barred": rows.barred, "wanted": rows.wanted}
+    for name, flags in matrices.items():
+        save_npz(folder / name, matrix(flags))
+    return json.decode(run_command(peer("implicit_models", folder, _TOP)), type=dict[str, float])

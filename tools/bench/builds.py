@@ -111,7 +111,7 @@ def load(bench: Bench) -> None:
         "LMDB": _theirs(bench, "into_lmdb", "load", source),
         "cdb": _theirs(bench, "into_cdb", source),
         "RocksDB's SST writer": lambda: seconds(
-            peer("into_rocksdb", source, bench.fresh("theirs"), "uncompressed")
+            peer("rocksdb", "load-uncompressed", source, bench.fresh("theirs"))
         ),
     }
     report_costs(

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import orjson
 import redis
+from msgspec import json
 
 from ...server import Client
 from . import workloads
@@ -37,13 +37,13 @@ def run(bench: Bench) -> None:
             "get_many of 100, parsed": (
                 batches,
                 ours.get_many,
-                lambda b: list(map(orjson.loads, mget(b))),
+                lambda b: list(map(json.decode, mget(b))),
             ),
             "get_many of 100, beside an MGET that is not parsed": (batches, ours.get_many, mget),
             "recommendations, parsed": (
                 users,
                 ours.recommendations,
-                lambda u: orjson.loads(get(f"user/{u}")),
+                lambda u: json.decode(get(f"user/{u}")),
             ),
         }
         ours.get_many(keys), mget(keys)  # to warm up

@@ -1,10 +1,7 @@
-"""Feeds atheris's inputs to the Redis parser: from its source and compiled, whole and in pieces."""
+"""Feeds an input to the Redis parser: from its source and compiled, whole and in pieces."""
 
-import sys
 from pathlib import Path
 from typing import Any
-
-import atheris
 
 from ...server.redis import parser
 
@@ -12,8 +9,6 @@ from ...server.redis import parser
 _source = Path(parser.__file__).with_name("parser.py")
 _plain: dict[str, Any] = {"__name__": parser.__name__, "__package__": parser.__package__}
 exec(compile(_source.read_text(), _source, "exec"), _plain)
-for method in filter(callable, vars(_plain["Parser"]).values()):
-    atheris.instrument_func(method)
 
 
 def one_input(data: bytes) -> None:
@@ -30,8 +25,3 @@ def _parsed(reader: Any, chunks: list[bytes]) -> tuple[list[list[bytes]], str | 
         while reader.has_more():
             commands += reader.take()
     return commands, reader.fault
-
-
-if __name__ == "__main__":
-    atheris.Setup(sys.argv, one_input)
-    atheris.Fuzz()

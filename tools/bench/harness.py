@@ -11,17 +11,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 
 from ...store import Store
 from ..console import show, table
 
-T = TypeVar("T")
 NIGHTKV = str(Path(sys.executable).with_name("nightkv"))
+_NOT_FOR_OUR_PYTHON = ("implicit_models", "rocksdb")
+_PEERS_PYTHON = Path("build/peers/bin/python").absolute()  # `make bench` sets it up
 ON_ONE_CORE = ("taskset", "-c", "0")
-Command = Sequence[object]
+type Command = Sequence[object]
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Bench:
         path.mkdir(parents=True)
         return path
 
-    def interleaved(self, rivals: Mapping[str, Callable[[], T]]) -> dict[str, list[T]]:
+    def interleaved[T](self, rivals: Mapping[str, Callable[[], T]]) -> dict[str, list[T]]:
         """Each rival's results. They take turns, so that a noisy minute hurts all alike."""
         results: dict[str, list[T]] = {name: [] for name in rivals}
         for _ in range(self.rounds):
@@ -84,7 +85,8 @@ def seconds(command: Command, **options: Any) -> float:
 
 
 def peer(name: str, *arguments: object) -> Command:
-    return [sys.executable, "-P", Path(__file__).with_name("peers") / f"{name}.py", *arguments]
+    python = _PEERS_PYTHON if name in _NOT_FOR_OUR_PYTHON else sys.executable
+    return [python, "-P", Path(__file__).with_name("peers") / f"{name}.py", *arguments]
 
 
 def family(pid: int) -> list[psutil.Process]:

@@ -24,7 +24,7 @@ from .harness import (
 )
 from .harness import run as run_command
 
-Rivals = dict[str, Callable[[], wrk.Load]]
+type Rivals = dict[str, Callable[[], wrk.Load]]
 PEER = "Redis + Webdis"
 _SECONDS = 5
 TOKEN = "Authorization: Bearer bench\r\n"
@@ -173,7 +173,7 @@ def report_loads(title: str, results: dict[str, list[wrk.Load]]) -> None:
 
 
 @contextmanager
-def _redis(folder: Path, port: int, store: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def _redis(folder: Path, port: int, store: Path) -> Iterator[subprocess.Popen[bytes]]:
     """Without persistence, and on a Unix socket for Webdis, which is quicker than TCP."""
     command = [*ON_ONE_CORE, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
     with service([*command, "--unixsocket", "redis.sock"], port, cwd=folder) as server:

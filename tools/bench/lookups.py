@@ -11,13 +11,12 @@ from typing import Any
 
 import cdbx
 import lmdb
-from rocksdict import AccessType, Rdict
 
 from ...store import Store
 from . import workloads
 from .builds import PAIRS
 from .harness import Bench, peer, report, report_costs, seconds
-from .peers import into_rocksdb
+from .harness import run as run_command
 
 _CALLS = 300_000
 
@@ -29,16 +28,14 @@ def run(bench: Bench) -> None:
 
     plain = Store(bench.folder / "out/ours/bench")
     packed = Store(workloads.pair_store(bench, source, "packed", "--compress", "zstd")).snapshot()
-    seconds(peer("into_rocksdb", source, rocks := bench.fresh("rocksdb")))
-    with Rdict(
-        str(rocks / "db"), into_rocksdb.options(), access_type=AccessType.read_only()
-    ) as rocksdb:
-        hits = _keys("user/", 0, keys, _CALLS)
-        rivals = {
-            "nightkv --compress zstd": _timed(packed.get, hits),
-            "RocksDB": _timed(rocksdb.get, hits),
-        }
-        report_costs("get from a compressed store", "ns", bench.medians(rivals))
+    seconds(peer("rocksdb", "load", source, rocks := bench.fresh("rocksdb")))
+    hits = _keys("user/", 0, keys, _CALLS)
+    (listed := rocks / "keys").write_bytes(b"\n".join(map(b" ".join, hits)))
+    rivals = {
+        "nightkv --compress zstd": _timed(packed.get, hits),
+        "RocksDB": lambda: float(run_command(peer("rocksdb", "get", listed, rocks))),
+    }
+    report_costs("get from a compressed store", "ns", bench.medians(rivals))
     sizes = {
         "nightkv --compress zstd": packed.manifest.size,
         "RocksDB": _size(rocks / "db"),

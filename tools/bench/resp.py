@@ -167,7 +167,7 @@ def _report(
         name: [keys * median(figures) for figures in zip(*rounds, strict=True)]
         for name, rounds in bench.interleaved(rivals).items()
     }
-    best = list(map(max, results["redis"], results["valkey"]))
+    best = list(map(max, results["redis"], results["valkey"], strict=True))
     rows = [
         (name, f"{rate:,.0f}", f"{rate / best[0]:.2f}x", f"{work:,.0f}", f"{work / best[1]:.2f}x")
         for name, (rate, work) in results.items()

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
+lazy from pyspark.sql import SparkSession
+
 from ...builder import BuildOptions, Job, Recommend, Top, build
 from ...builder.runtime import runner, shuffle
 from . import workloads
@@ -65,8 +67,6 @@ def run(bench: Bench) -> None:
 
 @contextmanager
 def _session(parallelism: int) -> Iterator[Any]:
-    from pyspark.sql import SparkSession
-
     os.environ.update(SPARK | {"PYSPARK_PYTHON": sys.executable})
     settings: dict[str, Any] = {
         "spark.default.parallelism": parallelism,

@@ -156,7 +156,7 @@ class _Nights:
         prune(self.store, Retention())
         return draft.version
 
-    def offer_damage(self, witness: "_Witness") -> None:
+    def offer_damage(self, witness: _Witness) -> None:
         witness.forbidden.add(f"{self._count + 1}")
         witness.await_error(self.publish(damaged=True))
         witness.await_version(rollback(self.store, hold=False).live)
@@ -219,6 +219,6 @@ def _workers(pid: int) -> list[psutil.Process]:
     return [process for process in family(pid) if "spawn_main" in " ".join(process.cmdline())]
 
 
-def _footprint(server: "subprocess.Popen[bytes]") -> tuple[int, int]:
+def _footprint(server: subprocess.Popen[bytes]) -> tuple[int, int]:
     processes = family(server.pid)
     return anonymous_memory(processes) // 10**6, sum(process.num_fds() for process in processes)

@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Container
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -15,10 +15,13 @@ from ..console import say, show, show_json, table
 from ..parameters import ASSIGNMENT, store_argument, together
 from ..usage import Command, as_dict, refuse, typed_options
 from . import build_options as shared
-
-if TYPE_CHECKING:
-    from ...builder import BuildOptions, Job
-    from ...store.releases.draft import Outcome
+lazy from ... import builder
+lazy from ...builder import BuildOptions, Job, rebuild
+lazy from ...builder.job_file import load_job
+lazy from ...builder.jobs import BUILT_IN, built_in
+lazy from ...store.releases.draft import Outcome
+lazy from ...store.report import report_lines
+lazy from ..progress import showing_progress
 
 NOT_PUBLISHED = 3
 _RUNNING = {"--workers", "--memory", "--work-dir", "--engine", "--spark-master"}
@@ -128,9 +131,7 @@ def from_file(context: click.Context, /, inputs: tuple[str, ...], param: Any, **
 
     parameters = as_dict("--param", param)
 
-    def job() -> "Job":
-        from ...builder.job_file import load_job
-
+    def job() -> Job:
         return load_job(str(context.info_name), parameters)
 
     _run(job, _by_name(inputs), given)
@@ -158,22 +159,17 @@ def _by_input(option: str, texts: tuple[str, ...], inputs: Container[str]) -> An
     return columns if any(columns) else columns.get("")
 
 
-def _built_in(name: str) -> Callable[..., "Job"]:
-    def job(**parameters: Any) -> "Job":
-        from ...builder.jobs import built_in
-
+def _built_in(name: str) -> Callable[..., Job]:
+    def job(**parameters: Any) -> Job:
         return built_in(name)(**parameters)
 
     return job
 
 
 def _run(
-    make_job: Callable[..., "Job"], sources: dict[str, list[str]], given: dict[str, Any]
+    make_job: Callable[..., Job], sources: dict[str, list[str]], given: dict[str, Any]
 ) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin as they start
-    from ... import builder
-    from ..progress import showing_progress
-
     store, as_json, like, stage, sample = map(
         given.pop, ("store", "as_json", "like", "peek", "sample")
     )
@@ -200,7 +196,7 @@ def _run(
         _report(store, outcome, time.monotonic() - started, as_json)
 
 
-def _report(store: Store, outcome: "Outcome", seconds: float, as_json: bool) -> None:
+def _report(store: Store, outcome: Outcome, seconds: float, as_json: bool) -> None:
     built, name = outcome.manifest, outcome.version
     hide_from = built.serving and built.serving.hide_from
     if hide_from and not is_store(beside := f"{store.location.rpartition('/')[0]}/{hide_from}"):
@@ -226,11 +222,7 @@ def _report(store: Store, outcome: "Outcome", seconds: float, as_json: bool) -> 
         sys.exit(NOT_PUBLISHED)
 
 
-def _rebuild(store: Store, like: str, options: "BuildOptions", as_json: bool) -> None:
-    from ...builder import rebuild
-    from ...builder.jobs import BUILT_IN
-    from ..progress import showing_progress
-
+def _rebuild(store: Store, like: str, options: BuildOptions, as_json: bool) -> None:
     asked, recorded = (
         str(click.get_current_context().info_name),
         store.manifest(store.name_of(like)).job,
@@ -257,8 +249,6 @@ def _show_stage(stages: list[Any], number: int) -> None:
 
 
 def _show_report(built: Manifest) -> None:
-    from ...store.report import report_lines
-
     show(table(report_lines(built)))
 
 

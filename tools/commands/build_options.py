@@ -2,7 +2,7 @@
 
 import codecs
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -21,9 +21,9 @@ from ..parameters import (
     together,
 )
 from ..usage import as_dict, refuse
-
-if TYPE_CHECKING:
-    from ...builder import BuildOptions
+lazy from ...builder import BuildOptions, InputOptions
+lazy from ...store.releases.gates import Gates
+lazy from ...store.releases.retention import Retention
 
 option = click.option
 _FORMATS = ("csv", "tsv", "jsonl", "parquet", "lines", "access-log", "lmdb", "store")
@@ -31,7 +31,7 @@ _FORMATS = ("csv", "tsv", "jsonl", "parquet", "lines", "access-log", "lmdb", "st
 
 def _is_for_builds(key: str) -> bool:
     """`evaluate` takes the nightly build's file as it is."""
-    from .build import recommend
+    from .build import recommend  # which imports this module
 
     names = {name.lstrip("-") for param in recommend.params for name in param.opts}
     return click.get_current_context().command.name == "evaluate" and key.replace("_", "-") in names
@@ -266,12 +266,8 @@ compare_option = option(
 )
 
 
-def take_build_options(given: dict[str, Any]) -> "BuildOptions":
+def take_build_options(given: dict[str, Any]) -> BuildOptions:
     """Take the options that are the build's out of `given`. What remains is the job's."""
-    from ...builder import BuildOptions, InputOptions
-    from ...store.releases.gates import Gates
-    from ...store.releases.retention import Retention
-
     take = given.pop
     if given["spark_master"] and given["engine"] == "local":
         refuse(["--engine"], "with --spark-master")

@@ -8,6 +8,10 @@ import click
 
 from ..console import say, show
 from ..usage import command, refuse
+lazy from ...builder import BuildOptions, Load, Recommend, build
+lazy from ...server import ServerOptions, serve
+lazy from ..progress import showing_progress
+lazy from ..sample_shop import write_shop
 
 _TO_TRY = """
 The store `shop` has two nights, and serves {live}. From another terminal, try:
@@ -39,11 +43,6 @@ Ctrl-C stops the server and deletes the demo's files."""
 )
 def demo(port: int, write_logs: Path | None) -> None:
     """Make up a shop's logs, build two nights from them, and serve."""
-    from ...builder import BuildOptions, Load, Recommend, build
-    from ...server import ServerOptions, serve
-    from ..progress import showing_progress
-    from ..sample_shop import write_shop
-
     if write_logs:
         refuse(["--port"], "with --write-logs")
         days, catalogue = write_shop(write_logs)

@@ -6,6 +6,8 @@ from ..console import show, show_json, table
 from ..parameters import SHARE
 from ..usage import as_dict, command, refuse
 from . import build_options as shared
+lazy from ... import builder
+lazy from ..progress import showing_progress
 
 
 @command()
@@ -38,9 +40,6 @@ def evaluate(
 
     Example: nightkv evaluate logs/
     """
-    from ... import builder
-    from ..progress import showing_progress
-
     if not 0 < test_share < 100:
         raise click.BadParameter("it lies between 0% and 100%", param_hint="--test-share")
     if test:

@@ -17,6 +17,9 @@ from ...store.sizes import show_size
 from ..console import say, show, show_json, table
 from ..parameters import POSITIVE, json_option, store_argument
 from ..usage import command
+lazy from ...store.diff import diff as compare
+lazy from ...store.diff import part_changes
+lazy from ...store.json_values import pairs_as_json
 
 version_option = click.option("--version", help="Read this version, not the live one.")
 
@@ -47,8 +50,6 @@ def dump(store: Store, prefix: str, version: str | None) -> None:
 
     Example: nightkv dump data/shop --prefix item/
     """
-    from ...store.json_values import pairs_as_json
-
     snapshot = store.snapshot(version)
     some = max(1, min(500, (4 << 20) // (snapshot.largest_value + 1)))
     with open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as output:
@@ -141,9 +142,6 @@ def diff(store: Store, before: str | None, after: str | None, samples: int, as_j
 
     AFTER is the live version by default, and BEFORE its rollback target.
     """
-    from ...store.diff import diff as compare
-    from ...store.diff import part_changes
-
     state, after = store.state(), after or store.live()
     before = before or next(filter(None, [state.rollback_target, *state.published[1:]]), None)
     if before is None:

@@ -10,6 +10,9 @@ from ...store.report import some
 from ..console import say, show, show_json
 from ..parameters import STORE, json_option, retention_options, store_argument
 from ..usage import command, refuse
+lazy from ... import builder
+lazy from ...builder.runtime.workspace import make_room, workspace_of
+lazy from ...store.copying import copy_store
 
 _INPUTS_LISTED = 20
 work_dir_option = click.option(
@@ -121,8 +124,6 @@ def prune(
 
     The live version, its rollback target and builds in progress always stay.
     """
-    from ...builder.runtime.workspace import make_room, workspace_of
-
     if not dry_run and make_room(workspace_of(store, work_dir)):
         show("Cleared the ledger, as the disk is nearly full.")
     policy = retention.Retention(keep, keep_unpublished, older_than)
@@ -155,8 +156,6 @@ def forget(
 
     Example: nightkv forget data/shop 17850
     """
-    from ... import builder
-
     lines = [line.strip() for line in listed or ()]
     if any("\0" in line for line in lines):
         raise click.BadParameter("the file is not UTF-8 text", param_hint="--from")
@@ -185,6 +184,4 @@ def copy(source: Store, target: Store) -> None:
 
     Example: nightkv copy data/shop s3://bucket/data/shop
     """
-    from ...store.copying import copy_store
-
     show(f"{target.location} is a copy up to record {copy_store(source, target)}.")

@@ -11,6 +11,9 @@ from ..config import config_option
 from ..console import say, show
 from ..parameters import DURATION, NAMES, POSITIVE, SIZE, store_argument
 from ..usage import command, refuse
+lazy from ...server import serve as run
+lazy from ...server.waiting import wait_until_served
+lazy from ...server.worker.tokens import read_token
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _SECONDS = click.FloatRange(min=0, min_open=True)
@@ -86,8 +89,6 @@ def serve(
 
     Example: nightkv serve data --workers 2
     """
-    from ...server import serve as run
-
     if not is_url(root):
         refuse(["--cache", "--poll", "--fetch-rate"], "unless ROOT is in a bucket")
     if not options["access_log"]:
@@ -131,16 +132,12 @@ def wait(
 
     Example: nightkv wait data/shop --server http://a:8080 http://b:8080
     """
-    from ...server.waiting import wait_until_served
-
     urls = [url if "://" in url else f"http://{url}" for url in dict.fromkeys(servers + more)]
     live = wait_until_served(store, urls, timeout, _token(token_file), ca_file)
     show(f"{live} is served by {'the server' if len(urls) == 1 else f'all {len(urls)} servers'}.")
 
 
 def _token(file: Path | None, *, may_be_empty: bool = False) -> str | None:
-    from ...server.worker.tokens import read_token
-
     text = file.read_text("utf-8-sig", "replace") if file else os.environ.get("NIGHTKV_TOKEN")
     if text is None or (may_be_empty and not text.strip()):
         return None

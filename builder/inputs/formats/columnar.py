@@ -4,10 +4,12 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import IO, Any
 
 import polars as pl
+lazy import pyarrow
+lazy from pyarrow import orc, parquet
 
 from ...errors import InputError
 from ...rows.batches import Frames, batched, sliced
@@ -15,6 +17,7 @@ from ...rows.memory import CHUNK, MIB
 from ..accounts import Accounts
 from ..columns import Column
 from .reader import FileReader, numbered, unnested
+lazy from ..arrow import as_frame
 
 _PART = 96 * MIB  # of row groups, as their footer gives their sizes
 # A footer gives only a mean, and neither the longest rows nor what a dictionary expands to.
@@ -51,8 +54,6 @@ class Columnar(FileReader):
         self.learn_paths(unnested(frame, self.options.unnest))
 
     def _no_rows(self, file: Any, names: list[str]) -> pl.DataFrame:
-        import pyarrow
-
         schema = self._schema(file)
         columns = [pyarrow.nulls(0, schema.field(name).type) for name in names]
         return self._frame(file, pyarrow.record_batch(columns, names))
@@ -61,8 +62,6 @@ class Columnar(FileReader):
         return (self._frame(file, batch) for batch in self._batches(file, part, names))
 
     def _frame(self, file: Any, batch: Any) -> pl.DataFrame:
-        from ..arrow import as_frame
-
         return as_frame(batch)
 
     @contextmanager
@@ -88,9 +87,7 @@ class Columnar(FileReader):
 
 class Parquet(Columnar):
     def _open(self, stream: IO[bytes]) -> Any:
-        import pyarrow.parquet
-
-        return pyarrow.parquet.ParquetFile(
+        return parquet.ParquetFile(
             stream,
             buffer_size=MIB,
             pre_buffer=False,
@@ -109,7 +106,7 @@ class Parquet(Columnar):
             if size and size + group > _PART:
                 starts, size = [*starts, number], 0
             size += group
-        return list(map(range, starts, [*starts[1:], file.num_row_groups]))
+        return [range(*ends) for ends in pairwise([*starts, file.num_row_groups])]
 
     def _rows_before(self, file: Any, part: range) -> int:
         return sum(file.metadata.row_group(number).num_rows for number in range(part.start))
@@ -122,16 +119,12 @@ class Parquet(Columnar):
             yield from file.iter_batches(max(1, min(most, rows)), [number], names, False)
 
     def _frame(self, file: Any, batch: Any) -> pl.DataFrame:
-        from ..arrow import as_frame
-
         return as_frame(batch, *_unsaid_types(file))
 
 
 class Orc(Columnar):
     def _open(self, stream: IO[bytes]) -> Any:
-        import pyarrow.orc
-
-        return pyarrow.orc.ORCFile(stream)
+        return orc.ORCFile(stream)
 
     def _batches(self, file: Any, part: None, names: list[str]) -> Iterator[Any]:
         return (file.read_stripe(number, names) for number in range(file.nstripes))
@@ -139,8 +132,6 @@ class Orc(Columnar):
 
 class Arrow(Columnar):
     def _open(self, stream: IO[bytes]) -> Any:
-        import pyarrow
-
         return pyarrow.ipc.open_file(stream)
 
     def _batches(self, file: Any, part: None, names: list[str]) -> Iterator[Any]:

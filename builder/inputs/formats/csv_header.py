@@ -30,7 +30,7 @@ def sample_rows(head: str, separator: str) -> list[Row]:
     lines = io.StringIO(head, newline="\n")
     if len(separator) > 1:
         cells = (line.rstrip("\r\n").split(separator) for line in lines)
-        rows = list(map(Row, islice(cells, _SAMPLE_ROWS), range(1, _SAMPLE_ROWS + 1)))
+        rows = [Row(row, line) for line, row in enumerate(islice(cells, _SAMPLE_ROWS), 1)]
     else:
         reader = csv.reader(
             (line.replace("\r", "") for line in lines), delimiter=separator, skipinitialspace=True

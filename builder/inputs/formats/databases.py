@@ -81,7 +81,7 @@ class Version(FileReader):
             yield ((line, row | {"value": decode(row["value"])}) for line, row in records)
 
 
-def _named_databases(env: "lmdb.Environment") -> set[bytes]:
+def _named_databases(env: lmdb.Environment) -> set[bytes]:
     with env.begin() as transaction:
         keys = [bytes(key) for key, value in transaction.cursor() if len(value) == _DATABASE_HEADER]
     named = set()

@@ -18,7 +18,7 @@ from .line_based import Stretch, TextReader
 
 _STAND_IN = b"\x1f"  # for a separator of several bytes, which Polars doesn't take
 _DIRECTIVES = re.compile(rb"(?:#[A-Z][\w-]*:.*\n)*")
-Sound = tuple[bytes, NDArray[np.int64]]  # records that Polars may have, and their lines
+type Sound = tuple[bytes, NDArray[np.int64]]  # records that Polars may have, and their lines
 
 
 @dataclass

@@ -23,7 +23,7 @@ from .json_documents import as_lines
 from .line_based import Stretch, TextReader, lines_of
 from .reader import REST, Path, Record, nulls, unnested
 
-Decoder = msgspec.json.Decoder[Any]
+type Decoder = msgspec.json.Decoder[Any]
 _OBJECTS: Decoder = msgspec.json.Decoder(dict[str, Any])
 _EXACT: Decoder = msgspec.json.Decoder(dict[str, Any], float_hook=Raw)  # no digit is lost
 _VERBATIM: Decoder = msgspec.json.Decoder(dict[str, Raw])
@@ -205,7 +205,7 @@ class Json(TextReader):
         try:
             if is_text and len(objects := decoder.decode_lines(data)) == _count_if_braced(data):
                 return objects, np.arange(chunk.line, chunk.line + len(objects))
-        except (msgspec.DecodeError, RecursionError):
+        except msgspec.DecodeError, RecursionError:
             pass
         objects, lines, counts = [], [], []
         for number, line in enumerate(data.split(b"\n")[:-1], chunk.line):
@@ -282,7 +282,7 @@ def _column(name: str, cells: list[Any], kind: Kind, rows: list[Any]) -> pl.Seri
         return json_column(texts)
     try:
         column = pl.Series(name, cells, pl.String)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         column = _as_text(name, cells, kind)
     if kind == "key" and column.has_nulls():  # `dump` writes a key that is not text in base64
         encoded = _as_text(name, [row.get(f"{name}_base64") for row in rows], kind)

@@ -15,8 +15,8 @@ from ..accounts import Accounts
 from ..columns import LINE, Column, Kind
 from ..file import InputFile
 
-Record = tuple[int, dict[str, Any]]  # with its line
-Path = tuple[str, ...]
+type Record = tuple[int, dict[str, Any]]  # with its line
+type Path = tuple[str, ...]
 REST = "__rest"  # as a name to select: the columns that are not selected, as one
 _PANDAS_INDEX = "__index_level_0__"  # the row numbers that it saves with a filtered frame
 _ROWS_AT_ONCE = 2048
@@ -147,7 +147,7 @@ def unnested(frame: pl.DataFrame, name: str | None) -> pl.DataFrame:
         frame = unnested(frame, path[0])
     try:
         lists = at(frame, path) if name else None
-    except (pl.exceptions.PolarsError, KeyError):
+    except pl.exceptions.PolarsError, KeyError:
         lists = None
     if lists is None or lists.dtype == pl.Null:
         return frame
@@ -169,7 +169,11 @@ def records_of(frame: pl.DataFrame, lines: pl.Series) -> Iterator[Record]:
     """The rows as dicts. They are made a few at a time, so that they stay in the cache."""
     record = _record_maker(*frame.columns)
     return chain.from_iterable(
-        map(record, *(column.slice(at, _ROWS_AT_ONCE).to_list() for column in (lines, *frame)))
+        map(
+            record,
+            *(column.slice(at, _ROWS_AT_ONCE).to_list() for column in (lines, *frame)),
+            strict=True,
+        )
         for at in range(0, len(lines), _ROWS_AT_ONCE)
     )
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-import orjson
 import polars as pl
+from msgspec import json
 
 from ....store.limits import MAX_KEY_BYTES
 from ....store.model import keys
@@ -23,7 +23,7 @@ def catalogue_records(listed: pl.DataFrame, popularity: Popularity) -> pl.DataFr
         ~is_liked, (pl.col("facets").list.len() > 0) | pl.col("group").is_not_null()
     )
     pairs += [
-        (keys.NEW_ITEM + item.encode(), orjson.dumps([group, *facets]))
+        (keys.NEW_ITEM + item.encode(), json.encode([group, *facets]))
         for item, group, facets in new.select("item", "group", "facets").rows()
     ]
     kept = [pair for pair in pairs if len(pair[0]) <= MAX_KEY_BYTES]

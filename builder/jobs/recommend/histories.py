@@ -14,7 +14,7 @@ from .arithmetic import halved, power
 from .events import NOBODY, UNLIKED
 from .summary import LogSummary
 
-Exclude = Literal["seen", "bought", "none"]
+type Exclude = Literal["seen", "bought", "none"]
 MAX_ITEMS = 1_000  # of one history that count; a user with more is capped
 MAX_EVENTS = 10 * MAX_ITEMS
 _USUAL_ORDER = 10  # items. A longer one without a customer is often many, booked as one
@@ -44,7 +44,7 @@ class Histories(NamedTuple):
     rebought: NDArray[np.bool]  # held out, and bought before
 
     @classmethod
-    def in_blocks(cls, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.Series, "Histories"]]:
+    def in_blocks(cls, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.Series, Histories]]:
         """The users' IDs and histories in each block that `as_block` made."""
         for frame in frames:
             for row in range(len(frame)):
@@ -52,13 +52,13 @@ class Histories(NamedTuple):
                 yield frame["user"][row], cls(*arrays)
 
     @classmethod
-    def joined(cls, parts: list["Histories"]) -> "Histories":
+    def joined(cls, parts: list[Histories]) -> Histories:
         lengths = np.concatenate([np.diff(part.offsets) for part in parts])
         columns: Any = map(np.concatenate, list(zip(*parts, strict=True))[1:])
         return cls(np.append(0, np.cumsum(lengths)), *columns)
 
     @classmethod
-    def of_baskets(cls, lengths: NDArray[Any], items: NDArray[Any], weights: Any) -> "Histories":
+    def of_baskets(cls, lengths: NDArray[Any], items: NDArray[Any], weights: Any) -> Histories:
         """Items that are given with a request, and so are not recommended."""
         zeros, offsets = np.zeros(len(items), np.float32), np.append(0, np.cumsum(lengths))
         given, no = (zeros + weights).astype(np.float32), zeros > 0
@@ -71,7 +71,7 @@ class Histories(NamedTuple):
         columns = (pl.Series(name, array) for name, array in self._asdict().items())
         return pl.DataFrame([column.implode() for column in (users.alias("user"), *columns)])
 
-    def between(self, first: int, last: int) -> "Histories":
+    def between(self, first: int, last: int) -> Histories:
         offsets = self.offsets[first : last + 1]
         columns: list[Any] = [column[offsets[0] : offsets[-1]] for column in self[1:]]
         return Histories(offsets - offsets[0], *columns)
@@ -87,7 +87,7 @@ class Histories(NamedTuple):
         """How many of each user's rows are flagged."""
         return np.diff(np.append(0, np.cumsum(flags))[self.offsets])
 
-    def of_users(self, chosen: NDArray[np.bool]) -> "Histories":
+    def of_users(self, chosen: NDArray[np.bool]) -> Histories:
         offsets = np.append(0, np.cumsum(np.diff(self.offsets)[chosen]))
         rows = self.each_row(chosen)
         columns: list[Any] = [column[rows] for column in self[1:]]
@@ -154,7 +154,7 @@ class HistoryMaker:
         fading = (256 * halved(rows["age"].to_numpy(), window.span / 2)).astype(np.uint32)
         return rows.with_columns(recent_buys=pl.col("buys") * (pl.Series(fading) + 1))
 
-    def _weighted(self, pairs: "_Pairs", context: TaskContext) -> pl.DataFrame:
+    def _weighted(self, pairs: _Pairs, context: TaskContext) -> pl.DataFrame:
         strength, age, events, buys, recent_buys, tested = pairs.columns.values()
         offsets = np.searchsorted(pairs.user, np.arange(len(pairs.users) + 1))
         starts = offsets[:-1]
@@ -198,7 +198,7 @@ class _Pairs(NamedTuple):
     columns: dict[str, NDArray[Any]]
 
     @classmethod
-    def of(cls, rows: pl.DataFrame) -> "_Pairs":
+    def of(cls, rows: pl.DataFrame) -> _Pairs:
         distinct = rows["user"].unique().to_frame()
         users = distinct.sort(buckets_of(distinct, ["user"]), "user")["user"]
         items = rows["item"].to_numpy()

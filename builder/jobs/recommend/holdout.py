@@ -107,4 +107,4 @@ def _by_time(sample: Dataset, maker: HistoryMaker, count: int) -> list[Dataset]:
         earlier = sample if end is None else sample.map(lambda rows: rows.remove(time >= end))
         return replace(maker, held_out=time >= cutoff, now=cutoff).apply(earlier)
 
-    return list(map(fold, cutoffs, [None, None, *cutoffs]))
+    return list(map(fold, cutoffs, [None, None, *cutoffs], strict=False))

@@ -7,7 +7,7 @@ Indexes are unsigned throughout, which spares Numba its check for negative ones.
 from collections.abc import Callable
 from inspect import isfunction
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -18,15 +18,13 @@ from numpy.typing import NDArray
 
 from ....store import model
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 NONE = np.uint32(0xFFFF_FFFF)  # fills the end of a short list
 LINK = np.dtype([("to", np.uint32), ("weight", np.float32)])  # side by side, for one cache miss
 
 _ONE = np.uint64(1)
 _TINY = np.float32(1e-37)
 _AHEAD = 6  # rows to fetch ahead of their use: memory, not arithmetic, bounds these loops
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 # From its source, as an import would give what Cython has made of it.
@@ -41,7 +39,7 @@ offer_scored, offer_padding = _scoring["offer_scored"], _scoring["offer_padding"
 item_of, score_of = _scoring["item_of"], _scoring["score_of"]
 
 
-def _compiled(function: F) -> F:
+def _compiled[F: Callable[..., Any]](function: F) -> F:
     try:
         return njit(cache=True, nogil=True)(function)  # type: ignore[return-value]
     except RuntimeError:  # Numba has nowhere to write, so each build compiles anew

@@ -13,9 +13,9 @@ from .histories import MAX_ITEMS, Histories
 from .popularity import Popularity
 from .settings import Settings
 
-Array = NDArray[Any]
-Allocate = Callable[[tuple[int, ...], Any], Array]
-Spread = Callable[..., Iterator[Any]]  # `map`, or a thread pool's
+type Array = NDArray[Any]
+type Allocate = Callable[[tuple[int, ...], Any], Array]
+type Spread = Callable[..., Iterator[Any]]  # `map`, or a thread pool's
 _SCORES_AT_ONCE = 1 << 18
 _MOST_SOURCES = 300  # of a history, the weightiest that are scored. It bounds a request's time
 _LITTLE_SUPPORT = 20  # an item's summed weights: four purchases
@@ -30,7 +30,7 @@ class Lists(NamedTuple):
     scores: Array
 
     @classmethod
-    def empty(cls, rows: int, length: int) -> "Lists":
+    def empty(cls, rows: int, length: int) -> Lists:
         return cls(np.full((rows, length), kernels.NONE), np.zeros((rows, length), np.float32))
 
 
@@ -138,7 +138,7 @@ class Scorer:
         self.source_weight = np.sqrt(discount * strengths).clip(1e-9).astype(np.float32)
 
     @classmethod
-    def without_neighbours(cls, popularity: Popularity) -> "Scorer":
+    def without_neighbours(cls, popularity: Popularity) -> Scorer:
         items = len(popularity.overall)
         return cls(Lists.empty(items, 1), np.zeros(items), popularity, Settings())
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ....store.report import some
 from ... import Flow
 
-Brief = tuple[NDArray[np.uint8], dict[int, int], int, int, int]
+type Brief = tuple[NDArray[np.uint8], dict[int, int], int, int, int]
 _FEES = "(?i)^(post|dot|ship|deliver|freight|carriage|fee|bank ?charge|gift.?wrap|discount)"
 
 

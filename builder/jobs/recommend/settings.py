@@ -23,7 +23,7 @@ class Settings:
     repeat: float = 0.0  # the weight of the user's own purchases
 
     @classmethod
-    def usual(cls, span: int, has_repeats: bool) -> "Settings":
+    def usual(cls, span: int, has_repeats: bool) -> Settings:
         """For a log that covers `span` seconds; 0 if it has no times."""
         timeless = cls(trend_power=0, repeat=3.0 * has_repeats)
         if not span:
@@ -31,7 +31,7 @@ class Settings:
         span = steady(span)
         return replace(timeless, trend_power=0.5, half_life=span / 32, history_half_life=span / 2)
 
-    def toward(self, goal: "Settings") -> "Settings":
+    def toward(self, goal: Settings) -> Settings:
         """A quarter of the way, so that no one night moves many lists."""
         moved: dict[str, Any] = {"tastes": goal.tastes or self.tastes}
         before, after = (
@@ -49,7 +49,7 @@ class Settings:
             moved["taste_weight"] = self.taste_weight
         return replace(self, **moved)
 
-    def varied(self, variety: float) -> "Settings":
+    def varied(self, variety: float) -> Settings:
         """With less of all that favours the same items for everyone."""
         return replace(
             self,

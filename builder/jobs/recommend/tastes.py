@@ -29,7 +29,7 @@ class Tastes(NamedTuple):
     @classmethod
     def of(
         cls, parts: Callable[[], Iterable[Histories]], popularity: Popularity, count: int
-    ) -> "Tastes":
+    ) -> Tastes:
         overall = popularity.overall
         common = np.argsort(-overall, stable=True)[: min(_MOST_ITEMS, _MOST_CELLS // count)]
         items = np.sort(common[overall[common] > 0]).astype(np.uint32)

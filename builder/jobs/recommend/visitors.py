@@ -1,7 +1,7 @@
 """Visitors: who acted before logging in, or never did."""
 
-import orjson
 import polars as pl
+from msgspec import json
 
 from ....store.model import keys
 from ... import Dataset, Kept
@@ -25,7 +25,7 @@ def link_records(links: Kept) -> Dataset:
 
     def back(rows: pl.DataFrame) -> pl.DataFrame:
         users = rows.group_by("user", maintain_order=True).agg(pl.col("visitor").sort())
-        listed = pl.Series(list(map(orjson.dumps, users["visitor"].to_list())), dtype=pl.Binary)
+        listed = pl.Series(list(map(json.encode, users["visitor"].to_list())), dtype=pl.Binary)
         return users.select(key=keys.VISITORS_OF.decode() + pl.col("user"), model=listed)
 
     def forward(rows: pl.DataFrame) -> pl.DataFrame:

@@ -1,26 +1,22 @@
-"""Feeds atheris's inputs to the readers of tables, manifests and release records.
+"""Feeds an input to the readers of tables, manifests and release records.
 
 Checksums would stop nearly every mutation at the door, so each input is also tried sealed anew.
 Only nightkv's own errors may come out.
 """
 
 import struct
-import sys
 from contextlib import suppress
 from importlib.util import module_from_spec, spec_from_file_location
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import atheris
-
-with atheris.instrument_imports(include=["nightkv.store"]):
-    from ...store import Manifest, NightkvError, documents
-    from ...store.manifest import TableInfo
-    from ...store.releases.record import Release
-    from ...store.storage import Folder, Mapped
-    from ...store.table import layout, lookup
-    from ...store.table.file import TableFile, verified
+from ...store import Manifest, NightkvError, documents
+from ...store.manifest import TableInfo
+from ...store.releases.record import Release
+from ...store.storage import Folder, Mapped
+from ...store.table import layout, lookup
+from ...store.table.file import TableFile, verified
 
 
 def _plain_lookup() -> Any:
@@ -28,9 +24,6 @@ def _plain_lookup() -> Any:
     spec = spec_from_file_location(lookup.__name__, Path(lookup.__file__).with_name("lookup.py"))
     assert spec and spec.loader
     spec.loader.exec_module(module := module_from_spec(spec))
-    for kind in (module.Table, module.Cursor, module.Scan, module.Shards):
-        for method in filter(callable, vars(kind).values()):
-            atheris.instrument_func(method)
     return module
 
 
@@ -82,8 +75,3 @@ def _read_table(data: bytes) -> None:
                 shards = module.Shards([TableFile(folder, info)])
                 shards.get(start or b"absent")
                 shards.get_many([key for key, _ in islice(shards.scan(start=start), 20)])
-
-
-if __name__ == "__main__":
-    atheris.Setup(sys.argv, one_input)
-    atheris.Fuzz()

@@ -1,0 +1,131 @@
+"""A connection that speaks Redis's protocol."""
+
+import asyncio
+import socket
+from contextlib import suppress
+
+from ..worker.connection import Connection, Connections
+from ..worker.state import Worker
+from .parser import Parser
+from .replies import Refusal
+from .session import Readings, Session, answer_gets
+
+_MOST_UNREAD = 64 << 20
+_ROUNDS = 8  # of replies in one turn of the event loop, so that others have theirs
+
+
+class Inbox:
+    """A worker's connections that have commands waiting. They are answered as the turn ends."""
+
+    def __init__(self) -> None:
+        self.unread = 0  # bytes, of all connections
+        self._waiting: list[RedisConnection] = []
+        self._soon = asyncio.get_running_loop().call_soon
+
+    def add(self, connection: RedisConnection) -> None:
+        if not connection.is_due:
+            connection.is_due = True
+            if not self._waiting:
+                self._soon(self.answer)
+            self._waiting.append(connection)
+
+    def answer(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        readings: Readings = {}
+        answer_gets([each.session for each in waiting if each.take_commands()], readings)
+        for connection in waiting:
+            connection.answer(readings)
+
+
+class RedisConnection(Connection):
+    def __init__(self, connections: Connections, worker: Worker, inbox: Inbox) -> None:
+        super().__init__(connections)
+        self._inbox = inbox
+        self._parser = Parser()
+        self._unread = 0  # its part of the inbox's
+        self.session = Session(worker)
+        self.is_due = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        with suppress(OSError):  # an idle client may stay for good, so a dead one must be found
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        super().connection_made(transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        super().connection_lost(error)
+        self._parser = Parser()
+        self._count_unread()
+
+    def receive(self, data: bytes) -> None:
+        self._parser.feed(data)
+        self._inbox.add(self)
+
+    def wake(self) -> None:
+        self._inbox.add(self)
+
+    def has_requests(self) -> bool:
+        if not self.session.is_through():
+            return True
+        return self._parser.has_more() and not self.session.peer.has_quit
+
+    def is_within_request(self) -> bool:
+        return self._parser.is_within_command()
+
+    def may_read_ahead(self) -> bool:
+        """Clients send a whole pipeline before they read, and would otherwise deadlock."""
+        return self.takes_input and self._inbox.unread < _MOST_UNREAD
+
+    def idle_timeout(self) -> float | None:
+        """Redis keeps idle clients, and some treat a closed connection as fatal."""
+        if self.session.peer.caller:
+            return self.options.idle_timeout
+        return self.options.idle_timeout or self.options.request_timeout
+
+    def too_many_connections(self) -> bytes:
+        return Refusal("ERR max number of clients reached").encode()
+
+    def too_slow(self) -> bytes:
+        seconds = self.options.request_timeout
+        return Refusal(f"ERR a command must arrive within {seconds:g} seconds").encode()
+
+    def watch(self) -> None:
+        super().watch()
+        caller = self.session.peer.caller
+        if caller and caller.is_revoked:
+            self.close()  # the client connects again, with whatever token it has by now
+
+    def take_commands(self) -> bool:
+        """Say whether there are any that can be answered now."""
+        session = self.session
+        if not (self.has_requests() and self.is_free()):
+            return False
+        if session.is_through():
+            session.commands, session.done = self._parser.take(), 0
+            self.answered += len(session.commands)
+        return not session.is_through()
+
+    def answer(self, readings: Readings) -> None:
+        session = self.session
+        self.is_due = False
+        for _ in range(_ROUNDS):
+            if not self.take_commands():
+                break
+            self.write(session.answer(readings))
+            if session.later is not None:
+                self.send_later(session.later)
+                session.later = None
+        else:
+            self.wake()
+        self._count_unread()
+        if session.peer.has_quit:
+            self.takes_input = False
+        elif self._parser.fault is not None and session.is_through() and self.is_free():
+            self._refuse_malformed(self._parser.fault)
+        self.settle()
+
+    def _refuse_malformed(self, fault: str) -> None:
+        self.refuse(Refusal(f"ERR Protocol error: {fault}").encode() if fault else b"")
+
+    def _count_unread(self) -> None:
+        self._inbox.unread += self._parser.unread - self._unread
+        self._unread = self._parser.unread

@@ -1,0 +1,18 @@
+cdef class Connection:
+    cdef readonly object options, loop, transport, write
+    cdef Py_ssize_t answered
+    cdef readonly bint is_paused
+    cdef bint is_stopping, takes_input, _is_reading, _has_ended
+    cdef object _connections, _transfer, _timer, _progress
+    cdef double _progressed_at
+
+    cdef receive(self, bytes data)
+    cdef wake(self)
+    cdef bint has_requests(self)
+    cdef bint is_within_request(self)
+    cdef bint may_read_ahead(self)
+    cdef bint is_busy(self)
+    cdef bint is_free(self)
+    cdef settle(self)
+    cdef bint _expects_input(self)
+    cdef _set_reading(self, bint is_reading)

@@ -1,0 +1,257 @@
+"""A client's connection, whatever it speaks: when to read, when to wait, and when to give up."""
+
+import asyncio
+import resource
+
+from ..options import ServerOptions
+from .outbox import Later, Outbox, Transfer
+from .sockets import unsent_bytes
+
+_TICK = 0.5  # seconds between looks at a connection. A timer for each request would cost too much
+_LINGER = 2  # seconds that a client gets to hang up, once all has been sent to it
+_SPARE_DESCRIPTORS = 64  # that connections may not take, so that a swap can open its files
+
+
+class Connections:
+    """All those of one worker."""
+
+    def __init__(self, options: ServerOptions) -> None:
+        self.options = options
+        self.outbox = Outbox()
+        self._open: set[Connection] = set()
+        self._none_open = asyncio.Event()
+        self._is_stopping = False
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        usable = max(descriptors // 2, descriptors - _SPARE_DESCRIPTORS)
+        self._most = min(options.max_connections, usable)
+
+    def add(self, connection: Connection) -> None:
+        self._open.add(connection)
+        if len(self._open) > self._most:
+            connection.turn_away()
+        elif self._is_stopping:  # its handshake was under way
+            connection.stop()
+
+    def remove(self, connection: Connection) -> None:
+        self._open.discard(connection)
+        if not self._open:
+            self._none_open.set()
+
+    async def drain(self) -> None:
+        """Return once each has answered what it was asked, and has closed."""
+        self._is_stopping = True
+        for connection in list(self._open):
+            connection.stop()
+        while self._open:
+            self._none_open.clear()
+            await self._none_open.wait()
+
+
+class Connection:
+    """An asyncio protocol, though no subclass of that, so that it can be compiled with types.
+
+    A subclass parses and answers. It writes only while `is_free`, counts its requests in
+    `answered`, and calls `settle` whenever it has done what it can.
+    """
+
+    def __init__(self, connections: Connections) -> None:
+        self._connections = connections
+        self.options = connections.options
+        self.loop = asyncio.get_running_loop()
+        self.answered = 0
+        self.is_paused = False  # the client has yet to take what was written
+        self.is_stopping = False  # the server is
+        self.takes_input = True
+        self._is_reading = True
+        self._has_ended = False  # nothing more will be written
+        self._transfer: Transfer | None = None
+        self._progress: object = None  # as it was at the last look
+        self._progressed_at = 0.0
+
+    # What each protocol supplies.
+
+    def receive(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def wake(self) -> None:
+        """Answer the requests that wait, now or as this turn of the event loop ends."""
+        raise NotImplementedError
+
+    def has_requests(self) -> bool:
+        """Whether whole ones wait for their replies."""
+        raise NotImplementedError
+
+    def is_within_request(self) -> bool:
+        raise NotImplementedError
+
+    def idle_timeout(self) -> float | None:
+        raise NotImplementedError
+
+    def too_many_connections(self) -> bytes:
+        raise NotImplementedError
+
+    def too_slow(self) -> bytes:
+        raise NotImplementedError
+
+    def may_read_ahead(self) -> bool:
+        """Whether to take more input while requests wait."""
+        return False
+
+    def is_busy(self) -> bool:
+        """Whether a reply is under way, which the next must not overtake."""
+        return self._transfer is not None
+
+    # What asyncio calls.
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        self.transport = transport
+        self.write = transport.write
+        self._timer = self.loop.call_later(_TICK, self.watch)
+        self._progress = self._current_progress(0)
+        self._progressed_at = self.loop.time()
+        self._connections.add(self)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._has_ended = True
+        self._timer.cancel()
+        self._connections.outbox.resumed(self.transport)
+        if self._transfer is not None:
+            self._transfer.cancel()
+            self._transfer = None
+        self._connections.remove(self)
+
+    def data_received(self, data: bytes) -> None:
+        if self.takes_input:
+            self.receive(data)
+
+    def eof_received(self) -> bool:
+        """A client that has finished sending may still be waiting for replies."""
+        if self._has_ended:
+            return False
+        self.takes_input = False
+        self.wake()
+        return not self.transport.get_extra_info("sslcontext")  # TLS can't stay half open
+
+    def pause_writing(self) -> None:
+        self.is_paused = True
+        self._connections.outbox.paused(self.transport)
+
+    def resume_writing(self) -> None:
+        self.is_paused = False
+        self._connections.outbox.resumed(self.transport)
+        self.loop.call_soon(self._resume)
+
+    def _resume(self) -> None:
+        if self._transfer is not None:
+            self._transfer.proceed()
+        else:
+            self.wake()
+
+    # Sending.
+
+    def is_free(self) -> bool:
+        """Whether the next reply may be written now."""
+        if self.is_paused or self._has_ended or self.is_busy():
+            return False
+        return not self.transport.is_closing()
+
+    def send_later(self, later: Later[bytes]) -> None:
+        """Send a large reply, once the outbox has room for it."""
+        self._transfer = Transfer(self._connections.outbox, self, later)
+        self._transfer.proceed()
+
+    def on_transfer_complete(self) -> None:
+        self._transfer = None
+        self.wake()
+
+    def settle(self) -> None:
+        """Close if all is done. Otherwise read on, unless replies have fallen behind."""
+        if self._has_ended:
+            return
+        if self.has_requests():
+            self._set_reading(self.may_read_ahead())
+        elif self.is_busy() or self._expects_input():
+            self._set_reading(self.takes_input)
+        else:
+            self.close()
+
+    def _expects_input(self) -> bool:
+        if self.takes_input and self.is_stopping:
+            # A new client is about to ask. Unlike one on a kept connection, it would not retry.
+            return self.is_within_request() or not self.answered
+        return self.takes_input
+
+    def _set_reading(self, is_reading: bool) -> None:
+        if is_reading == self._is_reading or self.transport.is_closing():
+            return
+        self._is_reading = is_reading
+        if is_reading:
+            self.transport.resume_reading()
+        else:
+            self.transport.pause_reading()
+
+    # Ending.
+
+    def stop(self) -> None:
+        self.is_stopping = True
+        self.wake()
+
+    def close(self) -> None:
+        self._has_ended = True
+        self.takes_input = False
+        self.transport.close()
+
+    def turn_away(self) -> None:
+        self.write(self.too_many_connections())
+        self.close()
+
+    def refuse(self, reply: bytes) -> None:
+        """Send a last reply. A client that still sends might not get it if we closed at once."""
+        self._has_ended = True
+        self.takes_input = False
+        self.write(reply)
+        self._set_reading(True)
+        if self.transport.can_write_eof():
+            self.transport.write_eof()
+
+    def watch(self) -> None:
+        """End a connection that has got nowhere for too long."""
+        self._timer = self.loop.call_later(_TICK, self.watch)
+        unsent = unsent_bytes(self.transport)
+        stalled = self._seconds_stalled(unsent)
+        if unsent:
+            if stalled > self.options.request_timeout:
+                self.transport.abort()
+        elif self._has_ended:
+            if stalled > _LINGER:
+                self.transport.abort()
+        elif self.is_busy() or self.has_requests():
+            return
+        elif self.is_within_request():
+            if stalled > self.options.request_timeout:
+                self.refuse(self.too_slow())
+        elif self.is_stopping:
+            self.close()
+        else:
+            idle_timeout = self.idle_timeout()
+            if idle_timeout is not None and stalled > idle_timeout:
+                self.close()
+
+    def _seconds_stalled(self, unsent: int) -> float:
+        progress = self._current_progress(unsent)
+        if progress != self._progress:
+            self._progress = progress
+            self._progressed_at = self.loop.time()
+        return self.loop.time() - self._progressed_at
+
+    def _current_progress(self, unsent: int) -> object:
+        """It changes whenever the client gets on. More of an unfinished request does not count."""
+        sent = self._transfer.sent if self._transfer is not None else 0
+        return (
+            self.answered,
+            self.is_within_request(),
+            self.is_busy(),
+            self._has_ended,
+            sent,
+            unsent,
+        )
