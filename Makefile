@@ -12,7 +12,7 @@ demo: .venv/has-base
 	$(BIN)/nightkv demo $(ARGS)
 
 test: .venv/has-dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The bucket tests on other services than moto, whose programs must be on the PATH.
 test-azurite test-seaweedfs: .venv/has-dev

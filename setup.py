@@ -3,6 +3,7 @@
 Elsewhere the same source runs as it is.
 """
 
+import ast
 import os
 import shutil
 import sys
@@ -13,6 +14,8 @@ from setuptools import Extension, setup
 
 STAGE = Path("build/cython")
 DIRECTIVES = {"annotation_typing": False, "boundscheck": False, "wraparound": False}
+# Cython knows no later syntax, and would take `except A, B` for `except A as B` without a word.
+SYNTAX = (3, 11)
 
 
 def extensions() -> list[Extension]:
@@ -27,6 +30,7 @@ def extensions() -> list[Extension]:
             (package / "__init__.py").touch()
         shutil.copy2(types, folder)
         if types.stem != "raw":  # its C twins are inlined
+            ast.parse(source.read_bytes(), source, feature_version=SYNTAX)
             name = ".".join(["nightkv", *source.with_suffix("").parts])
             # A fused multiply and add would round otherwise than the builder does.
             flags = ["-ffp-contract=off", "-g0", "-w"]

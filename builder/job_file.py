@@ -26,13 +26,18 @@ def load_job(reference: str, parameters: dict[str, Any]) -> Job:
     module = sys.modules[MODULE] = importlib.util.module_from_spec(spec)
     sys.path.append(str(path.parent))  # last, so that a neighbour can't shadow a library
     known = set(sys.modules)
+    # The file and the modules beside it travel inside the tasks, so a cluster needs no copies.
+    # For that they must load now, even if they are imported lazily.
+    lazy_imports = sys.get_lazy_imports_filter()
+    sys.set_lazy_imports_filter(lambda importer, *_: not _is_beside(importer, path))
     try:
         spec.loader.exec_module(module)
     except Exception as error:
         raise JobError.reporting(error, str(path)) from error
-    # The file and the modules beside it travel inside the tasks, so a cluster needs no copies.
+    finally:
+        sys.set_lazy_imports_filter(lazy_imports)
     for loaded in {MODULE, *sys.modules.keys() - known}:
-        if Path(getattr(sys.modules[loaded], "__file__", None) or "/").parent == path.parent:
+        if _is_beside(loaded, path):
             cloudpickle.register_pickle_by_value(sys.modules[loaded])
 
     classes = [value for value in vars(module).values() if isinstance(value, type)]
@@ -45,6 +50,11 @@ def load_job(reference: str, parameters: dict[str, Any]) -> Job:
         )
     job = jobs[name] if name else own[0]
     return job(**{key: _typed(job, key, value) for key, value in parameters.items()})
+
+
+def _is_beside(module: str | None, path: Path) -> bool:
+    file = getattr(sys.modules.get(module or ""), "__file__", None)
+    return Path(file or "/").parent == path.parent
 
 
 def _typed(job: type[Job], name: str, value: Any) -> Any:

@@ -9,6 +9,21 @@ settings.register_profile(
 settings.load_profile("quick")
 pytest.register_assert_rewrite("support.serving")
 
+# These files start first, so that none of them is left to run alone at the end.
+LONGEST = [
+    "test_spark",
+    "test_install",
+    "test_builds",
+    "test_container",
+    "test_bucket",
+    "test_docs",
+]
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
 
 @pytest.fixture
 def root(tmp_path):

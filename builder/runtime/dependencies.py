@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType, LazyImportType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -109,7 +109,9 @@ class _Described(list[object]):
 
 
 def _members(members: Any) -> Iterator[object]:
-    for name, member in members.items():
+    for name, member in list(members.items()):
+        if isinstance(member, LazyImportType):
+            member = member.resolve()
         if isinstance(member, cached_property):
             member = member.func
         if name in ("__builtins__", "__spec__", "__loader__", "__slotnames__", "_abc_impl"):

@@ -7,7 +7,8 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from types import CodeType
+from operator import getitem
+from types import CodeType, LazyImportType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -131,7 +132,10 @@ class Work:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle drops the names of source files, which a user's traceback needs."""
+    """cloudpickle drops the names of source files, which a user's traceback needs.
+
+    Nor does it know lazy imports. One goes as what it stands for.
+    """
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -142,6 +146,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.broadcasts.add(value.name)
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, LazyImportType):
+            return getitem, ([value.resolve()], 0)
         return super().reducer_override(value)
 
 

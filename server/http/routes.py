@@ -118,7 +118,7 @@ def _posted(body: bytes, name: str) -> dict[str, Any]:
     """The body, which must have a list under this name."""
     try:
         posted = _decode_object(body)
-    except msgspec.DecodeError, RecursionError:
+    except (msgspec.DecodeError, RecursionError):  # fmt: skip
         posted = {}
     if not isinstance(posted.get(name), list):
         raise Problem(400, f'the body is JSON of the form {{"{name}": ["a", "b"]}}')

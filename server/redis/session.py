@@ -181,7 +181,7 @@ def _transaction(peer: Peer, queued: list[Command], reading: Reading, _: Command
         try:
             is_read = words[0] in READS
             reply = _one(reading, words) if is_read else HANDSHAKE[words[0]][1](peer, words)
-        except Deferred, TooLargeError:
+        except (Deferred, TooLargeError):  # fmt: skip
             raise
         except Exception as error:
             reply = reading.refusal(error)[0].encode()

@@ -8,6 +8,7 @@ import resource
 import signal
 import struct
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -136,6 +137,53 @@ def test_a_users_job_is_cached_only_if_it_opts_in_and_until_it_changes(tmp_path,
     assert reused(True) == (1, {"a": 1})
     assert reused(True, "b") == (0, {"b": 1})
     assert reused(True, "b", "--param", "n=2") == (0, {"b": 2})
+
+
+def test_a_job_may_use_lazy_imports_and_frozen_dicts(tmp_path, store, days):
+    (job := tmp_path / "job.py").write_text("""
+lazy import statistics
+lazy from beside import word
+from nightkv.builder import Job
+
+class Words(Job):
+    cache = True
+    weights = frozendict(a=2)
+
+    def map(self, record):
+        yield word(), frozendict(weight=statistics.mean(self.weights.values()))
+
+    def reduce(self, key, values):
+        yield key, next(values)
+""")
+
+    def reused(word):
+        (tmp_path / "beside.py").write_text(f"def word(): return {word!r}")
+        report = built(job, store.location, days[0], "--force")["report"]
+        assert contents(store) == {word: {"weight": 2}}
+        return report["read_tasks_reused"]
+
+    assert [reused("a"), reused("a"), reused("other")] == [0, 1, 0]
+    assert "match" in nightkv("build", job, store.location, "--like", store.live()).stdout
+
+
+def test_a_job_in_a_script_may_use_lazy_imports(tmp_path, store, days):
+    (script := tmp_path / "script.py").write_text(f"""
+lazy from statistics import mean
+from nightkv.builder import Job, build
+
+class Mean(Job):
+    cache = True
+
+    def map(self, record):
+        yield "k", mean([1, 3])
+
+    def reduce(self, key, values):
+        yield key, mean(values)
+
+build(Mean(), {store.location!r}, {str(days[0])!r})
+""")
+    subprocess.run([sys.executable, script], check=True)
+    assert contents(store) == {"k": 2}
 
 
 def test_a_task_whose_worker_dies_is_retried_and_counted_once(tmp_path, store):

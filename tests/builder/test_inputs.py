@@ -7,11 +7,8 @@ import io
 import json
 import lzma
 import os
-import threading
 import zipfile
 from datetime import UTC, datetime
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import polars as pl
 import pyarrow.feather
@@ -369,24 +366,6 @@ def test_a_file_that_changes_during_the_build(tmp_path):
 
     with pytest.raises(InputError, match=r"log\.txt changed during the build"):
         run(Appends(), path)
-
-
-def test_a_url_is_recorded_without_its_secrets(tmp_path):
-    saved(tmp_path, as_csv())
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    ) as server:
-        threading.Thread(target=server.serve_forever).start()
-        place = f"127.0.0.1:{server.server_port}"
-        try:
-            assert read(f"http://{place}/log.csv") == CLEAN
-            (file,) = run(Rows(), f"http://me:secret@{place}/log.csv?signature=secret").files
-            assert read([f"http://{place}/log.csv?page={n}" for n in (1, 2, 2)]) == CLEAN * 2
-            assert file.path == f"http://{place}/log.csv"
-            with pytest.raises(InputError, match="404"):
-                read(f"http://{place}/absent.csv")
-        finally:
-            server.shutdown()
 
 
 cells = st.text('ab,"\n é^x', max_size=6)

@@ -34,7 +34,7 @@ def test_an_install_for_serving_is_small_and_serves_a_bucket(tmp_path, bucket):
     dockerfile = (EXAMPLE / "Dockerfile").read_text().replace("/opt/nightkv", str(home))
     for line in re.findall(r"(?m)^RUN python (.*)", dockerfile):
         subprocess.run([base / "bin/python", *shlex.split(line)], cwd=source, check=True)
-    assert sum(file.lstat().st_size for file in home.rglob("*")) < 100e6
+    assert sum(file.lstat().st_size for file in home.rglob("*")) < 90e6
 
     nightkv("demo", "--write-logs", tmp_path)
     for top in (3, 5):

@@ -120,7 +120,7 @@ def kill_the_executor_once():
         os._exit(1)
 """)
     (tmp_path / "job.py").write_text("""
-from beside import kill_the_executor_once
+lazy from beside import kill_the_executor_once
 from nightkv.builder import Job
 class Items(Job):
     def map(self, record):

@@ -1,18 +1,18 @@
-"""The fast door on the wire, and the server's processes."""
+"""The fast door on the wire, and its client."""
 
 import json
 import resource
-import signal
 import socket
-import subprocess
-from contextlib import ExitStack, suppress
+import struct
+import time
+from contextlib import ExitStack
+from email.utils import parsedate_to_datetime
 
-import psutil
 import pytest
 
-from nightkv.server import Client, ReplyError, UnavailableError
+from nightkv.server import Client, Reader, ReplyError, UnavailableError
 from support import flip, nightkv, put, tables_of, wait_for
-from support.serving import get, read_reply, serving
+from support.serving import get, new_certificate, read_reply, serving
 
 KEY = "/v1/shop/keys/k"
 BODY = b'{"keys":["k"]}'
@@ -144,6 +144,41 @@ def test_the_ways_that_clients_send(wire):
     assert (read_reply(stream).body, read_reply(stream).body, stream.read()) == (b"v", b"v", b"")
 
 
+@pytest.mark.parametrize("path", ["/metrics", "/v1", "/", "/healthz", KEY])
+def test_http_1_0_needs_no_host_and_gets_one_reply(wire, path):
+    send, stream = wire
+    send(f"GET {path} HTTP/1.0\r\n\r\n".encode() + get(KEY))
+    reply = read_reply(stream)
+    assert (reply.status, reply.headers["Connection"], stream.read()) == (200, "close", b"")
+    assert abs(parsedate_to_datetime(reply.headers["Date"]).timestamp() - time.time()) < 10
+
+
+@pytest.mark.parametrize("path", ["/openapi.json", "/nowhere", "/v1/shop/keys/large"])
+def test_head_tells_the_length_of_the_body_that_it_leaves_out(wire, path):
+    send, stream = wire
+    send(get(path).replace(b"GET", b"HEAD") + get(path))
+    head, whole = read_reply(stream, "HEAD"), read_reply(stream)
+    assert head.headers.get_all("Content-Length") == [str(len(whole.body))]
+    assert head.status == whole.status
+
+
+def test_any_target_and_body_get_a_reply(server):
+    for target, status in (("*", 404), ("http://a/v1?x", 200), ("http://a", 200), ("/%FF", 404)):
+        assert server.ask(target).status == status
+    assert server.ask("/v1", "POST", iter([b"in ", b"chunks"])).status == 405
+    assert server.ask("/v1/shop/lookup", "POST", b'{"keys":' + b"[" * 1_000_000).status == 400
+
+
+def test_clients_that_leave_before_their_replies_do_no_harm(server):
+    for path in ("/", "/metrics", "/v1/shop/scan", KEY) * 50:
+        with server.socket() as hasty:
+            hasty.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            hasty.sendall(get(path) * 2)
+    assert server.ask("/").status == 200
+    (worker,) = server.workers
+    wait_for(lambda: len(worker.net_connections()) == 1)
+
+
 @pytest.mark.parametrize(
     ("sent", "status"),
     [
@@ -195,47 +230,6 @@ def test_connections_are_limited_and_idle_ones_closed(shared_root):
         assert server.ask(KEY).status == 200
 
 
-def test_a_dead_worker_is_replaced_and_its_counts_stay(shared_root):
-    with serving(shared_root) as server:
-        server.ask(KEY)
-        assert server.metric("hits_total") == 1
-        server.workers[0].kill()
-        wait_for(lambda: _answers(server))
-        assert server.metric("hits_total") == 1
-
-
-def _answers(server):
-    with suppress(ConnectionError):
-        return server.ask("/healthz").status == 200
-
-
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
-def test_workers_finish_running_requests_and_end_with_their_supervisor(shared_root, ending):
-    with (
-        serving(shared_root, "--workers", 2) as server,
-        server.socket() as slow,
-        slow.makefile("rb") as stream,
-    ):
-        wait_for(lambda: len(server.workers) == 2)
-        family = psutil.Process(server.process.pid).children()
-        with server.socket() as idle, idle.makefile("rb") as idle_stream:
-            idle.sendall(get(KEY))
-            slow.sendall(POST + b"Expect: 100-continue\r\n\r\n")
-            assert (read_reply(idle_stream).status, read_reply(stream).status) == (200, 100)
-            server.process.send_signal(ending)
-            assert idle_stream.read() == b""
-        slow.sendall(BODY)
-        assert read_reply(stream).json["values"] == ["v"]
-        slow.shutdown(socket.SHUT_WR)
-        assert server.process.wait(20) == (0 if ending == signal.SIGTERM else -ending)
-        wait_for(lambda: not any(map(_runs, family)))
-
-
-def _runs(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-
-
 def test_other_addresses_need_a_token(shared_root):
     assert "needs a token" in nightkv("serve", shared_root, "--host", "0.0.0.0", status=1).stderr
     assert "is empty" in nightkv("serve", shared_root, env={"NIGHTKV_TOKEN": " "}, status=2).stderr
@@ -243,24 +237,9 @@ def test_other_addresses_need_a_token(shared_root):
 
 
 def test_tls_a_token_file_and_the_access_log(shared_root, tmp_path):
-    key, certificate, token, log = (
-        tmp_path / name for name in ("key", "certificate", "token", "log")
-    )
+    certificate, key = new_certificate(tmp_path)
+    token, log = tmp_path / "token", tmp_path / "log"
     token.write_text("secret\n")
-    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    command = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-keyout",
-        key,
-        "-out",
-        certificate,
-    ]
-    subprocess.run([*command, *subject], check=True, capture_output=True)
     options = [
         "--tls-key",
         key,
@@ -315,3 +294,20 @@ def test_the_client_never_goes_back_in_time(server, store, root):
             assert client.get("k") == b"newer"
         with pytest.raises(UnavailableError, match="has release 2, not yet 4"):
             client.get("k")
+
+
+def test_large_integers_come_back_exact(root, store):
+    number = 89014103211118510720
+    listed = [{"item": "a", "score": 1, "iccid": number}, {"item": "b", "score": 0.5}]
+    pairs = {"k": str(number), "item/x": json.dumps(listed), f"user/{number}": json.dumps(listed)}
+    put(store, pairs, value_type="json")
+    with (
+        serving(root) as server,
+        Client(server.url, "shop", timeout=20) as client,
+        Reader(store.location) as reader,
+    ):
+        for door in (client, reader):
+            assert repr(door.value("k")) == str(number)
+            assert repr(door.for_basket(["x"], exclude=["b"])["items"]) == repr(listed[:1])
+        batch = server.ask("/v1/shop/recommendations", "POST", {"users": [number]})
+        assert batch.json["lists"] == [{"source": "personal", "items": listed}]

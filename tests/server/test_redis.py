@@ -24,7 +24,7 @@ from nightkv.store.releases.commands import rollback
 from nightkv.store.releases.retention import Retention, prune
 from support import flip, program, put, tables_of, wait_for
 from support.resp import Line, packed, real_redis
-from support.serving import get, serving
+from support.serving import get, new_certificate, serving
 
 REDIS = ("--redis-port", 0, "--allow-scan")
 TEXTS = {"a": "1", "empty": "", "a:b": "é\r\n", "a*b": "star", "big": "x" * 3_000_000}
@@ -267,10 +267,7 @@ def test_one_store_without_a_prefix_and_its_metrics_and_log(root, store, tmp_pat
 
 def test_tls(root, store, tmp_path):
     put(store, {"k": "v" * 2_000_000})
-    key, chain = tmp_path / "key.pem", tmp_path / "chain.pem"
-    make = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=a"]
-    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*make, *names, "-keyout", key, "-out", chain], check=True, capture_output=True)
+    chain, key = new_certificate(tmp_path)
     with (
         serving(root, *REDIS, "--tls-certificate", chain, "--tls-key", key) as server,
         redis.Redis("127.0.0.1", server.redis_port, ssl=True, ssl_ca_certs=str(chain)) as client,

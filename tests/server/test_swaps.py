@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from nightkv.server import Reader
+from nightkv.server.swap.stamps import stamps_of
 from nightkv.store import NotFoundError, Store
 from nightkv.store.releases.commands import hold, publish, resume, rollback
 from nightkv.store.releases.draft import Draft
@@ -73,6 +74,14 @@ def test_a_hundred_swaps_under_load(root, store, door):
             done.set()
         assert len(set().union(*(client.result() for client in clients))) > 30
         wait_for(lambda: descriptors() <= early)
+
+
+def test_a_file_that_is_seen_as_it_is_deleted_has_not_changed(tmp_path):
+    with (tmp_path / ".table").open("w") as file:
+        (tmp_path / "table").symlink_to(f"/proc/self/fd/{file.fileno()}")  # so it is still listed
+        before = stamps_of(str(tmp_path))
+        (tmp_path / ".table").unlink()
+        assert (list(before), stamps_of(str(tmp_path))) == (["table"], {})
 
 
 @doors

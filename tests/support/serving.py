@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
-from . import NIGHTKV, wait_for
+from . import NIGHTKV, program, wait_for
 
 
 class Reply(NamedTuple):
@@ -142,3 +142,13 @@ def read_reply(stream, method="GET"):
 
 def get(path, headers=""):
     return f"GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n".encode()
+
+
+def new_certificate(folder):
+    """For 127.0.0.1, and its key."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    files = ["-out", certificate, "-keyout", key]
+    subprocess.run([*command, *subject, *files], check=True, capture_output=True)
+    return certificate, key

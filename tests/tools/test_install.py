@@ -61,7 +61,8 @@ def test_the_installed_package_runs_the_demo(tmp_path, way, lookups):
     (packages,) = home.glob("lib/*/site-packages")
     (packages / "libraries.pth").write_text(site.getsitepackages()[0])
     if way == "wheel":
-        output_of(*pip, "wheel", *alone, "--wheel-dir", tmp_path, source)
+        quickly = os.environ | {"CFLAGS": "-O0"}  # all other tests run the optimised code
+        output_of(*pip, "wheel", *alone, "--wheel-dir", tmp_path, source, env=quickly)
         (target,) = tmp_path.glob("*.whl")
         with zipfile.ZipFile(target) as wheel:
             assert {re.split("[-/]", name)[0] for name in wheel.namelist()} == {"nightkv"}
