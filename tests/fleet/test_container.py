@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,10 +10,12 @@ import tomllib
 from urllib.error import URLError
 from urllib.request import urlopen
 
+import pytest
 import redis
 import yaml
 
 from support import PROJECT, nightkv, wait_for
+from support.installs import borrow_libraries, check_the_demo, copy_of_sources
 from support.resp import free_port, running
 
 EXAMPLE = PROJECT / "examples/fleet"
@@ -26,14 +27,22 @@ def test_the_group_for_serving_agrees_with_the_dependencies():
     assert set(project["dependency-groups"]["serve"]) < set(whole)
 
 
-def test_an_install_for_serving_is_small_and_serves_a_bucket(tmp_path, bucket):
-    source, home, base = tmp_path / "source", tmp_path / "nightkv", tmp_path / "base"
-    ignored = shutil.ignore_patterns(".*", "build", "data", "*.so", "*.egg-info", "__pycache__")
-    shutil.copytree(PROJECT, source, ignore=ignored)
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("container")
+    source, home, base = copy_of_sources(folder), folder / "nightkv", folder / "base"
     subprocess.run([sys.executable, "-m", "venv", base], check=True)  # the image's own Python
     dockerfile = (EXAMPLE / "Dockerfile").read_text().replace("/opt/nightkv", str(home))
-    for line in re.findall(r"(?m)^RUN python (.*)", dockerfile):
-        subprocess.run([base / "bin/python", *shlex.split(line)], cwd=source, check=True)
+    # As on a machine that can build nothing but C, every library must come as a wheel.
+    settings = {"PATH": f"{base}/bin:{os.environ['PATH']}", "PIP_ONLY_BINARY": ":all:"}
+    for line in re.findall(r"(?m)^RUN (.*)", dockerfile):
+        subprocess.run(line, shell=True, cwd=source, env=os.environ | settings, check=True)
+    shutil.rmtree(source)
+    return home, dockerfile
+
+
+def test_an_install_for_serving_is_small_and_serves_a_bucket(installed, tmp_path, bucket):
+    home, dockerfile = installed
     assert sum(file.lstat().st_size for file in home.rglob("*")) < 90e6
 
     nightkv("demo", "--write-logs", tmp_path)
@@ -79,3 +88,12 @@ def test_an_install_for_serving_is_small_and_serves_a_bucket(tmp_path, bucket):
         assert len(json.loads(client.get("shop:popular"))) == 3
     assert "compiled" in small("--version").stdout
     assert "pip install ." in small("build", "load", tmp_path / "s", tokens).stderr
+
+
+def test_with_the_builders_libraries_that_install_runs_the_demo(installed, tmp_path):
+    home, _ = installed
+    (record,) = home.glob("lib/*/site-packages/nightkv-*/RECORD")
+    tops = {re.split("[-/]", line)[0] for line in record.read_text().splitlines()}
+    assert tops == {"nightkv", ".."}  # the second leads to the command
+    with borrow_libraries(home):
+        check_the_demo(home / "bin/nightkv", tmp_path)

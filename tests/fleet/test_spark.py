@@ -27,10 +27,12 @@ from support import NIGHTKV, PROJECT, contents, program
 from support.buckets import upload
 from support.logs import run, shop_events, write_csv
 
-LOOPBACK = {
+ENVIRONMENT = {
     "SPARK_LOCAL_IP": "127.0.0.1",
     "SPARK_LOCAL_HOSTNAME": "localhost",
     "PYSPARK_PYTHON": sys.executable,
+    # These JVMs live too briefly for the optimising compiler to repay its time.
+    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
 }
 
 
@@ -52,7 +54,7 @@ def spark():
         "spark.speculation.minTaskRuntime": "1ms",
     }
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in LOOPBACK.items():
+        for name, value in ENVIRONMENT.items():
             patch.setenv(name, value)
         with SparkSession.builder.config(map=settings).getOrCreate() as session:
             yield session
@@ -209,6 +211,6 @@ def test_under_spark_submit(store, logs, tmp_path):
     ]
     arguments = [script, "build", "top", store.location, logs, "--engine", "spark"]
     subprocess.run(
-        [*submit, *arguments], env=os.environ | LOOPBACK, check=True, capture_output=True
+        [*submit, *arguments], env=os.environ | ENVIRONMENT, check=True, capture_output=True
     )
     assert contents(store) == run(Top(), logs)
