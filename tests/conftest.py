@@ -1,7 +1,16 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from nightkv.store import Store
+
+# Tasks that run in this process get one thread, as in a worker. On small frames that is quicker.
+with pytest.MonkeyPatch.context() as patch:
+    patch.setenv("POLARS_MAX_THREADS", "1")
+    import polars
+
+    polars.thread_pool_size()  # this starts the pool, before the variable goes
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -23,6 +32,7 @@ LONGEST = [
 def pytest_collection_modifyitems(items):
     places = {name: place for place, name in enumerate(LONGEST)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+    gc.freeze()  # or each full collection walks through all the libraries that tests import
 
 
 @pytest.fixture

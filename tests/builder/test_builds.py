@@ -68,10 +68,12 @@ def peak_memory(*arguments):
     with psutil.Popen([NIGHTKV, "build", *arguments], stdout=subprocess.PIPE, text=True) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
-                uses = [member.memory_info() for member in (process, *process.children())]
-                peak = max(peak, sum(use.rss - use.shared for use in uses))
-            time.sleep(0.005)
-        assert process.returncode == 0
+                family = [process, *process.children()]  # which is slow, so it serves ten looks
+                for _ in range(10):
+                    uses = [member.memory_info() for member in family]
+                    peak = max(peak, sum(use.rss - use.shared for use in uses))
+                    time.sleep(0.005)
+        assert process.returncode == 0 and peak
         return peak, process.stdout.read()
 
 

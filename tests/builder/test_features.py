@@ -13,6 +13,7 @@ from nightkv.store import RefusedError, Store
 from nightkv.store.releases.commands import publish, rollback
 from nightkv.store.releases.gates import Gates
 from support import NIGHTKV, contents, nightkv
+from support.logs import tasks_in_this_process
 
 ROWS = pl.DataFrame(
     {
@@ -22,6 +23,12 @@ ROWS = pl.DataFrame(
         "at": ["2026-01-02 03:04:05", "2026-01-01 00:00:00", None],
     }
 )
+
+
+@pytest.fixture(autouse=True)
+def _without_workers():
+    with tasks_in_this_process():
+        yield
 
 
 def saved(frame, path):

@@ -1,5 +1,6 @@
 """After `forget`, no file of the store has the ID, whatever happens next."""
 
+import shutil
 import subprocess
 import sys
 from itertools import count
@@ -89,10 +90,10 @@ forget(sys.argv[1], [sys.argv[2]])
 
 def test_a_kill_at_every_step_is_finished_by_a_rerun(tmp_path, root):
     log = write_csv(tmp_path / "log.csv", ROWS)
+    for n in range(2):
+        night(Top(key="user_id", top=1 + n), root / "built", log, BuildOptions(f"v{n}"))
     for steps in count():
-        store = Store(root / f"s{steps}")
-        for n in range(2):
-            night(Top(key="user_id", top=1 + n), store, log, BuildOptions(f"v{n}"))
+        store = Store(shutil.copytree(root / "built", root / f"s{steps}"))
         others = {key: value for key, value in contents(store).items() if key != ID}
         status = subprocess.call([sys.executable, "-c", KILLED, store.location, ID, str(steps)])
         assert status in (0, -9) and contents(store).items() >= others.items()

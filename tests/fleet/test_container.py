@@ -35,6 +35,7 @@ def installed(tmp_path_factory):
     dockerfile = (EXAMPLE / "Dockerfile").read_text().replace("/opt/nightkv", str(home))
     # As on a machine that can build nothing but C, every library must come as a wheel.
     settings = {"PATH": f"{base}/bin:{os.environ['PATH']}", "PIP_ONLY_BINARY": ":all:"}
+    settings["CFLAGS"] = "-O0"  # it takes a third of the time, and gives larger files
     for line in re.findall(r"(?m)^RUN (.*)", dockerfile):
         subprocess.run(line, shell=True, cwd=source, env=os.environ | settings, check=True)
     shutil.rmtree(source)

@@ -77,10 +77,11 @@ def flip(path, at=0):
 
 
 def wait_for(condition, timeout=30):
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.002)
+        waited = time.monotonic() - started
+        assert waited < timeout, "the condition never held"
+        time.sleep(min(0.002 + waited / 10, 0.02))  # asking takes time from what is waited for
     return result
 
 

@@ -49,9 +49,14 @@ class _InProcess(LocalEngine):
     __init__, __exit__, run = Engine.__init__, Engine.__exit__, Engine.run
 
 
+def tasks_in_this_process():
+    """Starting workers takes longer than a small build does."""
+    return patch.object(builds, "start_engine", lambda _, scratch: _InProcess(scratch, 2 << 30))
+
+
 def night(job, store, inputs, options=None):
     """A whole build, with its tasks in this process."""
-    with patch.object(builds, "start_engine", lambda _, scratch: _InProcess(scratch, 2 << 30)):
+    with tasks_in_this_process():
         return builds.build(job, store, inputs, options)
 
 
