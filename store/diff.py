@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from msgspec import json
+lazy from msgspec import json
 
 from .contents import Field, Part
 from .manifest import Manifest

@@ -4,8 +4,6 @@ import threading
 from collections.abc import Callable, Set
 from typing import NamedTuple
 
-from msgspec import json
-
 from ..contents import Serving
 from ..limits import MAX_KEY_BYTES
 from ..table.file import TableFile
@@ -90,6 +88,8 @@ class Model:
     def similar(self, ranker: Ranker, item: bytes, _: tuple[bytes, ...]) -> Scoring:
         known = self._barring(ranker, (item,))
         if new := len(item) + 2 <= MAX_KEY_BYTES and self.tables.get(keys.NEW_ITEM + item):
+            from msgspec import json  # here, as it would add a seventh to `nightkv get`
+
             group, *facets = json.decode(new)
             if group is not None:
                 ranker.bar_group(group)

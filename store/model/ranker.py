@@ -1,8 +1,7 @@
 """Scores one list on the spot, from a history and the neighbours, and writes it as JSON."""
 
+import re
 from typing import Any
-
-from msgspec import json
 
 from ..table import raw
 from . import keys, scoring
@@ -11,6 +10,7 @@ from .records import ENTRY, ModelRecords, zeros
 _BARRED, _LEAST_BLEND, _ENTRY = scoring.BARRED, scoring.LEAST_BLEND, ENTRY
 _CLICK = -1  # among the rows to explain: neighbours, times their likeness
 _HEADER = 8  # of a history: the counts of its sources and of its purchases
+_ID_OF_ENTRY = re.compile(rb'^\{"item":("(?:[^"\\]|\\.)*+")')
 
 
 class Ranker:
@@ -226,7 +226,8 @@ class Ranker:
         return [b"" if pair[1] < 0 else self._because(pair[1]) for pair in best]
 
     def _because(self, item: int) -> bytes:
-        return b',"because":' + json.encode(json.decode(self._entry(item) + b"0}")["item"])
+        quoted: bytes = _ID_OF_ENTRY.findall(self._entry(item))[0]
+        return b',"because":' + quoted
 
     def _entry(self, item: int) -> bytes:
         records = self._records

@@ -96,6 +96,15 @@ def test_each_kind_of_list_means_what_it_says(root):
         assert items_of(shop.similar("i90", 3)["items"]) == ["i0", "i30", "i6"]  # two facets each
 
 
+@pytest.mark.parametrize("item", ['12" pan', "back\\", 'é\\"', "1984"])
+def test_an_explanation_names_any_item_exactly(root, item):
+    events = write_csv(root.parent / "log.csv", [("a", item), ("a", "other")], ("user", "item"))
+    night(Recommend(tune=False), root / "shop", events, BuildOptions(force=True))
+    with Reader(root / "shop") as shop:
+        (entry,) = shop.recommendations(item=item, explain=True)["items"]
+    assert (entry["item"], entry["because"]) == ("other", item)
+
+
 def test_variants_and_boosts(root):
     with Reader(built(root)) as shop:
         usual = {e["item"]: e["score"] for e in shop.similar("i0", 100)["items"]}
