@@ -9,9 +9,8 @@ from ..store.model.model import Wanted
 type Json = dict[str, Any]
 Id = str | int
 type Ids = Id | Iterable[Id]
-type Where = (
-    str | Iterable[str] | Mapping[str, Ids]
-)  # "genre:horror", or {"genre": ["horror", "war"]}
+# "genre:horror", or {"genre": ["horror", "war"]}
+type Where = str | Iterable[str] | Mapping[str, Ids]
 
 
 class Listing(ABC):

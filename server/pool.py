@@ -119,6 +119,8 @@ class Pool:
             return
         if child.is_ready or child.process.exitcode in (-SIGKILL, -SIGTERM):
             log.error("worker %s ended (%s), so another starts", child.process.pid, child.cause)
+            if not child.is_ready:  # the next may well be killed too, as for lack of memory
+                self._retry_at = time.monotonic() + 1
         elif any(other.is_ready and not other.is_retired for other in self._children):
             log.error("a worker could not start (%s), so the others serve on", child.cause)
             self._retry_at = time.monotonic() + _RETRY_SECONDS
@@ -145,10 +147,12 @@ class _Child:
     def listen(self) -> bool:
         """Take its next message. False if it has ended."""
         try:
-            self.cause = self.pipe.recv()
+            fault = self.pipe.recv()
         except EOFError, OSError:
             return False
-        if not self.cause:
+        if fault:
+            self.cause = fault
+        else:
             self.is_ready = True
             self._silent_seconds = 0
         return True

@@ -37,6 +37,7 @@ def serve(
     log_to_stderr()
     releases, totals, tokens = SharedDocument(), SharedDocument(), TokenFiles(options)
     with ExitStack() as stack:
+        signals = stack.enter_context(caught_signals())
         listeners = {"http": stack.enter_context(listen(options.host, options.port))}
         if options.redis_port is not None:
             listeners["redis"] = stack.enter_context(listen(options.host, options.redis_port))
@@ -45,7 +46,7 @@ def serve(
         follower.settled.wait(_FIRST_LOAD_SECONDS)
 
         work = partial(run_worker, options, listeners, (releases, totals, tokens.shared))
-        pool = Pool(work, options.workers, stack.enter_context(caught_signals()))
+        pool = Pool(work, options.workers, signals)
         for scheme, listener in listeners.items():
             on_listening(_url(scheme, listener, options))
         try:

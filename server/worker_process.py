@@ -72,8 +72,12 @@ async def _serve(worker: Worker, listeners: dict[str, socket.socket], supervisor
     loop.remove_reader(supervisor)
     for acceptor in acceptors:
         acceptor.stop()
+    connections.stop()
     with suppress(TimeoutError):
-        await asyncio.wait_for(connections.drain(), DRAIN_SECONDS)
+        async with asyncio.timeout(DRAIN_SECONDS):
+            for acceptor in acceptors:
+                await acceptor.finish()
+            await connections.wait_closed()
     worker.meters.flush()
 
 

@@ -111,7 +111,8 @@ class _Described(list[object]):
 def _members(members: Any) -> Iterator[object]:
     for name, member in list(members.items()):
         if isinstance(member, LazyImportType):
-            member = member.resolve()
+            with suppress(ImportError):  # then the job can't be using it
+                member = member.resolve()
         if isinstance(member, cached_property):
             member = member.func
         if name in ("__builtins__", "__spec__", "__loader__", "__slotnames__", "_abc_impl"):

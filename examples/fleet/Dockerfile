@@ -5,7 +5,7 @@ COPY . .
 RUN python -m venv --without-pip /opt/nightkv
 RUN python -m pip --python /opt/nightkv/bin/python install --group serve
 RUN python -m pip --python /opt/nightkv/bin/python install --no-deps .
-# These two come with 30 MB of symbols for debuggers.
+# These two come with 34 MB of symbols for debuggers.
 RUN cd /opt/nightkv/lib/python*/site-packages && strip --strip-debug uvloop/*.so zstandard/*.so
 
 FROM python:3.15-slim

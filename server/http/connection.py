@@ -101,9 +101,10 @@ class HttpConnection(Connection):
         collector = self._collector
         was_idle = not (collector.ready or collector.unfinished)
         collector.feed(data)
-        request = collector.ready[0] if was_idle and len(collector.ready) == 1 else None
+        is_alone = was_idle and len(collector.ready) == 1 and not collector.unfinished
+        may_bypass = is_alone and _may_bypass_after(collector.ready[0])
         status = self._answer_waiting()
-        if status in (200, 404) and not collector.unfinished and _may_bypass_after(request):
+        if may_bypass and status in (200, 404):
             self._bypass.open()
 
     def _answer_waiting(self) -> int | None:
@@ -126,6 +127,7 @@ class HttpConnection(Connection):
         if not request.keep_alive or (self.is_stopping and not self.has_requests()):
             self.takes_input = False
             self._collector.ready.clear()
+            self._collector.awaits_continue = False
         head_only = request.method == b"HEAD"
         reply = self._own_reply(request)
         if reply is None:
@@ -171,7 +173,7 @@ class HttpConnection(Connection):
         return self._framed(later(again=again), head_only, is_last)
 
 
-def _may_bypass_after(request: Request | Problem | None) -> bool:
+def _may_bypass_after(request: Request | Problem) -> bool:
     return (
         isinstance(request, Request)
         and _FOR_DATA(request.target) is not None

@@ -9,7 +9,8 @@ from wsgiref.types import WSGIApplication, WSGIEnvironment
 
 from werkzeug.wrappers import Response
 
-from .replies import Head, Reply
+from ..queries.errors import reported
+from .replies import Head, Problem, Reply
 from .requests import Request
 
 # A request has been read whole by now, and a reply is framed by its connection.
@@ -31,7 +32,10 @@ class FlaskThreads:
         return asyncio.get_running_loop().run_in_executor(threads, self._reply, request)
 
     def _reply(self, request: Request) -> Reply:
-        response = Response.from_app(self._app, self._environ(request), buffered=True)
+        try:
+            response = Response.from_app(self._app, self._environ(request), buffered=True)
+        except Exception as error:  # every request gets a reply
+            return Problem(500, reported(error, "a request")).reply()
         headers = [(name.lower(), value) for name, value in response.headers]
         kept = [header for header in headers if header[0] not in _FRAMING]
         return Head(response.status_code, kept), response.get_data()

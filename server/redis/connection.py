@@ -124,7 +124,10 @@ class RedisConnection(Connection):
         self.settle()
 
     def _refuse_malformed(self, fault: str) -> None:
-        self.refuse(Refusal(f"ERR Protocol error: {fault}").encode() if fault else b"")
+        if fault:
+            self.refuse(Refusal(f"ERR Protocol error: {fault}").encode())
+        else:  # it is HTTP, which a web page may have sent
+            self.refuse(b"")
 
     def _count_unread(self) -> None:
         self._inbox.unread += self._parser.unread - self._unread

@@ -2,7 +2,7 @@ cdef class Connection:
     cdef readonly object options, loop, transport, write
     cdef Py_ssize_t answered
     cdef readonly bint is_paused
-    cdef bint is_stopping, takes_input, _is_reading, _has_ended
+    cdef bint is_stopping, takes_input, _is_reading, _has_read_all, _has_ended
     cdef object _connections, _transfer, _timer, _progress
     cdef double _progressed_at
 

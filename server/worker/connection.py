@@ -37,11 +37,13 @@ class Connections:
         if not self._open:
             self._none_open.set()
 
-    async def drain(self) -> None:
-        """Return once each has answered what it was asked, and has closed."""
+    def stop(self) -> None:
+        """Have each close once it has answered what it was asked."""
         self._is_stopping = True
         for connection in list(self._open):
             connection.stop()
+
+    async def wait_closed(self) -> None:
         while self._open:
             self._none_open.clear()
             await self._none_open.wait()
@@ -63,6 +65,7 @@ class Connection:
         self.is_stopping = False  # the server is
         self.takes_input = True
         self._is_reading = True
+        self._has_read_all = False
         self._has_ended = False  # nothing more will be written
         self._transfer: Transfer | None = None
         self._progress: object = None  # as it was at the last look
@@ -128,6 +131,7 @@ class Connection:
         """A client that has finished sending may still be waiting for replies."""
         if self._has_ended:
             return False
+        self._has_read_all = True
         self.takes_input = False
         self.wake()
         return not self.transport.get_extra_info("sslcontext")  # TLS can't stay half open
@@ -156,7 +160,7 @@ class Connection:
         return not self.transport.is_closing()
 
     def send_later(self, later: Later[bytes]) -> None:
-        """Send a large reply, once the outbox has room for it."""
+        """Send a large reply when its turn comes."""
         self._transfer = Transfer(self._connections.outbox, self, later)
         self._transfer.proceed()
 
@@ -171,7 +175,8 @@ class Connection:
         if self.has_requests():
             self._set_reading(self.may_read_ahead())
         elif self.is_busy() or self._expects_input():
-            self._set_reading(self.takes_input)
+            # Also what is no longer taken: to close with bytes unread would cut the reply short.
+            self._set_reading(not self._has_read_all)
         else:
             self.close()
 

@@ -1,7 +1,7 @@
-"""Large replies: made one at a time as there is room for them, and sent in slices.
+"""Large replies: made one a turn of the event loop, and sent in slices.
 
-A reader that has stalled must not keep that room from the others. A reply is a function of an
-immutable snapshot, so such a reader's is dropped, and made again if the reader comes back.
+None waits for room, as a few slow readers would then hold up all the others. A reply is a function
+of an immutable snapshot, so the stalest is dropped instead, and made again when its reader is back.
 """
 
 import asyncio
@@ -11,7 +11,6 @@ from xxhash import xxh3_64_intdigest
 
 _SLICE = 80 << 10  # just past what a transport buffers before it pauses
 _ROOM = 48 << 20  # for replies that are being sent
-_STALL_SECONDS = 0.05  # a reader that takes nothing for this long gives up its room, if others wait
 _MOST_BUFFERED = 192 << 20  # in transports, from which nothing can be taken back
 
 
@@ -81,27 +80,25 @@ class Outbox:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._queue: dict[Transfer, None] = {}  # a set, in order of arrival
-        self._next_try: asyncio.Handle | None = None
+        self._is_making = False
         # Both have first what has gone longest without progress.
-        self._held: dict[Transfer, tuple[int, float]] = {}  # the size, and when it last got on
+        self._held: dict[Transfer, int] = {}
         self._paused: dict[asyncio.Transport, int] = {}
         self._held_bytes = 0
         self._buffered_bytes = 0
 
     def queue(self, transfer: Transfer) -> None:
         self._queue[transfer] = None
-        if len(self._queue) == 1:
-            self._try_next()
+        self._make_soon()
 
     def hold(self, transfer: Transfer, size: int) -> None:
         self._let_go(transfer)
-        self._held[transfer] = size, self._loop.time()
+        self._held[transfer] = size
         self._held_bytes += size
 
     def release(self, transfer: Transfer) -> None:
         self._let_go(transfer)
         self._queue.pop(transfer, None)
-        self._try_next()
 
     def paused(self, transport: asyncio.Transport) -> None:
         self.resumed(transport)
@@ -116,26 +113,23 @@ class Outbox:
         self._buffered_bytes -= self._paused.pop(transport, 0)
 
     def _let_go(self, transfer: Transfer) -> None:
-        size, _ = self._held.pop(transfer, (0, 0))
-        self._held_bytes -= size
+        self._held_bytes -= self._held.pop(transfer, 0)
 
-    def _try_next(self, delay: float = 0) -> None:
+    def _make_soon(self) -> None:
         """One reply a turn of the event loop, so that small ones are answered in between."""
-        if self._next_try:
-            self._next_try.cancel()
-        if self._queue:
-            self._next_try = self._loop.call_later(delay, self._make_next)
+        if self._queue and not self._is_making:
+            self._is_making = True
+            self._loop.call_soon(self._make_next)
 
     def _make_next(self) -> None:
+        self._is_making = False
+        if not self._queue:
+            return
         while self._held_bytes >= _ROOM:
-            stalest, (_, progressed_at) = next(iter(self._held.items()))
-            patience = progressed_at + _STALL_SECONDS - self._loop.time()
-            if patience > 0:
-                self._try_next(patience)
-                return
+            stalest = next(iter(self._held))
             self._let_go(stalest)
             stalest.drop()
         transfer = next(iter(self._queue))
         del self._queue[transfer]
-        self._try_next()
+        self._make_soon()
         transfer.make()

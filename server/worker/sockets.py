@@ -41,7 +41,7 @@ def tls_context(options: ServerOptions) -> ssl.SSLContext | None:
 class Acceptor:
     """Takes connections from a socket on which all the workers listen.
 
-    uvloop accepts one connection a turn. When turns are long, this takes all that wait.
+    It takes one a turn, so that workers share them. When turns are long, it takes all that wait.
     """
 
     def __init__(
@@ -54,17 +54,28 @@ class Acceptor:
         if context := tls_context(options):
             self._tls = {"ssl": context, "ssl_handshake_timeout": options.request_timeout}
         self._loop = asyncio.get_running_loop()
+        self._server: asyncio.Server | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._adopting: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
-        self._server = await self._loop.create_server(
-            self._accepted, sock=self._listener, backlog=_BACKLOG, **self._tls
-        )
+        if self._tls:  # uvloop's server is quicker, but hides the handshakes that are under way
+            self._loop.add_reader(self._listener, self._accept_one)
+        else:
+            self._server = await self._loop.create_server(
+                self._accepted, sock=self._listener, backlog=_BACKLOG
+            )
 
     def stop(self) -> None:
-        self._server.close()
+        if self._server:
+            self._server.close()
+        else:
+            self._loop.remove_reader(self._listener)
         self._listener.close()
+
+    async def finish(self) -> None:
+        """Return once each client that was taken has its connection, or has gone."""
+        await asyncio.gather(*self._adopting)
 
     def _accepted(self) -> Any:
         if not self._timer:
@@ -73,12 +84,18 @@ class Acceptor:
 
     def _accept_all(self) -> None:
         self._timer = None
-        with suppress(OSError):  # none is left, or no descriptor is
-            while True:
-                client, _ = self._listener.accept()
-                task = self._loop.create_task(self._adopt(client))
-                self._adopting.add(task)
-                task.add_done_callback(self._adopting.discard)
+        while self._accept_one():
+            pass
+
+    def _accept_one(self) -> bool:
+        try:
+            client, _ = self._listener.accept()
+        except OSError:  # none is left, or no descriptor is
+            return False
+        task = self._loop.create_task(self._adopt(client))
+        self._adopting.add(task)
+        task.add_done_callback(self._adopting.discard)
+        return True
 
     async def _adopt(self, client: socket.socket) -> None:
         with suppress(OSError):  # such as a failed handshake

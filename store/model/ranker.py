@@ -10,7 +10,7 @@ from .records import ENTRY, ModelRecords, zeros
 _BARRED, _LEAST_BLEND, _ENTRY = scoring.BARRED, scoring.LEAST_BLEND, ENTRY
 _CLICK = -1  # among the rows to explain: neighbours, times their likeness
 _HEADER = 8  # of a history: the counts of its sources and of its purchases
-_ID_OF_ENTRY = re.compile(rb'^\{"item":("(?:[^"\\]|\\.)*+")')
+_ID_OF_ENTRY = re.compile(rb'\{"item":("(?:[^"\\]|\\.)*+")')
 
 
 class Ranker:
@@ -226,8 +226,9 @@ class Ranker:
         return [b"" if pair[1] < 0 else self._because(pair[1]) for pair in best]
 
     def _because(self, item: int) -> bytes:
-        quoted: bytes = _ID_OF_ENTRY.findall(self._entry(item))[0]
-        return b',"because":' + quoted
+        found: Any = _ID_OF_ENTRY.match(self._entry(item))
+        self._records.check(found is not None)
+        return b',"because":%b' % found[1]
 
     def _entry(self, item: int) -> bytes:
         records = self._records

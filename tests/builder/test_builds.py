@@ -169,15 +169,17 @@ class Words(Job):
 
 
 def test_a_job_in_a_script_may_use_lazy_imports(tmp_path, store, days):
+    (tmp_path / "helper.py").write_text("lazy import not_installed\nKEY = 'k'")
     (script := tmp_path / "script.py").write_text(f"""
 lazy from statistics import mean
+import helper
 from nightkv.builder import Job, build
 
 class Mean(Job):
     cache = True
 
     def map(self, record):
-        yield "k", mean([1, 3])
+        yield helper.KEY, mean([1, 3])
 
     def reduce(self, key, values):
         yield key, mean(values)

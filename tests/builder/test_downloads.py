@@ -6,6 +6,7 @@ import socket
 import ssl
 import subprocess
 import threading
+import zlib
 from base64 import b64encode
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -80,8 +81,11 @@ def test_a_url_is_recorded_without_its_secrets():
         [(503, {"Retry-After": 1}, b"later"), WHOLE],
         [(302, {"Location": "/elsewhere"}, b"moved"), WHOLE],
         [(200, {"Content-Encoding": "gzip"}, gzip.compress(CSV[:99]) + gzip.compress(CSV[99:]))],
+        [(200, {"Content-Encoding": "gzip"}, gzip.compress(gzip.compress(CSV)))],
+        [(200, {"Content-Encoding": "deflate"}, zlib.compress(CSV))],
+        [(302, {"Location": "/plain", "Content-Encoding": "gzip"}, b""), WHOLE],
     ],
-    ids=["cut once", "busy once", "moved", "encoded"],
+    ids=["cut once", "busy once", "moved", "encoded", "twice", "deflated", "encoded redirect"],
 )
 def test_detours_give_the_same_rows(replies):
     with website(*replies) as site:
@@ -93,7 +97,7 @@ def test_detours_give_the_same_rows(replies):
     [
         ((404, {}, CSV), "answered 404 Not Found"),
         (CUT, "could not be downloaded"),
-        ((200, {"Content-Encoding": "gzip"}, gzip.compress(CSV)[:-99]), "log.csv"),
+        ((200, {"Content-Encoding": "gzip"}, gzip.compress(CSV)[:-99]), "log.csv is damaged"),
         ((302, {"Location": f"file://{__file__}"}, b""), "could not be downloaded"),
         ((302, {"Location": "/log.csv"}, b""), "redirects"),
     ],

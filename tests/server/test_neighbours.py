@@ -1,6 +1,5 @@
 """No client takes a server away from the others."""
 
-import asyncio
 import json
 import resource
 import socket
@@ -9,7 +8,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from nightkv.server.worker import outbox
 from support import put, wait_for
 from support.serving import get, read_reply, serving
 
@@ -80,45 +78,9 @@ def test_probes_and_new_connections_do_not_wait_for_heavy_replies(shared_root):
             flood[-1].recv(1)
 
 
-class Reader:
-    """Stands for a connection whose client takes one slice each turn of the event loop."""
-
-    def __init__(self):
-        self.transport = self
-        self.is_paused = False
-        self.taken = 0
-        self.done = asyncio.Event()
-        self.on_transfer_complete = self.done.set
-
-    def is_closing(self):
-        return False
-
-    def write(self, data):
-        self.taken += len(data)
-        self.is_paused = bool(data)
-        if data and self.taken < len(LARGE):
-            asyncio.get_running_loop().call_soon(self.resume)
-
-    def resume(self):
-        self.is_paused = False
-        self.transfer.proceed()
-
-
-def test_replies_for_readers_that_keep_up_wait_for_room_and_are_made_once(monkeypatch):
-    def later(again=False):
-        under_way.append(sum(0 < reader.taken < len(LARGE) for reader in readers))
-        return b"", LARGE
-
-    async def send_all():
-        box = outbox.Outbox()
-        for reader in readers:
-            reader.transfer = outbox.Transfer(box, reader, later)
-            reader.transfer.proceed()
-        for reader in readers:
-            await reader.done.wait()
-
-    monkeypatch.setattr(outbox, "_STALL_SECONDS", 100)  # however busy this machine is
-    readers, under_way = [Reader() for _ in range(20)], []
-    asyncio.run(send_all())
-    assert (len(under_way), max(under_way)) == (20, 2)
-    assert {reader.taken for reader in readers} == {len(LARGE)}
+def test_bytes_after_the_last_request_do_not_cut_its_large_reply(shared_root):
+    with serving(shared_root) as server, server.socket() as client, client.makefile("rb") as stream:
+        client.sendall(get("/v1/shop/keys/large", "Connection: close\r\n"))
+        assert stream.peek(1)
+        client.sendall(b"\r\n")
+        assert read_reply(stream).body == LARGE

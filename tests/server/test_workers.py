@@ -168,6 +168,24 @@ def test_sighup_takes_a_new_certificate_but_not_a_broken_one(shared_root, tmp_pa
         assert served() == certificate.read_text() != first
 
 
+def test_a_tls_handshake_that_is_under_way_at_the_end_gets_its_reply(shared_root, tmp_path):
+    certificate, key = new_certificate(tmp_path)
+    context = ssl.create_default_context(cafile=certificate)
+    with (
+        serving(shared_root, "--tls-certificate", certificate, "--tls-key", key) as server,
+        server.socket() as plain,
+    ):
+        wait_for(lambda: any(c.raddr for w in server.workers for c in w.net_connections()))
+        server.process.terminate()
+        wait_for(lambda: not listens(server.port))
+        with (
+            context.wrap_socket(plain, server_hostname="127.0.0.1") as client,
+            client.makefile("rb") as stream,
+        ):
+            client.sendall(get(KEY))
+            assert read_reply(stream).body == b"v"
+
+
 def test_signals_add_and_remove_workers(shared_root):
     with serving(shared_root) as server:
         for number, workers in ((signal.SIGTTIN, 2), (signal.SIGUSR1, 2), (signal.SIGTTOU, 1)):

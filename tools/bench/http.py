@@ -1,6 +1,5 @@
 """Lookups over HTTP. Each server has one core, and wrk the other."""
 
-import json
 import os
 import subprocess
 from collections.abc import Callable, Iterator
@@ -8,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+
+from msgspec import json
 
 from ...store import Store
 from . import workloads, wrk
@@ -200,7 +201,7 @@ def _webdis(folder: Path, port: int) -> list[object]:
         "verbosity": 0,
         "logfile": os.devnull,
     }
-    (folder / "webdis.json").write_text(json.dumps(settings))
+    (folder / "webdis.json").write_bytes(json.encode(settings))
     return [*ON_ONE_CORE, "webdis", folder / "webdis.json"]
 
 

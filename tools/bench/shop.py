@@ -1,6 +1,5 @@
 """A shop's requests over HTTP, with users and arguments that vary from one to the next."""
 
-import json
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -79,4 +78,4 @@ def _script(path: str, ranges: dict[str, int]) -> str:
     names = [part.partition("}")[0] for part in path.split("{")[1:]]
     numbers = "".join(f", math.random(0, {ranges[name] - 1})" for name in names)
     request = wrk.get(path.format_map(dict.fromkeys(ranges, "%d")), TOKEN)
-    return f"request = function() return string.format({json.dumps(request)}{numbers}) end"
+    return f"request = function() return string.format({wrk.quoted(request)}{numbers}) end"

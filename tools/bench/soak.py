@@ -1,7 +1,6 @@
 """Swaps and rollbacks under load, with workers killed and damaged versions offered."""
 
 import http.client
-import json
 import subprocess
 import threading
 import time
@@ -15,6 +14,7 @@ from statistics import median
 
 import polars as pl
 import psutil
+from msgspec import json
 
 from ...builder import publish_frame
 from ...store import Manifest, Store
@@ -182,7 +182,7 @@ class _Witness:
     def await_error(self, version: str) -> None:
         def shown() -> bool:
             with suppress(OSError):
-                return version in (json.loads(self._get("/v1/shop")[1])["last_error"] or "")
+                return version in (json.decode(self._get("/v1/shop")[1])["last_error"] or "")
             return False
 
         self._await(shown)

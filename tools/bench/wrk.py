@@ -1,8 +1,9 @@
 """Load from wrk, on loopback."""
 
-import json
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import json
 
 from .harness import run
 
@@ -27,13 +28,18 @@ class Load(NamedTuple):
         return self.requests / self.seconds
 
 
+def quoted(text: str) -> str:
+    """As a string in Lua."""
+    return json.encode(text).decode()
+
+
 def get(path: str, headers: str) -> str:
     return f"GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n"
 
 
 def single(path: str, keys: int, headers: str = "") -> str:
     """A script that asks for `path`, with a random number below `keys` at its `%d`."""
-    template = json.dumps(get(path, headers))
+    template = quoted(get(path, headers))
     return f"request = function() return string.format({template}, math.random(0, {keys - 1})) end"
 
 
@@ -47,12 +53,12 @@ def batches(
       for n = 1, 20000 do
         local batch = {{}}
         for k = 1, 100 do
-          batch[k] = string.format({json.dumps(key)}, math.random(0, {keys - 1}))
+          batch[k] = string.format({quoted(key)}, math.random(0, {keys - 1}))
         end
-        local listed = table.concat(batch, {json.dumps(separator)})
-        local body = string.format({json.dumps(body)}, listed)
-        ready[n] = "{method} " .. string.format({json.dumps(path)}, listed) .. " HTTP/1.1\\r\\n"
-          .. {json.dumps(headers)} .. "Content-Length: " .. #body .. "\\r\\n\\r\\n" .. body
+        local listed = table.concat(batch, {quoted(separator)})
+        local body = string.format({quoted(body)}, listed)
+        ready[n] = "{method} " .. string.format({quoted(path)}, listed) .. " HTTP/1.1\\r\\n"
+          .. {quoted(headers)} .. "Content-Length: " .. #body .. "\\r\\n\\r\\n" .. body
       end
     end
     request = function() turn = turn % #ready + 1; return ready[turn] end
@@ -64,7 +70,7 @@ def load(
 ) -> Load:
     (path := folder / f"wrk-{port}.lua").write_text(script + _DONE)
     command = ["taskset", "-c", cores, "wrk", "-t1", "-c64", f"-d{seconds}s", "-s", path]
-    done = Load(*json.loads(run([*command, f"http://127.0.0.1:{port}"]).splitlines()[-1]))
+    done = Load(*json.decode(run([*command, f"http://127.0.0.1:{port}"]).splitlines()[-1]))
     if done.socket_errors and not may_drop:
         raise RuntimeError(f"connections to port {port} failed or timed out: {done}")
     return done
