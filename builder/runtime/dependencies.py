@@ -16,13 +16,13 @@ from pathlib import Path
 from types import FunctionType, LazyImportType, ModuleType
 from typing import Any, NamedTuple
 
-import cloudpickle
 from xxhash import xxh3_128, xxh3_128_hexdigest
 lazy import polars
 
 from ..rows.tally import Tally
 from .broadcast import Broadcast
 from .bytecode import names_in
+from .pickling import CodePickler, pickled
 
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _OWN = (__package__ or "").partition(".")[0]
@@ -51,7 +51,7 @@ def source_of(module: str) -> bytes:
     return Path(file).read_bytes() if file and os.path.isfile(file) else b""
 
 
-class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
+class _Describer(CodePickler):
     """What it writes can't be loaded. Equal bytes mean equal behaviour."""
 
     def __init__(self, stream: io.BytesIO, packages: set[str]) -> None:
@@ -111,15 +111,17 @@ class _Described(list[object]):
 def _members(members: Any) -> Iterator[object]:
     for name, member in list(members.items()):
         if isinstance(member, LazyImportType):
-            with suppress(ImportError):  # then the job can't be using it
+            try:
                 member = member.resolve()
+            except ImportError:  # then the job can't be using it
+                continue
         if isinstance(member, cached_property):
             member = member.func
         if name in ("__builtins__", "__spec__", "__loader__", "__slotnames__", "_abc_impl"):
             continue
         if not isinstance(member, type | FunctionType | ModuleType):
             try:
-                cloudpickle.dumps(member)
+                pickled(member)
             except TypeError, pickle.PicklingError:  # a lock or a connection has no content
                 member = type(member)
         yield name, member

@@ -1,14 +1,11 @@
 """A task: one deterministic function over its share of the data. Every engine runs these."""
 
 import io
-import marshal
 import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from operator import getitem
-from types import CodeType, LazyImportType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -25,6 +22,7 @@ from ..rows.tally import Tally
 from . import shuffle
 from .broadcast import Broadcast, mapped_array
 from .machine import available_cores
+from .pickling import CodePickler
 from .shuffle import BUCKET, Partition
 from .sorting import Combine, in_groups
 from .spill import Piece, PieceWriter, Span
@@ -131,11 +129,8 @@ class Work:
             ) from error
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle drops the names of source files, which a user's traceback needs.
-
-    Nor does it know lazy imports. One goes as what it stands for.
-    """
+class _Pickler(CodePickler):
+    """Notes the broadcasts that the work uses."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -144,10 +139,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, Broadcast):
             self.broadcasts.add(value.name)
-        if isinstance(value, CodeType):
-            return marshal.loads, (marshal.dumps(value),)
-        if isinstance(value, LazyImportType):
-            return getitem, ([value.resolve()], 0)
         return super().reducer_override(value)
 
 

@@ -8,7 +8,7 @@ import struct
 import termios
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from ...store import NightkvError
 from ..options import ServerOptions
@@ -32,10 +32,17 @@ def tls_context(options: ServerOptions) -> ssl.SSLContext | None:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        context.load_cert_chain(options.tls_certificate or "", options.tls_key)
+        context.load_cert_chain(options.tls_certificate or "", options.tls_key, _refuse_passphrase)
     except OSError as error:
         raise NightkvError(f"--tls-certificate and --tls-key can't be used: {error}") from None
     return context
+
+
+def _refuse_passphrase() -> NoReturn:
+    raise NightkvError(
+        "--tls-key has a passphrase, which nobody could type for a worker that starts at night: "
+        "write the key without one, as in `openssl pkey -in key.pem -out plain.pem`"
+    )
 
 
 class Acceptor:

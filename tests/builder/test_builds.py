@@ -168,6 +168,42 @@ class Words(Job):
     assert "match" in nightkv("build", job, store.location, "--like", store.live()).stdout
 
 
+def test_a_job_may_use_aliases_sentinels_and_deferred_annotations(tmp_path, store, days):
+    (job := tmp_path / "job.py").write_text("""
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+import msgspec
+from nightkv.builder import Job
+if TYPE_CHECKING:
+    from not_installed import Record
+
+type Tree = list[Tree] | float
+type Matrix = list[list[float]]
+MISSING = sentinel("MISSING")
+
+@dataclass
+class Early:
+    tree: Tree
+    later: Later | None = None
+
+class Later: ...
+
+def absent(record: Record, default=MISSING) -> Record:
+    return record.get("no such column", default) is MISSING
+
+class New(Job):
+    cache = True
+
+    def map(self, record):
+        yield "k", [repr(Early(msgspec.json.decode("[[1]]", type=Matrix)).tree), absent(record)]
+
+    def reduce(self, key, values):
+        yield key, next(values)
+""")
+    reused = [built(job, store.location, days[0])["report"]["read_tasks_reused"] for _ in "12"]
+    assert (contents(store), reused) == ({"k": ["[[1.0]]", True]}, [0, 1])
+
+
 def test_a_job_in_a_script_may_use_lazy_imports(tmp_path, store, days):
     (tmp_path / "helper.py").write_text("lazy import not_installed\nKEY = 'k'")
     (script := tmp_path / "script.py").write_text(f"""

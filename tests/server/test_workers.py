@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import ssl
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -184,6 +185,15 @@ def test_a_tls_handshake_that_is_under_way_at_the_end_gets_its_reply(shared_root
         ):
             client.sendall(get(KEY))
             assert read_reply(stream).body == b"v"
+
+
+def test_a_key_with_a_passphrase_is_refused_as_such(shared_root, tmp_path):
+    certificate, key = new_certificate(tmp_path)
+    locked = tmp_path / "locked.pem"
+    command = ["openssl", "pkey", "-in", key, "-aes128", "-passout", "pass:abcd", "-out", locked]
+    subprocess.run(command, check=True)
+    options = "--port", 0, "--tls-certificate", certificate, "--tls-key", locked
+    assert "has a passphrase" in nightkv("serve", shared_root, *options, status=1).stderr
 
 
 def test_signals_add_and_remove_workers(shared_root):
