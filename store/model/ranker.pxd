@@ -70,8 +70,11 @@ cdef class Ranker:
     @cython.locals(at=i64, item=i64)
     cdef int _clear(self) except -1
 
-    @cython.locals(records=ModelRecords, at=i64, count=i64, place=i64, items=Uints, scores=Floats, weight=double, best=list)
+    @cython.locals(records=ModelRecords, at=i64, count=i64, place=i64, items=Uints, scores=Floats, kind=i64, weight=double, part=double, best=list)
     cdef list _reasons(self, list rows, i64 start, i64 end)
+
+    @cython.locals(entry=bytes, at=i64)
+    cdef bytes _because(self, i64 item)
 
     @cython.locals(records=ModelRecords, size=i64)
     cdef bytes _entry(self, i64 item)

@@ -1,6 +1,5 @@
 """Scores one list on the spot, from a history and the neighbours, and writes it as JSON."""
 
-import re
 from typing import Any
 
 from ..table import raw
@@ -10,7 +9,7 @@ from .records import ENTRY, ModelRecords, zeros
 _BARRED, _LEAST_BLEND, _ENTRY = scoring.BARRED, scoring.LEAST_BLEND, ENTRY
 _CLICK = -1  # among the rows to explain: neighbours, times their likeness
 _HEADER = 8  # of a history: the counts of its sources and of its purchases
-_ID_OF_ENTRY = re.compile(rb'\{"item":("(?:[^"\\]|\\.)*+")')
+_ID_AT = len('{"item":')  # in an entry
 
 
 class Ranker:
@@ -226,9 +225,10 @@ class Ranker:
         return [b"" if pair[1] < 0 else self._because(pair[1]) for pair in best]
 
     def _because(self, item: int) -> bytes:
-        found: Any = _ID_OF_ENTRY.match(self._entry(item))
-        self._records.check(found is not None)
-        return b',"because":%b' % found[1]
+        entry, at = self._entry(item), _ID_AT + 1
+        while at < len(entry) and entry[at] != 34:  # "
+            at += 2 if entry[at] == 92 else 1  # a backslash
+        return b',"because":' + entry[_ID_AT : at + 1]
 
     def _entry(self, item: int) -> bytes:
         records = self._records
