@@ -3,6 +3,7 @@
 Each name loads on first use, so that a build's workers can start before Polars has loaded here.
 """
 
+lazy from ..store.releases.gates import Gates
 lazy from .api.dataset import Dataset, Kept, Partitioned
 lazy from .api.flow import Flow
 lazy from .api.job import Job
@@ -33,6 +34,7 @@ __all__ = [
     "Dataset",
     "Flow",
     "Frames",
+    "Gates",
     "InputError",
     "InputOptions",
     "Job",

@@ -1,16 +1,20 @@
 """A build from start to end: enter the log, run the job, write the tables, publish, prune."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..store import Manifest, NightkvError, RefusedError, Store
+from ..store import DamagedError, Manifest, NightkvError, NotFoundError, RefusedError, Store
+from ..store.erasure.forgotten import Forgotten
 from ..store.errors import is_out_of_room
-from ..store.forgotten import Forgotten
-from ..store.releases.change_sets import Base, live_base
-from ..store.releases.draft import Draft, Outcome
+from ..store.releases.change_sets import Base
+from ..store.releases.deliveries import checksum_of, paths_of
+from ..store.releases.draft import Draft, Onto
+from ..store.releases.objections import Gate
+from ..store.releases.outcome import Outcome
 from ..store.releases.retention import prune
 from .api.job import Job
 from .engines import start_engine
@@ -18,6 +22,8 @@ from .errors import InputError
 from .options import BuildOptions, PathLike, Sources, by_name
 from .runtime.progress import Progress
 from .runtime.workspace import clear_ledger, scratch_in, workspace_of
+lazy from .api.flow import Flow
+lazy from .inputs.download import origin_of
 lazy from .job_file import job_of
 lazy from .output import recipe
 lazy from .output.version import write_version
@@ -34,13 +40,40 @@ def build(
 
     `inputs` is a file, folder, glob or URL; a list of those; or a dict of such lists by name.
     """
+    return run_build(job, store, by_name(inputs), options or BuildOptions(), progress)
+
+
+def run_build(
+    job: Job | Callable[[], Job],
+    store: Store | PathLike,
+    sources: dict[str, list[str]],
+    options: BuildOptions,
+    progress: Progress | None = None,
+    checksum: Callable[[], str] | None = None,
+) -> Outcome:
+    """`checksum` tells what the rows hold, if they come from no file."""
     store = store if isinstance(store, Store) else Store(store)
-    options = options or BuildOptions()
-    sources, outcome = by_name(inputs), None
-    if options.onto:
-        store.live()  # before the build would make a store
-    while outcome is None:
-        outcome = _attempt(job, store, sources, options, progress)
+    draft = Draft(store, options.version, onto=_onto(store, sources, options))
+
+    def base_for(flow: Flow) -> Base:
+        if checksum:
+            return draft.base_for(checksum())
+        return draft.base_for(checksum_of(flow.runner.inputs.checksums(flow.runner.each_source)))
+
+    while True:
+        with draft:
+            try:
+                changes = base_for if options.onto else None
+                built = _write(job, store, draft, sources, options, progress, _live(store), changes)
+                publish, force = options.publish, options.force
+                outcome = draft.finish(built, options.gates, publish=publish, force=force)
+                break
+            except NightkvError, OSError:
+                if not draft.is_behind:
+                    raise
+                if _has_pipe(sources):
+                    raise RefusedError("`nightkv forget` ended this build: run it again") from None
+        _wait_until_deleted(store, draft.version)  # and start again, without the forgotten rows
     # The build stands, whatever becomes of this. The next prune finishes what it leaves.
     with suppress(OSError, NightkvError):
         prune(store, options.retention)
@@ -73,40 +106,45 @@ def rebuild(
             recipe.sources_of(past),
             options,
             progress,
-            Forgotten.of(store),
             past,
-            Base(store.folder(onto), store.manifest(onto)) if onto else None,
+            (lambda _: Base(store.folder(onto), store.manifest(onto))) if onto else None,
         )
     if built.inputs_not_in(past):
         raise InputError(f"{built.inputs_not_in(past)[0].path} has changed since {like} was built")
     return built.fingerprint == past.fingerprint, built
 
 
-def _attempt(
-    job: Job | Callable[[], Job],
-    store: Store,
-    sources: dict[str, list[str]],
-    options: BuildOptions,
-    progress: Progress | None,
-) -> Outcome | None:
-    """None if `forget` ended it, so that it must start again without the forgotten rows."""
-    with Draft(store, options.version) as draft:
-        forgotten = Forgotten.of(store)
-        try:
-            base = live_base(store, force=options.force) if options.onto else None
-            built = _write(
-                job, store, draft, sources, options, progress, forgotten, _live(store), base
-            )
-            return draft.finish(built, options.gates, publish=options.publish, force=options.force)
-        except NightkvError, OSError:
-            if not draft.is_ousted_by_forget:
-                raise
-            paths = (path for listed in sources.values() for path in listed)
-            if any(path == "-" or ("://" not in path and Path(path).is_fifo()) for path in paths):
-                raise RefusedError("`nightkv forget` ended this build: run it again") from None
-    while (claim := store.state().deleting.get(draft.version)) and not claim.is_dead:
+def _onto(store: Store, sources: dict[str, list[str]], options: BuildOptions) -> Onto | None:
+    if not options.onto:
+        return None
+    live = store.live()  # before the build would make a store
+    with suppress(NotFoundError, DamagedError):
+        if store.manifest(live).has_lists:
+            raise RefusedError(f"--onto changes loaded keys, and {live} was built by `recommend`")
+    paths = [
+        f"{name}={_as_recorded(path)}" if name else _as_recorded(path)
+        for name, listed in sources.items()
+        for path in listed
+    ]
+    accepts_repeat = options.force or Gate.REPEAT in options.gates.accept
+    return Onto(options.onto, paths_of(paths) or recipe.DATA_FRAME, accepts_repeat)
+
+
+def _as_recorded(path: str) -> str:
+    if path.startswith(("http://", "https://")):
+        return origin_of(path)
+    return path if path == "-" or "://" in path else os.path.abspath(path)
+
+
+def _has_pipe(sources: dict[str, list[str]]) -> bool:
+    paths = (path for listed in sources.values() for path in listed)
+    return any(path == "-" or ("://" not in path and Path(path).is_fifo()) for path in paths)
+
+
+def _wait_until_deleted(store: Store, version: str) -> None:
+    """By a `forget` on another machine, which could not wait for this build."""
+    while (claim := store.state().deleting.get(version)) and not claim.is_dead:
         time.sleep(0.1)
-    return None
 
 
 def _live(store: Store) -> Manifest | None:
@@ -122,19 +160,29 @@ def _write(
     sources: dict[str, list[str]],
     options: BuildOptions,
     progress: Progress | None,
-    forgotten: Forgotten,
     previous: Manifest | None,
-    base: Base | None,
+    base_for: Callable[[Flow], Base] | None,
 ) -> Manifest:
-    if base and base.manifest.settings.get("compress"):
-        options = replace(options, compress=True)
+    forgotten = Forgotten.load(store, draft.forgotten)
     workspace = workspace_of(store, options.work_dir)
     try:
-        with scratch_in(workspace, forgotten) as scratch, start_engine(options, scratch) as engine:
+        with (
+            scratch_in(workspace, forgotten.number) as scratch,
+            start_engine(options, scratch) as engine,
+        ):
             draft.check_mine()  # any later `forget` will find the scratch folder
             job = job if isinstance(job, Job) else job()
             return write_version(
-                job, engine, sources, draft, workspace, options, progress, forgotten, previous, base
+                job,
+                engine,
+                sources,
+                draft,
+                workspace,
+                options,
+                progress,
+                forgotten,
+                previous,
+                base_for,
             )
     except OSError as error:
         if is_out_of_room(error):  # what this night remembered must not fail the next

@@ -1,25 +1,27 @@
 """Publishes a data frame that something else computed."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import polars as pl
+from xxhash import xxh3_128_hexdigest
 lazy import pyarrow
 
 from ..store import Store
 from ..store.manifest import ValueType
-from ..store.releases.draft import Outcome
+from ..store.releases.outcome import Outcome
 from .api.dataset import Dataset
 from .api.flow import Flow
-from .builds import build
+from .builds import run_build
 from .errors import InputError
 from .inputs.columns import Column, Names, Pick
 from .inputs.formats.reader import nulls
 from .inputs.numbers import Proof
 from .inputs.times import as_time
-from .jobs.load import Load, named
+from .jobs.load import Columns, Load, named
 from .options import BuildOptions, InputOptions, PathLike
 from .rows.batches import Frames
 from .rows.values import as_object, as_text, joined_key
@@ -27,6 +29,8 @@ from .runtime.runner import Plan
 from .runtime.task import TaskContext
 lazy from .engines.spark import SparkEngine
 lazy from .inputs.arrow import as_frame
+
+log = logging.getLogger("nightkv")
 
 
 def publish_frame(
@@ -47,22 +51,39 @@ def publish_frame(
     options = options or BuildOptions()
     if session := getattr(frame, "sparkSession", None):
         options = replace(options, engine="spark", spark=session)
-    else:
-        index = [name for name in getattr(getattr(frame, "index", None), "names", ()) if name]
-        wanted = ",".join(filter(None, map(named, (key, value, time)))).split(",")
-        frame = _as_polars(frame.reset_index() if {*index} & {*wanted, named(key)} else frame)
-    asked = [Column("key", "key", named(key)), Column("value", "any", named(value))]
-    asked += [Column("time", "time", time)]
-    asked += [Column("delete-when", "text", delete_when and delete_when.partition("=")[0])]
-    picks = {}
-    for column in (column for column in asked if column.name):
-        if len(found := list(Names(frame.columns).candidates(column))) != 1:
-            raise InputError(f"the frame has no column {column.name!r} among {frame.columns}")
-        picks[column.role] = found[0][1]
-    if value:
-        frame = frame.select(*dict.fromkeys(n for pick in picks.values() for n in pick.names))
     settings = {"key": key, "value": value, "time": time, "delete_when": delete_when}
-    return build(partial(DataFrame, frame, picks, value_type, **settings), store, {}, options)
+    # All that can fail does so within the build, so that a change set is owed by then.
+    table = cache(partial(_as_table, frame, key, value, time))
+    outcome = run_build(
+        lambda: DataFrame(table(), value_type, **settings),
+        store,
+        {},
+        options,
+        checksum=lambda: _checksum(table()),
+    )
+    for note in outcome.notes:
+        log.warning("%s: %s", outcome.version, note)
+    return outcome
+
+
+def _as_table(frame: Any, *columns: Columns) -> Any:
+    """A Spark DataFrame as it is, and any other as one of Polars."""
+    if hasattr(frame, "sparkSession"):
+        return frame
+    index = [name for name in getattr(getattr(frame, "index", None), "names", ()) if name]
+    names = list(filter(None, map(named, columns)))
+    wanted = {*names, *",".join(names).split(",")}
+    return _as_polars(frame.reset_index() if wanted.intersection(index) else frame)
+
+
+def _checksum(table: Any) -> str:
+    """Of its columns' names and its rows, in whatever order those come."""
+    if isinstance(table, pl.DataFrame):
+        rows = table.hash_rows().sort().to_numpy().tobytes() if table.width else b""
+    else:
+        summed = "sum(cast(xxhash64(to_json(struct(*))) as decimal(38)))"
+        rows = str(table.selectExpr(summed).first()[0]).encode()
+    return xxh3_128_hexdigest(ascii(table.columns).encode() + rows)
 
 
 def _as_polars(frame: Any) -> pl.DataFrame:
@@ -86,20 +107,34 @@ def _as_polars(frame: Any) -> pl.DataFrame:
 class DataFrame(Load):
     cache = False
 
-    def __init__(
-        self, frame: Any, picks: dict[str, Pick], value_type: ValueType | None, **parameters: Any
-    ) -> None:
+    def __init__(self, frame: Any, value_type: ValueType | None, **parameters: Any) -> None:
         super().__init__(value_type, **parameters)
-        self._frame, self._picks = frame, picks
+        self._frame = frame
+        self._picks: dict[str, Pick] = {}
 
     def rows(self, flow: Flow, name: str) -> Dataset:
         frame, self._frame = self._frame, None  # the job travels to every task; the frame must not
+        self._picks = picks = dict(self._picks_among(frame.columns))
+        if self.value:
+            frame = frame.select(*dict.fromkeys(n for pick in picks.values() for n in pick.names))
         select = partial(self._selected, flow.reading)
         if isinstance(frame, pl.DataFrame):
             return flow.from_frame(frame).transform(select)
         assert isinstance(flow.runner.engine, SparkEngine)
         plan = Plan(flow.runner, "read", flow.runner.engine.tasks_over(frame))
         return Dataset(plan, lambda context: context.source).transform(select)
+
+    def _picks_among(self, names: list[str]) -> Iterator[tuple[str, Pick]]:
+        for column in (
+            Column("key", "key", named(self.key)),
+            Column("value", "any", named(self.value)),
+            Column("time", "time", named(self.time)),
+            Column("delete-when", "text", self.delete_when and self.delete_when.partition("=")[0]),
+        ):
+            if column.name:
+                if len(found := list(Names(names).candidates(column))) != 1:
+                    raise InputError(f"the frame has no column {column.name!r} among {names}")
+                yield column.role, found[0][1]
 
     def _selected(self, reading: InputOptions, frames: Frames, context: TaskContext) -> Frames:
         picks = self._picks

@@ -26,12 +26,19 @@ class InputOptions:
     decimal_mark: Literal[".", ","] | None = None
     placeholders: tuple[str, ...] = ("NULL", "null", "\\N", "undefined", "(not set)")  # for no ID
     max_malformed: float = 0.01  # as a share of each file's rows
+    own_input: str | None = None  # the named input, if these options are that one's alone
+
+    def flag(self, option: str) -> str:
+        """As a message should spell it: `--encoding`, say, or `--catalogue-encoding`."""
+        if not self.own_input:
+            return f"--{option}"
+        return f"--{self.own_input}-{'header' if option == 'columns' else option}"
 
 
 @dataclass(frozen=True)
 class BuildOptions:
     version: str | None = None
-    onto: Literal["live"] | None = None  # the job's rows are changes to that version
+    onto: str | None = None  # "live", or its name: the job's rows are changes to that version
     reading: InputOptions = field(default_factory=InputOptions)
     compress: bool = False
     partitions: int = 256  # the most tasks that a shuffle is spread over

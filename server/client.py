@@ -30,7 +30,14 @@ class ReplyError(NightkvError):
 
 
 class UnavailableError(NightkvError):
-    """No replica gave a usable reply."""
+    """No replica gave a usable reply. `faults` says why, by URL."""
+
+    def __init__(self, faults: dict[str, str]) -> None:
+        super().__init__(faults)
+        self.faults = faults
+
+    def __str__(self) -> str:
+        return "; ".join(f"{url}: {why}" for url, why in self.faults.items())
 
 
 class Client(Listing):
@@ -156,9 +163,7 @@ class Client(Listing):
                     refusals[url] = ReplyError(reply.status, _detail(reply))
                     if reply.status not in (404, 410) or len(refusals) == len(self._urls):
                         raise refusals[url]
-        raise UnavailableError(
-            "; ".join(f"{url}: {why}" for url, why in (faults | refusals).items())
-        )
+        raise UnavailableError(faults | {url: str(refusal) for url, refusal in refusals.items()})
 
 
 def _target(path: str, query: Json) -> str:

@@ -70,7 +70,8 @@ def _wanted(
     if (n is not None and n < 1) or offset < 0:
         raise ValueError("n is a whole number from 1, and offset one from 0")
     if where and isinstance(where, Mapping):
-        where = [f"{name}:{v.decode()}" for name, values in where.items() for v in _each(values)]
+        # No item has the empty value, so a facet without any lets none through.
+        where = [f"{n}:{v.decode()}" for n, values in where.items() for v in _each(values) or [b""]]
     return Wanted(n, offset, set(_each(exclude)), _each(where), explain, _each(item))
 
 

@@ -180,6 +180,8 @@ class _Child:
         status = self.process.exitcode or 0
         if not self.cause:
             self.cause = f"signal {-status}" if status < 0 else f"exit status {status}"
+        if status == -signal.SIGBUS:
+            self.cause += ": a file that it served was cut short, or the disk failed"
 
     def _ping(self) -> None:
         with suppress(OSError):  # its end shows when the pipe is read

@@ -14,7 +14,8 @@ from .listing import Json, Listing
 from .options import ServerOptions
 from .queries import lists, status
 from .swap.in_process import InProcess
-from .swap.view import StoreView, View
+from .swap.store_view import StoreView
+from .swap.view import View
 
 _QUERIES: dict[str, lists.Query] = {
     "recommendations": lists.for_users,
@@ -89,7 +90,7 @@ class Reader(Listing):
         return nullcontext(self._live())
 
     def status(self) -> dict[str, Any]:
-        return status.of_store(self._store(), self._following.get())
+        return status.of_store(self._store(), self._following.get(), bool)
 
     def _list(self, route: str, subject: bytes, wanted: Wanted) -> Json:
         query = lists.for_basket if route == "recommendations" and not subject else _QUERIES[route]

@@ -16,6 +16,7 @@ from .swap.follower import Follower
 from .swap.shared import SharedDocument
 from .worker.access_log import open_log
 from .worker.sockets import listen, tls_context
+from .worker.state import Shared
 from .worker.tokens import TokenFiles
 from .worker_process import run_worker
 
@@ -35,17 +36,17 @@ def serve(
     _allow_descriptors()
     os.environ.setdefault("GLIBC_TUNABLES", _KEEP_FREED_MEMORY)  # for the workers
     log_to_stderr()
-    releases, totals, tokens = SharedDocument(), SharedDocument(), TokenFiles(options)
+    shared = Shared.of(SharedDocument(), TokenFiles(options).shared)
     with ExitStack() as stack:
         signals = stack.enter_context(caught_signals())
         listeners = {"http": stack.enter_context(listen(options.host, options.port))}
         if options.redis_port is not None:
             listeners["redis"] = stack.enter_context(listen(options.host, options.redis_port))
-        follower = Follower(os.fspath(root), releases, options)
+        follower = Follower(os.fspath(root), shared.releases, options)
         stack.callback(follower.stop)
         follower.settled.wait(_FIRST_LOAD_SECONDS)
 
-        work = partial(run_worker, options, listeners, (releases, totals, tokens.shared))
+        work = partial(run_worker, options, listeners, shared)
         pool = Pool(work, options.workers, signals)
         for scheme, listener in listeners.items():
             on_listening(_url(scheme, listener, options))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pycurl
 
+from ..store import NotFoundError
 from ..store.curl import new_curl
 
 _HEADER = re.compile(rb"(?i)\n(nightkv-[a-z-]+): *([^\r]*)").findall
@@ -24,6 +25,8 @@ class Transport:
     def __init__(self, token: str | None, timeout: float, ca_file: str | None) -> None:
         if token and not token.strip().isprintable():
             raise ValueError("the token has a line break or a control character")
+        if ca_file and not os.path.isfile(ca_file):
+            raise NotFoundError(f"there is no file of certificates at {ca_file}")
         self._headers = ["Expect:", "Accept:"]
         if token:
             self._headers.append(f"Authorization: Bearer {token}".strip())

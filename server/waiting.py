@@ -40,7 +40,7 @@ def _why_not(live: str, release: int, client: Client) -> str | None:
             raise
         return str(error)
     except UnavailableError as error:
-        return str(error).partition(": ")[2]
+        return "; ".join(error.faults.values())
     if status["live"] == live and status["release"] >= release:
         return None
     cause = f" ({status['last_error']})" if status["last_error"] else ""

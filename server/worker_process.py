@@ -18,7 +18,6 @@ from .logs import log_to_stderr
 from .options import ServerOptions
 from .pool import DRAIN_SECONDS
 from .swap.in_process import keep_tidy
-from .swap.shared import SharedDocument
 from .worker.sockets import Acceptor
 
 # The supervisor imports this module too, and needs none of these.
@@ -29,18 +28,18 @@ lazy from .http.service import Service
 lazy from .http.wsgi import FlaskThreads
 lazy from .redis.connection import Inbox, RedisConnection
 lazy from .worker.connection import Connections
-lazy from .worker.state import Worker
+lazy from .worker.state import Shared, Worker
 
 
 def run_worker(
     options: ServerOptions,
     listeners: dict[str, socket.socket],
-    shared: tuple[SharedDocument, ...],
+    shared: Shared,
     supervisor: Pipe,
 ) -> None:
     log_to_stderr()
     try:
-        uvloop.run(_serve(Worker(options, *shared), listeners, supervisor))
+        uvloop.run(_serve(Worker(options, shared), listeners, supervisor))
     except (NightkvError, OSError) as error:
         supervisor.send(str(error))
         sys.exit(1)

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-FORGOTTEN = "forgotten"  # the reason for which a forgotten customer's rows are skipped
+# Reasons for which rows are skipped.
+EMPTY, REPEATED_HEADER, MALFORMED, FORGOTTEN = "empty", "repeated header", "malformed", "forgotten"
 ENTRIES = "[]"  # in a field's name, the entries of a list: `[].price`
 
 
@@ -26,6 +27,28 @@ class Part:
     keys: int
     value: Field  # the values as a whole
     fields: dict[str, Field] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What a change set did to its base."""
+
+    parts: dict[str, Part]  # of its own rows
+    added: int
+    replaced: int
+    removed: int
+    absent: int  # keys to remove that were not there
+    blank: int  # objects with no field filled
+    misshapen: int  # vectors of another length than all that were there
+    newest_event: str | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.added + self.replaced + self.removed + self.absent
+
+    def __str__(self) -> str:
+        done = f"{self.added:,} keys added, {self.replaced:,} replaced, {self.removed:,} removed"
+        return f"{done}; {self.absent:,} to remove were not there" if self.absent else done
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Writes a new version that is an existing one with some keys changed."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import polars as pl
@@ -36,18 +36,20 @@ def changed(
         held = next(changes, None)
 
 
-def tables_without(
-    source: Storage, tables: list[TableInfo], folder: Storage, keys: Mapping[str, Collection[bytes]]
+def edited_tables(
+    source: Storage,
+    tables: list[TableInfo],
+    folder: Storage,
+    edits: Mapping[str, Mapping[bytes, bytes | None]],
 ) -> list[TableInfo]:
-    """`keys` goes by file name. The other tables are shared with the original, or copied."""
+    """`edits` goes by file name. The other tables are shared with the original, or copied."""
     derived = []
     for shard, table in enumerate(tables):
-        if table.file in keys:
-            names = pl.Series("key", sorted(keys[table.file]), pl.Binary)
-            removals = names.to_frame().with_columns(
-                pl.lit(None, pl.Binary).alias("value"), hash_keys(names)
-            )
-            rows = changed(batches_of(source, table), [removals] if len(names) else [], Counter())
+        if table.file in edits:
+            schema = {"key": pl.Binary, "value": pl.Binary}
+            changes = pl.DataFrame(sorted(edits[table.file].items()), schema, orient="row")
+            changes = changes.with_columns(hash_keys(changes["key"]))
+            rows = changed(batches_of(source, table), [changes], Counter())
             compress = bool(TableFile(source, table).footer.compressed)
             table = write_table(folder, shard, rows, compress=compress)
         elif not folder.adopt(source, table.file):

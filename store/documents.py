@@ -10,7 +10,7 @@ from xxhash import xxh3_128_hexdigest
 
 from .errors import DamagedError, NightkvError
 
-FORMAT = 2
+FORMAT = 3
 
 
 def encode_checked(document: dict[str, Any]) -> bytes:

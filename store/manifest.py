@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from xxhash import xxh3_128_hexdigest
 
-from .contents import InputInfo, Part, Serving, Source, Timeline
+from .contents import Changes, InputInfo, Part, Serving, Source, Timeline
 from .documents import decode_checked, encode_checked, typed
-from .errors import DamagedError
+from .errors import DamagedError, NotFoundError
 from .limits import is_name
 from .storage import Storage
 
@@ -51,6 +51,10 @@ class Manifest:
     counters: dict[str, int] = field(default_factory=dict)
     report: dict[str, Any] = field(default_factory=dict)
     forgotten_from: str | None = None  # the version from which `forget` derived this one
+    clean_of: int = 0  # the list of forgotten IDs that it was made without
+    marks_visitors: bool = False  # whether its model knows every visitor as one
+    changes: Changes | None = None  # if it is another version with changes
+    applied: dict[str, int] = field(default_factory=dict)  # its base's change sets, and places
     sharding: str = SHARDING
 
     def __post_init__(self) -> None:
@@ -139,6 +143,16 @@ class Manifest:
 
     def encode(self) -> bytes:
         return encode_checked(vars(self))
+
+    @classmethod
+    def load(cls, folder: Storage, version: str) -> Manifest:
+        file = folder.locate(FILE)
+        try:
+            return cls.decode(folder.read(FILE), file, version)
+        except FileNotFoundError:
+            raise NotFoundError(
+                f"there is no version {version} ({file} is missing): `nightkv versions` lists them"
+            ) from None
 
     @classmethod
     def decode(cls, data: bytes, file: str, version: str) -> Manifest:

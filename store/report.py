@@ -22,7 +22,9 @@ def report_lines(manifest: Manifest) -> list[Line]:
     for on, (matched, rows) in report.pop("joins", {}).items():
         lines.append(("join", f"on {on}: {matched:,} of {rows:,} left rows had a match"))
     lines += [("counter", f"{name}: {count:,}") for name, count in counters.items() if count]
-    report.pop("doubts", None)  # the gates tell of these
+    for name, count in report.pop("unknown events", {}).items():
+        lines.append(("counter", f"unknown event, counted as a view: {name}: {count:,}"))
+    report.pop("doubts", None)  # format 2 kept a change set's objections here
     lines += [(name, str(value)) for name, value in report.items()]
     tables = some(len(manifest.tables), "table")
     stored = f"{some(manifest.keys, 'key')}, {manifest.value_type}, {show_size(manifest.size)}"

@@ -5,7 +5,8 @@ from . import manifest as manifests
 from .errors import DamagedError, NotFoundError
 from .limits import check_name
 from .manifest import Manifest
-from .releases.log import ReleaseLog, file_name
+from .numbered import file_name
+from .releases.log import ReleaseLog
 from .releases.record import Release
 from .snapshot import Snapshot
 from .storage import Storage, open_storage
@@ -63,14 +64,7 @@ class Store:
         return self.storage / "versions" / check_name(version, "version")
 
     def manifest(self, version: str) -> Manifest:
-        folder = self.folder(version)
-        file = folder.locate(manifests.FILE)
-        try:
-            return Manifest.decode(folder.read(manifests.FILE), file, version)
-        except FileNotFoundError:
-            raise NotFoundError(
-                f"there is no version {version} ({file} is missing): `nightkv versions` lists them"
-            ) from None
+        return Manifest.load(self.folder(version), version)
 
     def whole_manifest(self, version: str) -> Manifest:
         """With its `inputs`, however many there are."""

@@ -16,7 +16,9 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
-pytest.register_assert_rewrite("support.installs", "support.serving")
+pytest.register_assert_rewrite(
+    "support.contract", "support.installs", "support.model", "support.serving"
+)
 
 # These files start first, so that none of them is left to run alone at the end.
 LONGEST = [

@@ -9,7 +9,8 @@ import click
 
 from ..store import NightkvError
 from ..store.errors import is_out_of_room
-from .console import say, show_json
+from ..store.releases.objections import BlockedError
+from .console import NOT_PUBLISHED, say, show_json
 lazy from ..store.table.lookup import COMPILED
 
 _NO_ROOM = (
@@ -56,7 +57,7 @@ class _Commands(click.Group):
             if is_usage:
                 raise
             say(f"Error: {error}" + _NO_ROOM * is_out_of_room(error))
-            sys.exit(1)
+            sys.exit(NOT_PUBLISHED if isinstance(error, BlockedError) else 1)
 
 
 def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:

@@ -11,6 +11,9 @@ import click
 _CONTROL = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
+NOT_PUBLISHED = 3  # the exit status
+
+
 def say(message: str) -> None:
     click.echo(_inert(message), err=True)
 
@@ -39,3 +42,9 @@ def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> str:
 
 def _inert(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def say_debts(debts: Sequence[object]) -> None:
+    if debts:
+        lines = "".join(f"\n  {debt}" for debt in debts)
+        say(f"The live version lacks these, and later change sets wait for them in turn:{lines}")

@@ -10,7 +10,7 @@ import polars as pl
 
 from ...store import Manifest
 from ...store.contents import Serving, Timeline
-from ...store.forgotten import Forgotten
+from ...store.erasure.forgotten import Forgotten
 from ..errors import JobError
 from ..inputs import reading
 from ..inputs.columns import Column
@@ -38,6 +38,7 @@ class Flow:
         self.workers = runner.engine.slots  # how many tasks can run at once
         self.reading = runner.inputs.options
         self.inputs = runner.inputs.names  # that of the main input is empty
+        self.forgotten = runner.inputs.forgotten  # the IDs that `nightkv forget` was given
         self.is_change_set = False  # if so, a frame with only `key` removes those keys
         self.counters: Counter[str] = runner.accounts.counters
         self.report: dict[str, Any] = {}  # anything put here goes into the manifest
@@ -111,10 +112,7 @@ class Flow:
         self.report.setdefault("lines", []).append((label, text))
 
     def _reading(self, name: str, columns: Sequence[Column] | None) -> Plan:
-        def each(name: str, function: Callable[[Any], Any], sources: list[Any]) -> list[Any]:
-            return self.runner.each(name, lambda t: function(t.source), list(map(Task, sources)))
-
-        splits = self.runner.inputs.splits(name, columns, each)
+        splits = self.runner.inputs.splits(name, columns, self.runner.each_source)
         return Plan(self.runner, f"read {name}".strip(), list(map(Task, splits)))
 
 

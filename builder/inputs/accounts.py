@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-MALFORMED = "malformed"
+from ...store.contents import MALFORMED
+
 type Lines = Sequence[int] | pl.Series | NDArray[np.int64]
 _EXAMPLES = 5
 

@@ -14,7 +14,7 @@ from .accounts import Accounts
 from .columns import LINE, Column, Kind, Names, Pick
 from .converting import Converter, is_given
 from .formats.reader import FileReader
-from .times import PLAUSIBLE, check_no_doubt
+from .times import PLAUSIBLE, AmbiguousTimesError, check_no_doubt
 
 BY_CONTENT = 100  # the rank of a column that nothing but its content speaks for
 _MOST_LOOKED_AT = 200
@@ -158,10 +158,11 @@ def _weighed(
                 pick = pick._replace(clock=_clock_beside(pick.names[0], sample))
         elif column.known:
             fitting = _known(values.drop_nulls(), column)
-    except InputError as error:
-        is_sure = "--time-format serial" in str(error) or "seem to" in str(error)
-        if is_sure and (column.name or _OF_TIME.search(pick.names[0])):
-            raise  # other doubts are raised when the column is read, if it is chosen
+    except AmbiguousTimesError:
+        if column.name or _OF_TIME.search(pick.names[0]):
+            raise
+    except InputError:
+        pass  # it is raised when the column is read, if it is chosen
     return replace(
         candidate, pick=pick, rows=len(sample), filled=filled, fitting=fitting, read=read
     )

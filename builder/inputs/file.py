@@ -157,7 +157,7 @@ def naming(file: InputFile) -> Iterator[None]:
         fault = getattr(error, "strerror", None) or str(error).partition("\n\n")[0]
         if not isinstance(error, NightkvError | PermissionError):
             fault = f"it is cut, corrupt, or of a kind that can't be read ({fault})"
-        raise FileError(fault if file.origin in fault else f"{file.origin}: {fault}") from None
+        raise FileError(f"{file.origin}: {fault}") from None
 
 
 def _checksum(stream: IO[bytes]) -> tuple[bytes, str]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from ...store import Store
 from ...store.folders import foreign_entries
-from ...store.releases.log import file_name
+from ...store.numbered import file_name
 from ...store.storage import bucket_url, is_url, open_storage
 from ...store.store import is_store
 from ..errors import InputError

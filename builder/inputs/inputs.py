@@ -1,20 +1,18 @@
 """A build's inputs as the driver sees them, and the account of their rows."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import Any, Protocol
 
-from ...store.contents import InputInfo
-from ...store.forgotten import Forgotten
+from ...store.contents import MALFORMED, InputInfo
+from ...store.erasure.forgotten import Forgotten
 from ..errors import InputError
 from ..options import InputOptions
 from ..rows.tally import Tally
-from .accounts import MALFORMED, Account
+from .accounts import Account
 from .choice import choose
 from .columns import Column
 from .file import InputFile, naming
@@ -46,7 +44,6 @@ class Each(Protocol):
 class _Input:
     files: list[InputFile]
     options: InputOptions
-    prefix: str = ""  # of the options that are its own
     is_unpacked: bool = False
     columns: Sequence[Column] = ()
     portions: list[Portion] = field(default_factory=list)
@@ -84,7 +81,7 @@ class Inputs:
 
     def read_with(self, name: str, options: InputOptions) -> None:
         """Give one input options of its own, which messages call `--NAME-encoding` and so on."""
-        self._inputs[name].options, self._inputs[name].prefix = options, f"{name}-"
+        self._inputs[name].options = replace(options, own_input=name)
 
     def has(self, name: str, role: str) -> bool:
         """Whether a column was found for the role, when the input was last read."""
@@ -100,14 +97,20 @@ class Inputs:
         columns = self._inputs[split.input].columns
         return not self.forgotten or any(column.is_subject for column in columns)
 
+    def checksums(self, each: Each) -> list[tuple[str, str]]:
+        """Each file's input name and checksum, before anything else can go wrong with it."""
+        for given in self._inputs.values():
+            _unpack(given, each)
+        inputs = self._inputs.items()
+        return [(name, file.checksum) for name, given in inputs for file in given.files]
+
     def splits(self, name: str, columns: Sequence[Column] | None, each: Each) -> list[Split]:
         """`columns` is empty for whole rows as frames, and None for records."""
         if not (given := self._inputs.get(name)) or not given.files:
             wanted = f"an input {name!r}: give it as {name}=PATH" if name else "an unnamed input"
             raise InputError(f"the job reads {wanted}")
-        with self.naming_options(name):
-            by_bundle = self._surveyed(given, columns, each)
-            choice = choose(columns or (), [found for bundle in by_bundle for found in bundle])
+        by_bundle = self._surveyed(given, columns, each)
+        choice = choose(columns or (), [found for bundle in by_bundle for found in bundle])
         self.hints += [hint for hint in choice.hints if hint not in self.hints]
         picks, splits = iter(choice.picks), []
         for bundle in by_bundle:
@@ -126,8 +129,9 @@ class Inputs:
         if given.options.columns and not any("columns" in p.reader.takes for p in given.portions):
             # Taken for a choice of columns, it would let through those that were meant to stay out.
             raise InputError(
-                f"--columns names the columns of a CSV file without a header, and "
-                f"{given.files[0].origin} has its own names. It does not choose among them"
+                f"{given.options.flag('columns')} names the columns of a CSV file without a "
+                f"header, and {given.files[0].origin} has its own names. It does not choose "
+                "among them"
             )
         if self._sample is None:
             return splits
@@ -135,16 +139,6 @@ class Inputs:
             replace(split, sample=-(-self._sample // len(splits)))
             for split in splits[: self._sample]
         ]
-
-    @contextmanager
-    def naming_options(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            if not (prefix := self._inputs[name].prefix):
-                raise
-            message = re.sub(r"--(?=encoding|separator|quotes)", f"--{prefix}", str(error))
-            raise InputError(message.replace("--columns", f"--{prefix}header")) from None
 
     def account(
         self, splits: list[Split], tallies: list[Tally], reused: list[int]
@@ -227,10 +221,7 @@ class Inputs:
     def _surveyed(
         self, given: _Input, columns: Sequence[Column] | None, each: Each
     ) -> list[list[Surveyed]]:
-        if not given.is_unpacked:
-            unpacked = each("checksum", _unpacked, list(_in_batches(given.files)))
-            given.files, given.is_unpacked = [file for files in unpacked for file in files], True
-            check_no_twins(given.files)
+        _unpack(given, each)
         bundles = list(bundles_of(given.files))
         by_bundle = each("survey", partial(survey, options=given.options, columns=columns), bundles)
         files = iter(given.files)
@@ -254,6 +245,13 @@ class Inputs:
             n for n in (*_OPTIONS, *_OPTIONS_OF_KINDS) if getattr(self.options, n) and n not in used
         )
         return [f"--{name.replace('_', '-')}" for name in idle]
+
+
+def _unpack(given: _Input, each: Each) -> None:
+    if not given.is_unpacked:
+        unpacked = each("checksum", _unpacked, list(_in_batches(given.files)))
+        given.files, given.is_unpacked = [file for files in unpacked for file in files], True
+        check_no_twins(given.files)
 
 
 def _in_batches(files: list[InputFile]) -> Iterator[list[InputFile]]:

@@ -7,7 +7,7 @@ from itertools import chain, islice
 import polars as pl
 
 from ...store.contents import FORGOTTEN
-from ...store.forgotten import Forgotten
+from ...store.erasure.forgotten import Forgotten
 from ..rows.batches import Frames
 from ..rows.tally import Tally
 from .accounts import Accounts
@@ -86,21 +86,16 @@ def _selected(
     converter = Converter(reader, accounts)
     for source in reader.select(part, accounts, names, taken):
         source = source.with_columns(**reader.constants(source[LINE], accounts))
-        rows = _Rows(source, accounts)
+        rows = _Rows(source, accounts, forgotten)
         for column in columns:
             if pick := picks.get(column.role):
-                rows.add(
-                    column,
-                    source[pick.names[0]],
-                    converter.values(source, column, pick),
-                    bool(forgotten),
-                )
+                rows.add(column, source[pick.names[0]], converter.values(source, column, pick))
             else:
                 rows.columns[column.role] = (
                     source[REST] if column.kind == "rest" else _nothing(column, len(source))
                 )
         for column in columns:
-            rows.sift(column, reader.options.placeholders, forgotten, tally)
+            rows.sift(column, reader.options.placeholders, tally)
         yield rows.used(columns)
 
 
@@ -111,17 +106,18 @@ def _nothing(column: Column, rows: int) -> pl.Series:
 class _Rows:
     """One frame on its way to the job. A row that is left out is accounted for once."""
 
-    def __init__(self, source: pl.DataFrame, accounts: Accounts) -> None:
+    def __init__(self, source: pl.DataFrame, accounts: Accounts, forgotten: Forgotten) -> None:
+        self._forgotten = forgotten
         self.columns: dict[str, pl.Series] = {}
         self._lines, self._accounts = source[LINE], accounts
         self._is_kept = pl.repeat(True, len(source), eager=True)
 
-    def add(self, column: Column, source: pl.Series, values: pl.Series, is_discreet: bool) -> None:
+    def add(self, column: Column, source: pl.Series, values: pl.Series) -> None:
         self.columns[column.role] = values
         if column.kind in _ADVICE and values.has_nulls():
             for bad in self._taken_out(values.is_null() & is_given(source)):
-                # In a row that is out of order, the cell may be a forgotten ID.
-                cell = "the value" if is_discreet else f"{source[bad[0]]!r:.60}"
+                # The ledger keeps this, and in a row that is out of order it may be a forgotten ID.
+                cell = "the value" if self._forgotten else f"{source[bad[0]]!r:.60}"
                 fault = f"{cell} in {source.name!r} is not a {column.kind}{_ADVICE[column.kind]}"
                 self._accounts.reject(self._lines[bad], fault)
         if column.longest:
@@ -130,16 +126,14 @@ class _Rows:
                 fault = f"{source.name!r} has {sizes[bad[0]]:,} bytes, past {column.longest:,}"
                 self._accounts.reject(self._lines[bad], fault)
 
-    def sift(
-        self, column: Column, placeholders: Sequence[str], forgotten: Forgotten, tally: Tally
-    ) -> None:
+    def sift(self, column: Column, placeholders: Sequence[str], tally: Tally) -> None:
         values = self.columns[column.role]
         if column.placeholders and (
             count := int((stands_in := _is_among(values, placeholders)).sum())
         ):
             tally.counters[f"placeholders such as NULL for the {column.role}"] += count
             values = self.columns[column.role] = values.set(stands_in, None)
-        if column.is_subject and forgotten:
+        if column.is_subject and (forgotten := self._forgotten):
             names = values.drop_nulls().unique()
             flags = pl.Series(forgotten.flags(names.cast(pl.Binary).to_list()), dtype=pl.Boolean)
             for theirs in self._taken_out(values.is_in(names.filter(flags).implode())):

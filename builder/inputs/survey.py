@@ -124,7 +124,7 @@ def _readers(
     reader, room = None, 0
     for file in files:
         with naming(file):
-            text = small_text(file, options.encoding) if room and len(files) > 1 else None
+            text = small_text(file, options) if room and len(files) > 1 else None
             if (
                 isinstance(reader, TextReader)
                 and text is not None
@@ -138,7 +138,7 @@ def _readers(
             room = 0
             reader.survey(columns)
             if isinstance(reader, TextReader) and len(files) > 1:
-                text = small_text(file, options.encoding)
+                text = small_text(file, options)
                 room = CHUNK * (bool(text) and _is_like(reader, file, text))
     return readers
 

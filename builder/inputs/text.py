@@ -11,6 +11,7 @@ import numpy as np
 from xopen import xopen
 
 from ..errors import InputError
+from ..options import InputOptions
 from ..rows.memory import CHUNK, MIB
 from .file import InputFile
 
@@ -30,8 +31,8 @@ class Chunk(NamedTuple):
 
 
 @contextmanager
-def open_text(file: InputFile, encoding: str | None, skip: int = 0) -> Iterator[Text]:
-    """Without the first `skip` bytes of its UTF-8. A byte-order mark overrides `encoding`."""
+def open_text(file: InputFile, options: InputOptions, skip: int = 0) -> Iterator[Text]:
+    """Without the first `skip` bytes of its UTF-8. A byte-order mark overrides the encoding."""
     # A parallel zstd starts with a frame that nothing recognises.
     is_zstd = file.origin.endswith((".zst", ".zstd"))
     with (
@@ -44,7 +45,8 @@ def open_text(file: InputFile, encoding: str | None, skip: int = 0) -> Iterator[
         stream: IO[bytes] = unpacked if len(start) == HEAD else io.BytesIO(start)
         declared = json.detect_encoding(start)
         has_mark = declared in ("utf-8-sig", "utf-16", "utf-32")
-        encoding = declared if has_mark or not encoding else codecs.lookup(encoding).name
+        given = options.encoding
+        encoding = declared if has_mark or not given else codecs.lookup(given).name
         has_bare_returns = b"\r" in start and b"\n" not in start.rstrip(b"\r\n\0")
         if encoding.startswith("utf-8") and not has_bare_returns:
             stream.seek(skip + len(codecs.BOM_UTF8) * has_mark)
@@ -57,14 +59,14 @@ def open_text(file: InputFile, encoding: str | None, skip: int = 0) -> Iterator[
                 skip -= len(skipped.encode())
             yield Text(lambda size: text.read(size).encode(), start, False)
         except UnicodeError as error:
-            raise encoding_error("it", encoding) from error
+            raise encoding_error("it", options, encoding) from error
         finally:
             text.detach()
 
 
-def encoding_error(place: str, encoding: str | None = None) -> InputError:
+def encoding_error(place: str, options: InputOptions, encoding: str = "UTF-8") -> InputError:
     return InputError(
-        f"{place} is not {encoding or 'UTF-8'} text: name its encoding with --encoding, "
+        f"{place} is not {encoding} text: name its encoding with {options.flag('encoding')}, "
         "such as cp1252"
     )
 

@@ -42,6 +42,10 @@ _LIKELY_SERIALS = (32_874, 54_789)  # 1990 to 2050
 _LAST_SECOND = 253_402_300_799  # of the year 9999
 
 
+class AmbiguousTimesError(InputError):
+    """A sample of a column reads as times in two ways."""
+
+
 def as_time(column: pl.Series, options: InputOptions, settle: Settle) -> pl.Series:
     """Null where the column is null, or holds something that is no time."""
     if isinstance(column.dtype, pl.Datetime | pl.Date):
@@ -72,15 +76,15 @@ def check_no_doubt(sample: pl.Series, options: InputOptions) -> None:
     dates = as_text(sample).str.extract_groups(r"^(\d\d)[-/.]\d\d[-/.]([0-3]\d)\b").struct.unnest()
     firsts, lasts = (column.drop_nulls().n_unique() for column in dates)
     if not (options.time_format or options.date_order) and lasts > firsts + 2:
-        raise InputError(f"its dates seem to have the year first: {_YEAR_FIRST}")
+        raise AmbiguousTimesError(f"its dates seem to have the year first: {_YEAR_FIRST}")
     if not options.time_format and as_text(sample).str.contains(_DATE_AND_HOUR).mean() == 1:
-        raise InputError(
+        raise AmbiguousTimesError(
             "its times seem to be a date and an hour, and could be seconds: say which with "
             "--time-format %Y%m%d%H or --time-format epoch"
         )
     given = _numbers(as_text(sample.drop_nulls()))
     if not options.time_format and given.is_between(*_LIKELY_SERIALS).mean() == 1:
-        raise InputError(
+        raise AmbiguousTimesError(
             f"the time {given.drop_nulls()[0]:g} could be a spreadsheet's count of days, or "
             "seconds: say which with --time-format serial or --time-format epoch"
         )

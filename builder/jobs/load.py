@@ -50,7 +50,7 @@ class Load(Job):
 
     def run(self, flow: Flow) -> list[Dataset]:
         if self.delete_when and not (flow.is_change_set and "=" in self.delete_when):
-            raise InputError("--delete-when takes COL=VALUE, and needs --onto live")
+            raise InputError("--delete-when takes COL=VALUE, and needs --onto")
         for given in (self.key, self.value, self.time):
             for name in {*given} - {"", *flow.inputs} if isinstance(given, Mapping) else ():
                 raise InputError(f"there is no input {name!r}: give it as {name}=PATH")

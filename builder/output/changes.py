@@ -6,9 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from ...store.contents import Changes
 from ...store.deriving import changed
 from ...store.manifest import TableInfo
-from ...store.releases.change_sets import Base, Changes
+from ...store.releases.change_sets import Base
 from ...store.storage import Storage
 from ...store.table.columns import batches_of
 from ...store.table.writer import write_table

@@ -1,7 +1,7 @@
 """Runs a job into a draft's folder, and describes the result."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,12 +12,11 @@ import polars as pl
 
 from ...store import Manifest, NightkvError, clock
 from ...store.contents import InputInfo
-from ...store.forgotten import Forgotten
+from ...store.erasure.forgotten import Forgotten
 from ...store.manifest import sources_of
-from ...store.releases.change_sets import Base, doubts_about
+from ...store.releases.change_sets import Base
 from ...store.releases.draft import Draft
-from ...store.scrubbing import without_ids
-from ..api.flow import new_flow
+from ..api.flow import Flow, new_flow
 from ..api.job import Job
 from ..api.pair_frames import KEY, decode_key
 from ..errors import JobError
@@ -43,14 +42,17 @@ def write_version(
     progress: Progress | None,
     forgotten: Forgotten,
     previous: Manifest | None,
-    base: Base | None,
+    base_for: Callable[[Flow], Base] | None,
 ) -> Manifest:
-    name, settings = recipe.describe(job, options)
     ledger_in = workspace if job.cache and options.cache and engine.keeps_files else None
     flow = new_flow(
         job, engine, sources, options, progress, ledger_in=ledger_in, forgotten=forgotten
     )
     inputs, accounts = flow.runner.inputs, flow.runner.accounts
+    base = base_for(flow) if base_for else None
+    if base and base.manifest.settings.get("compress"):
+        options = replace(options, compress=True)
+    name, settings = recipe.describe(job, options)
     flow.previous, flow.is_change_set = previous, bool(base)
     with reporting_job_errors():
         rows = storable(job, flow)
@@ -90,6 +92,7 @@ def write_version(
         items=flow.items,
         model=model,
         serving=flow.serving,
+        marks_visitors=bool(flow.serving and flow.serving.has_visitors),
         sources=sources_read,
         inputs=files,
         skipped_later=skipped_later,
@@ -100,11 +103,10 @@ def write_version(
         work_dir=options.work_dir and os.path.abspath(options.work_dir),
     )
     if base:
-        if doubts := list(doubts_about(changes, built, base.manifest)):
-            built.report["doubts"] = doubts
+        changes = replace(changes, newest_event=built.newest_event)
         newest = filter(None, (built.newest_event, base.manifest.newest_event))
-        built = replace(built, newest_event=max(newest, default=None))
-    return without_ids(built, forgotten.flags) if forgotten else built
+        built = replace(built, newest_event=max(newest, default=None), changes=changes)
+    return built
 
 
 def _without_keys(forgotten: Forgotten, frames: Frames, context: TaskContext) -> Frames:

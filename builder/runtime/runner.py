@@ -3,7 +3,6 @@
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -84,6 +83,11 @@ class Runner:
         outputs = self._run(Plan(self, name, tasks), Work(produce, self.tally, (), 1))
         return [output.tally.result for output in outputs]
 
+    def each_source(
+        self, name: str, function: Callable[[Any], Any], sources: list[Any]
+    ) -> list[Any]:
+        return self.each(name, lambda task: function(task.source), list(map(Task, sources)))
+
     def broadcast(self, frame: pl.DataFrame) -> Broadcast:
         frame.write_ipc_stream(path := self.engine.new_file())
         return Broadcast(path, self.engine.share(path), RESIDENT_COPIES * size_of(frame))
@@ -93,12 +97,11 @@ class Runner:
         yield from Partition(exchange.schema, self.engine.fetch(exchange.pieces), Span()).frames()
 
     def _run(self, plan: Plan, work: Work) -> list[Output]:
-        sources = [task.source for task in plan.tasks]
-        with self.inputs.naming_options(sources[0].input) if plan.reads_input else nullcontext():
-            outputs, reused = self._outputs(plan, work)
-            tallies = [output.tally for output in outputs]
-            if plan.reads_input:
-                self.accounts.skipped_later.update(self.inputs.account(sources, tallies, reused))
+        outputs, reused = self._outputs(plan, work)
+        tallies = [output.tally for output in outputs]
+        if plan.reads_input:
+            sources = [task.source for task in plan.tasks]
+            self.accounts.skipped_later.update(self.inputs.account(sources, tallies, reused))
         for tally in tallies:
             self.accounts.add(tally, reads_input=plan.reads_input)
         return outputs

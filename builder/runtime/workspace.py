@@ -12,7 +12,6 @@ from typing import IO
 from xxhash import xxh3_64_hexdigest
 
 from ...store import Store
-from ...store.forgotten import Forgotten
 from ...store.storage import is_url
 
 _NEARLY_FULL = 100 << 20
@@ -28,12 +27,12 @@ def workspace_of(store: Store, work_dir: str | None) -> Path:
 
 
 @contextmanager
-def scratch_in(workspace: Path, forgotten: Forgotten) -> Iterator[str]:
+def scratch_in(workspace: Path, forgotten: int) -> Iterator[str]:
     """A new folder, locked while in use. Those that killed builds left are cleared first."""
     workspace.mkdir(0o700, parents=True, exist_ok=True)
     clear_dead_scratch(workspace)
     with _locked(workspace, fcntl.LOCK_EX):
-        scratch = tempfile.mkdtemp(prefix=_scratch_prefix(forgotten), dir=workspace)
+        scratch = tempfile.mkdtemp(prefix=f"scratch-{forgotten}-", dir=workspace)
         lock = _locked(Path(scratch), fcntl.LOCK_EX)
     with lock:
         try:
@@ -76,17 +75,14 @@ def make_room(workspace: Path) -> bool:
     return is_full
 
 
-def clear_rows_before(workspace: Path, forgotten: Forgotten) -> None:
-    """Clear all that was read without these IDs left out, even from under a running build."""
+def clear_rows_before(workspace: Path, forgotten: int) -> None:
+    """Clear all that was read under an earlier list of forgotten IDs, even in a running build."""
     for scratch in workspace.glob("scratch-*"):
-        if not scratch.name.startswith(_scratch_prefix(forgotten)):
+        number = scratch.name.split("-")[1]
+        if not number.isdecimal() or int(number) < forgotten:
             with suppress(FileNotFoundError):  # renamed first, so that nothing more is added
                 shutil.rmtree(scratch.rename(workspace / f"scratch-ended-{os.urandom(8).hex()}"))
     clear_ledger(workspace)
-
-
-def _scratch_prefix(forgotten: Forgotten) -> str:
-    return f"scratch-{forgotten.number}-"
 
 
 def _locked(folder: Path, how: int) -> IO[str]:

@@ -1,4 +1,4 @@
-# A server without the builder. From a clone: docker build -f examples/fleet/Dockerfile -t nightkv .
+# A server without the builder. From a clone: docker build -f examples/fleet/Dockerfile -t nightkv:0.1.0 .
 FROM python:3.15 AS install
 WORKDIR /source
 COPY . .

@@ -8,6 +8,7 @@ metadata:
 spec:
   serviceName: nightkv-replicas
   replicas: 3
+  podManagementPolicy: Parallel  # or each would wait for the downloads of the one before
   selector:
     matchLabels: {app: nightkv}
   template:
@@ -18,7 +19,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 10001}
       containers:
         - name: nightkv
-          image: nightkv
+          image: nightkv:0.1.0  # put your registry in front
           args: [s3://bucket/data, --cache, /cache, --tokens, /secrets/tokens.toml, --workers, "2"]
           envFrom:
             - secretRef: {name: nightkv-bucket}

@@ -16,7 +16,22 @@ groups:
         expr: nightkv_hide_error == 1
         for: 2m
         annotations:
-          summary: "{{ $labels.store }} can't read its store of items to hide: see its status"
+          summary: "{{ $labels.store }} has trouble with its store of items to hide: see its status"
+      - alert: NightkvTokenFile
+        expr: nightkv_token_error == 1
+        for: 2m
+        annotations:
+          summary: "A token file of {{ $labels.instance }} is malformed or gone: see its log"
+      - alert: NightkvChangesOwed
+        expr: nightkv_owed > 0
+        for: 6h
+        annotations:
+          summary: "{{ $labels.store }} lacks a change set, so later ones wait: see nightkv versions"
+      - alert: NightkvErasureUnfinished
+        expr: nightkv_not_yet_erased > 0
+        for: 2h
+        annotations:
+          summary: "A forget on {{ $labels.store }} has not finished: run it again"
       - alert: NightkvStaleData
         expr: nightkv_newest_event_age_seconds > 36 * 3600
         annotations:

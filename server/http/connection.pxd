@@ -15,6 +15,7 @@ cdef class HttpConnection(Connection):
     cdef wake(self)
     cdef bint has_requests(self)
     cdef bint is_within_request(self)
+    cdef Py_ssize_t input_bytes(self)
     cdef bint is_busy(self)
     cdef _leave_batch(self)
     cdef _parse(self, bytes data)

@@ -15,7 +15,7 @@ from ..worker.outbox import Later
 from .batches import Batches
 from .bypass import Bypass
 from .guard import Asker, admit
-from .replies import PROBES, Head, Problem, Reply, probe_reply
+from .replies import PROBES, Head, Problem, Reply
 from .requests import Collector, Request
 from .service import Service
 from .wsgi import FlaskThreads
@@ -42,7 +42,7 @@ class HttpConnection(Connection):
         self._leave_batch()  # a transport takes no more writes after this
         if self._from_flask is not None:
             self._from_flask.cancel()
-        self._collector.close()
+        self.drop_input()
         super().connection_lost(error)
 
     def receive(self, data: bytes) -> None:
@@ -70,6 +70,12 @@ class HttpConnection(Connection):
     def is_within_request(self) -> bool:
         return self._collector.unfinished
 
+    def input_bytes(self) -> int:
+        return self._collector.size if self._collector.unfinished else 0
+
+    def drop_input(self) -> None:
+        self._collector.close()
+
     def is_busy(self) -> bool:
         return self._from_flask is not None or Connection.is_busy(self)
 
@@ -78,6 +84,9 @@ class HttpConnection(Connection):
 
     def too_many_connections(self) -> bytes:
         return self._last(Problem(503, "the server has too many connections", ("retry-after", "1")))
+
+    def too_much_input(self) -> bytes:
+        return self._last(Problem(503, "the server holds too many requests", ("retry-after", "1")))
 
     def too_slow(self) -> bytes:
         seconds = self.options.request_timeout
@@ -147,9 +156,9 @@ class HttpConnection(Connection):
             posted = body if method == b"POST" else None
             etags = headers.get(b"if-none-match")
             return self._service.answer(admitted, method, target, posted, etags)
-        path = target.partition(b"?")[0]
+        path, _, query = target.partition(b"?")
         if path in PROBES and method in (b"GET", b"HEAD"):  # here, a probe waits for no thread
-            return probe_reply(self._service.why_not_ready() if path == b"/readyz" else None)
+            return self._service.probe(path, query)
         return None
 
     def _on_reply_from_flask(self, head_only: bool, future: asyncio.Future[Reply]) -> None:

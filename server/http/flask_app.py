@@ -17,12 +17,12 @@ from ..page.content import FILTERS, content
 from ..queries import limits, status
 from ..swap.in_process import InProcess
 from ..swap.shared import SharedDocument
-from ..swap.view import StoreView
-from ..worker.state import Worker
+from ..swap.store_view import StoreView
+from ..worker.state import Shared, Worker
 from ..worker.tokens import TokenFiles
 from . import metrics, openapi
 from .guard import NO_TOKEN, Asker, admit
-from .replies import PROBES, Headers, Problem, Reply, past_limit, probe_reply
+from .replies import PROBES, Headers, Problem, Reply, past_limit
 from .service import Service
 
 _LOG_IN = "Log in with any user name, and the server's token as the password."
@@ -39,7 +39,7 @@ def create_app(root: str | os.PathLike[str], **options: Any) -> Flask:
     settings = ServerOptions(**options)
 
     def service(releases: SharedDocument) -> Service:
-        return Service(Worker(settings, releases, SharedDocument(), TokenFiles(settings).shared))
+        return Service(Worker(settings, Shared.of(releases, TokenFiles(settings).shared)))
 
     return app_for(InProcess(os.fspath(root), settings, service).get)
 
@@ -78,20 +78,20 @@ def app_for(service: Callable[[], Service]) -> Flask:
 
     @app.get("/v1")
     def server_status() -> Response:
-        return _json(status.of_server(service().view, stores(), g.asker.caller.may_read))
+        worker = service().worker
+        facts = {"ready": not worker.why_not_ready(), "token_error": worker.callers.error}
+        return _json(facts | status.of_server(worker.view, stores(), g.asker.caller.may_read))
 
     @app.get("/v1/<name>")
     def store_status(name: str) -> Response:
         if store := stores().get(name):
-            return _json(status.of_store(store, service().view))
+            return _json(status.of_store(store, service().view, g.asker.caller.may_read))
         return _response(Problem(404, f"there is no store {name[:200]!r}").reply())
 
     @app.get("/healthz")
     @app.get("/readyz")
     def probe() -> Response:
-        return _response(
-            probe_reply(service().why_not_ready() if request.path == "/readyz" else None)
-        )
+        return _response(service().probe(request.path.encode(), request.query_string))
 
     @app.get("/metrics")
     def prometheus() -> Response:

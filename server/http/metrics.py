@@ -35,7 +35,9 @@ _GAUGES: dict[str, tuple[Callable[[dict[str, Any]], float | None], str]] = {
     "loaded": (lambda s: s["live"] is not None, "Whether a version is being served"),
     "behind": (lambda s: s["live"] != s["released"], "Whether the released version is not served"),
     "load_error": (lambda s: s["last_error"] is not None, "Whether the status shows an error"),
-    "hide_error": (lambda s: s["hide_error"] is not None, "Whether --hide-from can't be read"),
+    "hide_error": (lambda s: s["hide_error"] is not None, "Whether --hide-from is not working"),
+    "owed": (lambda s: len(s["owed"]), "Change sets and loads that the live version lacks"),
+    "not_yet_erased": (lambda s: len(s["not_yet_erased"]), "Versions that forget has yet to clean"),
     "held": (lambda s: s["hold"] is not None, "Whether the store is on hold"),
     "build_blocked": (partial(_built, "blocked"), "Whether the latest build was blocked"),
     "build_failed": (
@@ -69,18 +71,24 @@ class _Families(Collector):
         yield from self._of_requests()
         view = self._worker.view
         stores = self._caller.stores_in(view)
-        for fact, meaning in (("swaps", "Changes of version"), ("load_failures", "Failed loads")):
-            counter = CounterMetricFamily(f"nightkv_{fact}", meaning, labels=["store"])
-            for name, store in stores.items():
-                counter.add_metric([name], store.announced[fact])
-            yield counter
-        statuses = {name: status.of_store(store, view) for name, store in stores.items()}
+        swaps = CounterMetricFamily("nightkv_swaps", "Changes of version", labels=["store"])
+        failures = CounterMetricFamily("nightkv_load_failures", "Failed loads", labels=["store"])
+        for name, store in stores.items():
+            swaps.add_metric([name], store.announced["swaps"])
+            failures.add_metric([name], store.announced["load_failures"])
+        yield from (swaps, failures)
+        statuses = {name: status.of_store(store, view, bool) for name, store in stores.items()}
         for fact, (read, meaning) in _GAUGES.items():
             gauge = GaugeMetricFamily(f"nightkv_{fact}", meaning, labels=["store"])
             for name, facts in statuses.items():
                 if (value := read(facts)) is not None:
                     gauge.add_metric([name], value)
+            if fact == "load_error":  # a store that could never be read has no status
+                for name in filter(self._caller.may_read, view.store_errors.keys() - stores.keys()):
+                    gauge.add_metric([name], 1)
             yield gauge
+        has_error = self._worker.callers.error is not None
+        yield GaugeMetricFamily("nightkv_token_error", "Whether a token file is bad", has_error)
 
     def _of_requests(self) -> Iterator[Metric]:
         everyone, labels = self._worker.meters.totals(), ["store", "route"]

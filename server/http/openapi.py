@@ -114,12 +114,15 @@ _STATUS = _object(
     rollback_target=_maybe("string"),
     rollback_error=_maybe("string"),
     last_build=_maybe("object"),
+    owed=_list(_object(paths=_TEXT, time=_TEXT, checksum=_maybe("string"))),
+    not_yet_erased=_list(_TEXT),
     builds=_list(_object(version=_TEXT, time=_TEXT, is_dead={"type": "boolean"})),
     versions=_list(_object(name=_TEXT, keys={"type": "integer"}, state=_TEXT)),
     facets=_list(_TEXT),
     hide_from=_maybe("string"),
     hide_error=_maybe("string"),
     last_error=_maybe("string"),
+    last_error_kind=_maybe("string"),
 )
 _BATCH = _list(_KEY, maxItems=limits.BATCH_KEYS)
 _LOOKUP = "Many values from one version, in order: `null` for a miss, base64 for `bytes`"
@@ -212,7 +215,8 @@ PATHS: dict[str, Json] = {
     "/healthz": {"get": _open("Whether the worker answers", _PLAIN)},
     "/readyz": {
         "get": _open(
-            "Whether a store is served, and each that was found at the start has been tried",
+            "Whether a store is served, and none that was found at the start is still loading. "
+            "With `?strict=1`, also whether none has failed to load",
             _PLAIN,
             (503,),
         )

@@ -46,12 +46,6 @@ class Problem(Exception):
         return Head(self.status, [*kind, *self.headers, *more_headers]), msgspec.json.encode(body)
 
 
-def probe_reply(why_not_ready: str | None) -> Reply:
-    if why_not_ready:
-        return Problem(503, why_not_ready).reply()
-    return Head(200, [("content-type", CONTENT_TYPES["text"])]), b"ok\n"
-
-
 def past_limit(url: int = 0, headers: int = 0, body: int = 0) -> Problem | None:
     if url > limits.URL_BYTES:
         return Problem(414, f"a URL is at most {limits.URL_BYTES:,} bytes")

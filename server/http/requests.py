@@ -1,7 +1,7 @@
 """Collects whole requests from a connection's bytes, within the limits."""
 
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import httptools
 
@@ -29,7 +29,7 @@ class Collector:
         self.ready: deque[Request | Problem] = deque()
         self.unfinished = False  # part of a request has come
         self.awaits_continue = False
-        self._parser = httptools.HttpRequestParser(self)
+        self._parser: Any = httptools.HttpRequestParser(self)
         self._unparsed = 0  # bytes of an endless header, which httptools would hold without a word
         self._target = b""
         self._headers: dict[bytes, bytes] = {}
@@ -55,8 +55,17 @@ class Collector:
             found = (cause for cause in (error, error.__context__) if isinstance(cause, Problem))
             self.ready.append(next(found, Problem(400, _MALFORMED)))
 
+    @property
+    def size(self) -> int:
+        """About the bytes that it holds of the request that is unfinished."""
+        if not self.unfinished:
+            return 0
+        return len(self._target) + self._header_bytes + self._unparsed + len(self._body)
+
     def close(self) -> None:
-        del self._parser  # it refers back to this
+        self.ready.clear()
+        self._body.clear()
+        self._parser = None  # it refers back to this
 
     def on_message_begin(self) -> None:
         self.unfinished = True

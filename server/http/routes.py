@@ -18,6 +18,8 @@ from .replies import Problem, Reply, Served
 
 Route = Callable[[Served, Meter, list[bytes], Arguments, bytes | None], list[Reply]]
 _OF_LISTS = frozenset({b"version", b"n", b"offset", b"exclude", b"where", b"explain"})
+_OF_KEYS = frozenset({b"version", b"fields"})
+_OF_SCAN = frozenset({b"version", b"prefix", b"start", b"end", b"cursor", b"limit"})
 _OF_LOOKUP = frozenset({b"version", b"key", b"fields"})
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -25,6 +27,7 @@ _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 def values(
     served: Served, meter: Meter, names: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
+    check_known(arguments, _OF_KEYS)
     tally(meter, found := keys.each(served.snapshot, names, served.allow_large))
     if b"fields" in arguments:
         found = fields.narrowed(found, _fields_in(arguments), served.snapshot)
@@ -50,6 +53,7 @@ def lookup(
 def scan(
     served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
+    check_known(arguments, _OF_SCAN)
     if not served.allow_large:
         raise Deferred
     # An empty argument, as a form sends it, is no bound.

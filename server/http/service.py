@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from time import perf_counter_ns
 from typing import Any
@@ -10,10 +11,11 @@ from urllib.parse import unquote_to_bytes
 
 from ...store import DamagedError, LimitError, NotFoundError
 from ...store.model.selection import NOTHING_HIDDEN
-from ..queries import lists, status
+from ..queries import lists
 from ..queries.errors import Deferred, NoListsError, TooLargeError, reported
 from ..queries.keys import ScanCursor
-from ..swap.view import StoreView
+from ..swap.hiding import NotHiddenError
+from ..swap.store_view import StoreView
 from ..worker.meter import FAILURES, REFUSALS, Meter, new_meter, spend
 from ..worker.outbox import Later
 from ..worker.state import Worker
@@ -21,7 +23,7 @@ from . import routes
 from .access_log import Respond, logged
 from .arguments import Arguments, parse_query, single
 from .guard import NO_TOKEN, Asker
-from .replies import Head, Problem, Reply, Served
+from .replies import CONTENT_TYPES, Head, Problem, Reply, Served
 
 Function = routes.Route
 
@@ -43,6 +45,7 @@ _LISTS: dict[bytes, tuple[str, Function]] = {
 _OF_LISTS = {function for _, function in _LISTS.values()}
 _NO_ARGUMENTS: Arguments = {}
 _SOON = "retry-after", "1"
+_WELL = Head(200, [("content-type", CONTENT_TYPES["text"])]), b"ok\n"
 
 Route = tuple[Function, Meter, Served | None, StoreView]
 
@@ -69,8 +72,12 @@ class Service:
         self._reroute()
         self.worker.tidy()
 
-    def why_not_ready(self) -> str | None:
-        return status.why_not_ready(self.view, self.worker.callers.anyone.stores_in(self.view))
+    def probe(self, path: bytes, query: bytes) -> Reply:
+        if path == b"/readyz":
+            strict = parse_query(query).get(b"strict", [b"0"]) != [b"0"]
+            if why_not := self.worker.why_not_ready(strict=strict):
+                return Problem(503, why_not).reply()
+        return _WELL
 
     def answer(
         self, asker: Asker, method: bytes, target: bytes, body: bytes | None, etags: bytes | None
@@ -127,7 +134,7 @@ class Service:
                 ):
                     served = self._pinned(store, arguments, function) or served
             if served is None:
-                raise _nothing_loaded(store)
+                raise NotHiddenError if store.live else _nothing_loaded(store)
             names = subjects
             if 37 in b"".join(subjects):  # "%"
                 names = [unquote_to_bytes(name) if 37 in name else name for name in subjects]
@@ -172,11 +179,10 @@ class Service:
     def _routes_to(self, stores: dict[str, StoreView]) -> Iterator[tuple[bytes, Route]]:
         for name, store in stores.items():
             served = Served(store.live, store.release) if store.live else None
-            listed = (
-                Served(store.live, store.release, self.view.hidden_for(store.live))
-                if store.live
-                else None
-            )
+            listed = None
+            if store.live:
+                with suppress(NotHiddenError):
+                    listed = Served(store.live, store.release, self.view.hidden_for(store.live))
             for path, (label, function) in (_ROUTES | _LISTS).items():
                 if function is routes.scan and not self.worker.options.allow_scan:
                     function = _no_scan
@@ -204,6 +210,8 @@ class Service:
                     store.release,
                     self.view.hidden_for(snapshot) if function in _OF_LISTS else NOTHING_HIDDEN,
                 )
+        except NotHiddenError:
+            raise
         except NotFoundError:
             pass  # pruned a moment ago
         raise Problem(410, "that is not a published version that this server keeps")
@@ -250,6 +258,8 @@ def _as_problem(error: Exception, store: StoreView) -> Problem:
         return error
     if isinstance(error, LimitError):
         return Problem(413 if isinstance(error, TooLargeError) else 400, str(error))
+    if isinstance(error, NotHiddenError):
+        return Problem(503, str(error), _SOON)
     if isinstance(error, NoListsError):
         return Problem(404, str(error))
     return Problem(500, reported(error, store.name))

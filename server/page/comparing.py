@@ -5,7 +5,8 @@ from typing import Any
 from msgspec import json
 
 from ...store import NightkvError, NotFoundError
-from ..swap.view import StoreView, View
+from ..swap.store_view import StoreView
+from ..swap.view import View
 from .question import Answer, Question, answer
 
 type Side = dict[str, Any]

@@ -7,9 +7,11 @@ from typing import Any
 from ...store import clock
 from ...store.report import report_lines
 from ...store.sizes import show_size
+from ...store.storage import is_url
 from ..queries import status
 from ..queries.troubles import troubles_of
-from ..swap.view import StoreView, View
+from ..swap.store_view import StoreView
+from ..swap.view import View
 from ..worker.callers import Caller
 from ..worker.state import Worker
 from . import history
@@ -29,9 +31,7 @@ FILTERS = {
 def content(worker: Worker, caller: Caller, arguments: Mapping[str, str]) -> dict[str, Any]:
     view, stores, rows = worker.view, caller.stores_in(worker.view), {}
     for name, store in stores.items():
-        facts, location = status.of_store(store, view), f"{view.source}/{name}"
-        if facts["last_error"] == view.source_error:
-            facts["last_error"] = None  # that is said once, for all
+        facts, location = status.of_store(store, view, caller.may_read), f"{view.source}/{name}"
         troubles = troubles_of(facts, location, worker.options.stale_after)
         is_grave = any(trouble.is_grave for trouble in troubles)
         level = "bad" if is_grave else "doubt" if troubles else "good"
@@ -43,6 +43,8 @@ def content(worker: Worker, caller: Caller, arguments: Mapping[str, str]) -> dic
     return {
         "now": clock.stamp(),
         "source_errors": [*filter(None, [view.source_error]), *unfetched],
+        "is_bucket": is_url(view.source),
+        "token_error": worker.callers.error,
         "stores": sorted(rows.values(), key=lambda row: row["level"]),
         "unknown": name and name not in stores,
         "store": rows[name] | _details(stores[name], view, arguments) if name in stores else None,

@@ -5,11 +5,10 @@ from itertools import islice, pairwise
 from typing import Any
 
 from ...store import Store
-from ...store.releases.draft import NO_NEW_VERSION
 from ...store.releases.record import Release
 
 _RECORDS, _STEPS, _NIGHTS = 150, 10, 30
-_BOOKKEEPING = ("begin", "sweep", "prune")
+_BOOKKEEPING = ("begin", "read", "check", "discard", "sweep", "prune")
 
 
 def recent(store: Store) -> list[Release]:
@@ -22,7 +21,8 @@ def recent(store: Store) -> list[Release]:
 def timeline(records: list[Release]) -> list[dict[str, Any]]:
     steps = []
     for record, before in pairwise([*records, Release()]):
-        if record.action not in _BOOKKEEPING and record.reason != NO_NEW_VERSION:
+        has_failed = record.action == "discard" and record.last_build != before.last_build
+        if has_failed or record.action not in _BOOKKEEPING:
             withdrawn = [name for name in before.published if name in record.withdrawn]
             steps.append(record.step() | {"withdrew": withdrawn})
     return steps[:_STEPS]

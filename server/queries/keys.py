@@ -6,7 +6,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from ...store import Snapshot
-from ..swap.view import StoreView
+from ..swap.store_view import StoreView
 from . import limits
 from .errors import ArgumentError, Deferred, TooLargeError
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from itertools import batched
 
 from ...store import Snapshot
-from ...store.limits import MAX_KEY_BYTES
 from ...store.model import keys
 from ...store.model.model import ITEMS, PERSONAL, POPULAR, Listed, Model, Recipe, Wanted
 from ...store.model.selection import Hidden
@@ -14,7 +13,6 @@ from .errors import ArgumentError, Deferred, NoListsError, TooLargeError
 
 # Each gives a list for each subject. One that takes no subjects is given one, which is empty.
 Query = Callable[[Snapshot, list[bytes], Wanted, Hidden], list[Listed]]
-_LONGEST_ID = MAX_KEY_BYTES - len(keys.USER)
 _NO_MODEL = "this version has only stored lists: `nightkv build recommend` makes one that has {}"
 
 
@@ -142,7 +140,7 @@ def _owner(model: Model, name: bytes) -> bytes:
     """The user, if the name is that of a visitor who logged in."""
     if (
         model.serving.has_visitors
-        and len(name) <= _LONGEST_ID
+        and len(name) <= keys.LONGEST_ID
         and not model.tables.sizes([keys.HISTORY + name])[0]
     ):
         return model.tables.get(keys.VISITOR + name) or name

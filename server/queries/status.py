@@ -4,23 +4,27 @@ from collections.abc import Callable
 from typing import Any
 
 from ...store import clock
-from ..swap.view import StoreView, View
+from ..swap.announcements import Fault
+from ..swap.hiding import NotHiddenError
+from ..swap.store_view import StoreView
+from ..swap.view import View
 
 
 def of_server(
     view: View, stores: dict[str, StoreView], may_read: Callable[[str], bool]
 ) -> dict[str, Any]:
     return {
-        "ready": not why_not_ready(view, view.stores),
         "source_error": view.source_trouble(may_read),
-        "stores": {name: of_store(store, view) for name, store in stores.items()},
+        "stores": {name: of_store(store, view, may_read) for name, store in stores.items()},
     }
 
 
-def of_store(store: StoreView, view: View) -> dict[str, Any]:
+def of_store(store: StoreView, view: View, may_read: Callable[[str], bool]) -> dict[str, Any]:
     """`live` is what this server serves; `released`, what the log says that it should."""
     state, manifest = store.announced["state"], store.live and store.live.manifest
     serving = manifest and manifest.serving
+    hide_from = serving.hide_from if serving else None
+    fault = _fault_of(store, view)
     newest = manifest and manifest.newest_event
     return {
         "name": store.name,
@@ -38,17 +42,42 @@ def of_store(store: StoreView, view: View) -> dict[str, Any]:
         "rollback_target": state["rollback_target"],
         "rollback_error": store.announced["rollback_error"],
         "last_build": state["last_build"],
+        "owed": state["owed"],
+        "not_yet_erased": state["not_yet_erased"],
         "builds": store.announced["builds"],
         "versions": state["versions"],
         "facets": serving.facets if serving else [],
-        "hide_from": serving and serving.hide_from,
-        "hide_error": view.why_not_hidden(store.live),
-        "last_error": store.error or view.store_errors.get(store.name) or view.source_error,
+        "hide_from": hide_from if hide_from and may_read(hide_from) else None,
+        "hide_error": view.hiding_trouble(store.live),
+        "last_error": fault and fault["text"],
+        "last_error_kind": fault and fault["kind"],
     }
 
 
-def why_not_ready(view: View, stores: dict[str, StoreView]) -> str | None:
-    """A store that is damaged, or new and still loading, does not count against the others."""
-    if not any(store.live for store in stores.values()):
+def why_not_ready(view: View, is_served: Callable[[str], bool], *, strict: bool) -> str | None:
+    """Unless `strict`, a store that has failed to load does not count against the others."""
+    stores = view.current()
+    if not view.is_settled:
+        return "the stores are being loaded"
+    if not any(store.live and is_served(name) for name, store in stores.items()):
         return "no store has a live version"
-    return None if view.is_settled else "the stores are being loaded"
+    if strict and (view.store_errors or any(_has_failed(s, view) for s in stores.values())):
+        return "a store has failed to load: the status says which"
+    return None
+
+
+def _has_failed(store: StoreView, view: View) -> bool:
+    try:
+        if store.live:
+            view.hidden_for(store.live)
+    except NotHiddenError:
+        return True
+    return store.fault is not None
+
+
+def _fault_of(store: StoreView, view: View) -> Fault | None:
+    if store.fault:
+        return store.fault
+    if error := view.store_errors.get(store.name):
+        return Fault(kind="log", text=error)
+    return Fault(kind="source", text=view.source_error) if view.source_error else None

@@ -6,9 +6,9 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ...store import clock
+from ...store.releases.objections import HOLD
 
 _LONG_BUILD = clock.duration("12h")  # on another machine, where it can't be asked whether it lives
-_ON_HOLD = "the store is on hold"
 _CAUSES = {
     "InputError": "its input could not be used",
     "FileError": "an input file could not be read",
@@ -33,6 +33,7 @@ def troubles_of(status: dict[str, Any], location: str, stale_after: float) -> li
     return [
         *_of_serving(status, location),
         *_of_builds(status, store),
+        *_of_promises(status, store),
         *_of_age(status, store, stale_after),
     ]
 
@@ -40,25 +41,25 @@ def troubles_of(status: dict[str, Any], location: str, stale_after: float) -> li
 def _of_serving(status: dict[str, Any], location: str) -> Iterator[Trouble]:
     store, live, error = shlex.quote(location), status["live"], status["last_error"]
     versions = {"To see what is there": f"nightkv versions {store}"}
-    if error and "failed its check" in error and live == status["released"]:
+    has_failed_check = status["last_error_kind"] == "check"
+    if has_failed_check and live == status["released"]:
         what = f"{error}. There is no sound version to fall back on, so some requests may fail."
         yield Trouble(
             True, what, {"Build again, or publish another of": f"nightkv versions {store}"}
         )
-    elif error and "failed its check" in error and live:
+    elif has_failed_check and live:
         yield Trouble(
             True, f"{error}.", {"To withdraw the damaged one": f"nightkv rollback {store}"}
         )
-    elif error:
-        yield Trouble(not live, _sentence(error), {"To check it": f"nightkv verify {store}"})
+    elif error and status["last_error_kind"] != "source":  # the page says that once, for all
+        yield Trouble(not live, f"{error}.", {"To check it": f"nightkv verify {store}"})
     elif not live:
         why = "Its version is being loaded" if status["released"] else "None has been published"
         yield Trouble(True, f"No version is served. {why}.", versions)
     if status["hide_error"]:
         beside = shlex.quote(f"{location.rpartition('/')[0]}/{status['hide_from']}")
-        yield Trouble(
-            True, _sentence(status["hide_error"]), {"To check it": f"nightkv verify {beside}"}
-        )
+        steps = {"To check it": f"nightkv verify {beside}"} if status["hide_from"] else {}
+        yield Trouble(True, _sentence(status["hide_error"]), steps)
     if error := status["rollback_error"]:
         what = f"A rollback can't go to {status['rollback_target']}: {error}."
         yield Trouble(False, what, {"To see which versions are sound": f"nightkv verify {store}"})
@@ -85,14 +86,29 @@ def _of_builds(status: dict[str, Any], store: str) -> Iterator[Trouble]:
         what = f"The build failed {clock.ago(last['time'])}: {cause}. Its own output says more."
         yield Trouble(False, what, who)
     elif last and last["status"] == "blocked":
-        yield from _of_blocked(status, last["version"], last["reasons"], store)
+        objections = zip(last["gates"], last["reasons"], strict=True)
+        reasons = [reason for gate, reason in objections if gate != HOLD]
+        yield from _of_blocked(status, last["version"], reasons, store)
+
+
+def _of_promises(status: dict[str, Any], store: str) -> Iterator[Trouble]:
+    steps = {"To see which": f"nightkv versions {store}"}
+    if status["not_yet_erased"]:
+        what = "A `nightkv forget` has not finished. If it is no longer running, run it again."
+        yield Trouble(False, what, steps)
+    is_building = any(not build["is_dead"] for build in status["builds"])
+    if status["owed"] and not is_building:
+        what = f"The live version lacks {status['owed'][0]['paths']}"
+        if more := len(status["owed"]) - 1:
+            what += f" and {more:,} more"
+        yield Trouble(False, f"{what}, so no later change set goes live.", steps)
 
 
 def _of_blocked(
     status: dict[str, Any], version: str, reasons: list[str], store: str
 ) -> Iterator[Trouble]:
     states, steps = {kept["name"]: kept["state"] for kept in status["versions"]}, {}
-    live, reasons = status["released"], [r for r in reasons if not r.startswith(_ON_HOLD)]
+    live = status["released"]
     if is_waiting := states.get(version) == "unpublished":
         steps = (
             {"To see what it would change": f"nightkv diff {store} {live} {version}"}
@@ -123,4 +139,4 @@ def _of_age(status: dict[str, Any], store: str, limit: float) -> Iterator[Troubl
 
 
 def _sentence(error: str) -> str:
-    return f"{error[0].upper()}{error[1:]}." if error.startswith(("the ", "its ")) else f"{error}."
+    return f"{error[0].upper()}{error[1:]}."

@@ -12,7 +12,6 @@ cdef class RedisConnection
 
 @cython.final
 cdef class Inbox:
-    cdef Py_ssize_t unread
     cdef list _waiting
     cdef object _soon
 
@@ -26,13 +25,13 @@ cdef class RedisConnection(Connection):
     cdef Session session
     cdef Parser _parser
     cdef Inbox _inbox
-    cdef Py_ssize_t _unread
     cdef bint is_due
 
     cdef receive(self, bytes data)
     cdef wake(self)
     cdef bint has_requests(self)
     cdef bint is_within_request(self)
+    cdef Py_ssize_t input_bytes(self)
     cdef bint may_read_ahead(self)
 
     @cython.locals(session=Session)
@@ -40,5 +39,3 @@ cdef class RedisConnection(Connection):
 
     @cython.locals(session=Session)
     cdef answer(self, dict readings)
-
-    cdef _count_unread(self)

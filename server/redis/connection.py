@@ -10,7 +10,7 @@ from .parser import Parser
 from .replies import Refusal
 from .session import Readings, Session, answer_gets
 
-_MOST_UNREAD = 64 << 20
+_MOST_UNREAD = 64 << 20  # of one pipeline
 _ROUNDS = 8  # of replies in one turn of the event loop, so that others have theirs
 
 
@@ -18,7 +18,6 @@ class Inbox:
     """A worker's connections that have commands waiting. They are answered as the turn ends."""
 
     def __init__(self) -> None:
-        self.unread = 0  # bytes, of all connections
         self._waiting: list[RedisConnection] = []
         self._soon = asyncio.get_running_loop().call_soon
 
@@ -42,7 +41,6 @@ class RedisConnection(Connection):
         super().__init__(connections)
         self._inbox = inbox
         self._parser = Parser()
-        self._unread = 0  # its part of the inbox's
         self.session = Session(worker)
         self.is_due = False
 
@@ -53,8 +51,7 @@ class RedisConnection(Connection):
 
     def connection_lost(self, error: Exception | None) -> None:
         super().connection_lost(error)
-        self._parser = Parser()
-        self._count_unread()
+        self.drop_input()
 
     def receive(self, data: bytes) -> None:
         self._parser.feed(data)
@@ -69,11 +66,18 @@ class RedisConnection(Connection):
         return self._parser.has_more() and not self.session.peer.has_quit
 
     def is_within_request(self) -> bool:
-        return self._parser.is_within_command()
+        return self._parser.is_within_command() or self.session.is_within_transaction()
+
+    def input_bytes(self) -> int:
+        return self._parser.size() + self.session.queued_memory()
+
+    def drop_input(self) -> None:
+        self._parser = Parser()
+        self.session.drop_commands()
 
     def may_read_ahead(self) -> bool:
         """Clients send a whole pipeline before they read, and would otherwise deadlock."""
-        return self.takes_input and self._inbox.unread < _MOST_UNREAD
+        return self.takes_input and self._parser.unread < _MOST_UNREAD
 
     def idle_timeout(self) -> float | None:
         """Redis keeps idle clients, and some treat a closed connection as fatal."""
@@ -84,9 +88,12 @@ class RedisConnection(Connection):
     def too_many_connections(self) -> bytes:
         return Refusal("ERR max number of clients reached").encode()
 
+    def too_much_input(self) -> bytes:
+        return Refusal("LIMIT the server holds too many unfinished commands").encode()
+
     def too_slow(self) -> bytes:
         seconds = self.options.request_timeout
-        return Refusal(f"ERR a command must arrive within {seconds:g} seconds").encode()
+        return Refusal(f"LIMIT a command must arrive within {seconds:g} seconds").encode()
 
     def watch(self) -> None:
         super().watch()
@@ -116,7 +123,6 @@ class RedisConnection(Connection):
                 session.later = None
         else:
             self.wake()
-        self._count_unread()
         if session.peer.has_quit:
             self.takes_input = False
         elif self._parser.fault is not None and session.is_through() and self.is_free():
@@ -128,7 +134,3 @@ class RedisConnection(Connection):
             self.refuse(Refusal(f"ERR Protocol error: {fault}").encode())
         else:  # it is HTTP, which a web page may have sent
             self.refuse(b"")
-
-    def _count_unread(self) -> None:
-        self._inbox.unread += self._parser.unread - self._unread
-        self._unread = self._parser.unread

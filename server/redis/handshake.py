@@ -69,7 +69,13 @@ def hello(peer: Peer, words: Command) -> bytes:
 def ping(peer: Peer, words: Command) -> bytes:
     if len(words) > 2:
         raise wrong_arity(words)
-    return encoded(words[1], peer.protocol) if words[1:] else b"+PONG\r\n"
+    if why_not := peer.worker.why_not_ready():
+        return Refusal(f"LOADING {why_not}").encode()
+    return echo(peer, words) if words[1:] else b"+PONG\r\n"
+
+
+def echo(peer: Peer, words: Command) -> bytes:
+    return encoded(words[1], peer.protocol)
 
 
 def select(peer: Peer, words: Command) -> bytes:
@@ -119,7 +125,7 @@ def info(peer: Peer, words: Command) -> bytes:
     keys = sum(snapshot.manifest.keys for name, snapshot in live.items() if only in (None, name))
     sections = {
         "Server": [f"redis_version:{_SPEAKS_AS}", "server_name:nightkv", "redis_mode:standalone"],
-        "Persistence": ["loading:0"],
+        "Persistence": [f"loading:{1 if peer.worker.why_not_ready() else 0}"],
         "Replication": ["role:master", "connected_slaves:0"],
         "Cluster": ["cluster_enabled:0"],
         "Keyspace": [f"db0:keys={keys},expires=0,avg_ttl=0"],
@@ -150,7 +156,7 @@ HANDSHAKE: dict[bytes, tuple[int, Callable[[Peer, Command], bytes]]] = {
     b"AUTH": (-2, auth),
     b"HELLO": (-1, hello),
     b"PING": (-1, ping),
-    b"ECHO": (2, ping),
+    b"ECHO": (2, echo),
     b"SELECT": (2, select),
     b"CLIENT": (-2, client),
     b"COMMAND": (-1, command),

@@ -19,6 +19,7 @@ cdef class Parser:
     cpdef feed(self, bytes data)
     cpdef bint has_more(self) noexcept
     cpdef bint is_within_command(self) noexcept
+    cpdef i64 size(self) noexcept
 
     @cython.locals(commands=list, start=i64)
     cpdef list take(self)

@@ -45,6 +45,10 @@ class Parser:
     def is_within_command(self) -> bool:
         return self.unread > 0 or self._left > 0
 
+    def size(self) -> int:
+        """About the bytes that it holds."""
+        return self.unread + (self._size if self._left else 0)
+
     def take(self) -> list[Command]:
         commands: list[Command] = []
         while self.has_more() and len(commands) < _MOST_COMMANDS:

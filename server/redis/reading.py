@@ -6,7 +6,7 @@ from ...store import DamagedError, LimitError, Snapshot
 from ...store.table import raw
 from ..queries import keys
 from ..queries.errors import reported
-from ..swap.view import StoreView
+from ..swap.store_view import StoreView
 from ..worker.callers import Caller
 from ..worker.meter import FAILURES, REFUSALS, spend, tally
 from ..worker.state import Worker
@@ -22,7 +22,7 @@ class Source:
 
     def snapshot(self) -> Snapshot:
         if self.live is None:  # clients take this code for a reason to try again
-            raise Refusal(f"LOADING {self.store.name}: {self.store.why_not_loaded}")
+            raise Refusal(f"LOADING {self.store.name}: {self.store.why_not_loaded}", 503)
         return self.live
 
 
@@ -57,13 +57,13 @@ class Reading:
         if name is None:
             colon = key.find(b":")
             if colon < 0:
-                raise Refusal("ERR a key is STORE:KEY, unless the server has --redis-store")
+                raise Refusal("NOSTORE a key is STORE:KEY, unless the server has --redis-store")
             name, prefix = key[:colon].decode("latin-1"), key[: colon + 1]
         source = self._sources.get(name)
         if source is None:
             store = self.worker.view.checked(name)
             if store is None or not self.caller.may_read(name):
-                raise Refusal(f"ERR there is no store {shown(name.encode())}")
+                raise Refusal(f"NOSTORE there is no store {shown(name.encode())}")
             source = self._sources[name] = Source(store, prefix, self.worker)
         return source
 
@@ -113,16 +113,16 @@ class Reading:
         self._used.clear()
         self._found.clear()
 
-    def refusal(self, error: Exception) -> tuple[Refusal, int]:
-        """The reply to a command that failed, with the status that HTTP would give it."""
+    def refusal(self, error: Exception) -> Refusal:
+        """The reply to a read that failed. It is never `ERR`, which phpredis takes for a miss."""
         if isinstance(error, Refusal):
-            return error, 503 if str(error).startswith("LOADING") else 400
+            return error
         if isinstance(error, LimitError):
-            return Refusal(f"ERR {error}"), 400
+            return Refusal(f"LIMIT {error}")
         for source in self._used if isinstance(error, DamagedError) else ():
             self.worker.view.doubt(source.store.name, source.snapshot().version)
         stores = ", ".join([source.store.name for source in self._used])
-        return Refusal(f"ERR {reported(error, stores)}"), 500
+        return Refusal(f"FAILED {reported(error, stores)}", 500)
 
     def _of_several(self, names: list[bytes]) -> list[bytes | None]:
         """Keys of several stores, or with an empty one among them, which no store can have."""

@@ -13,6 +13,10 @@ _HEADS = [b"$%d\r\n" % size for size in range(4096)]
 class Refusal(Exception):
     """An error reply. Its first word is the code by which clients tell errors apart."""
 
+    def __init__(self, text: str, status: int = 400) -> None:
+        super().__init__(text)
+        self.status = status  # that HTTP would give it
+
     def encode(self) -> bytes:
         # A line break in a caller's own text would start another reply.
         return b"-%b\r\n" % " ".join(str(self).split()).encode(errors="backslashreplace")

@@ -15,13 +15,15 @@ cdef class Session:
     cdef public object later
     cdef bytes _ready
     cdef list _queued
-    cdef Py_ssize_t _queued_bytes
+    cdef Py_ssize_t _queued_bytes, _queued_memory
     cdef bint _is_spoilt
 
     @cython.locals(replies=list, size=Py_ssize_t, reply=bytes)
     cpdef bytes answer(self, dict readings)
 
     cpdef bint is_through(self)
+    cpdef bint is_within_transaction(self)
+    cpdef Py_ssize_t queued_memory(self)
 
     @cython.locals(commands=list, words=list, end=Py_ssize_t)
     cdef list _gets(self)

@@ -1,6 +1,7 @@
 """One connection's commands in order: who may run which, transactions, and runs of GETs."""
 
 from functools import partial
+from sys import getsizeof
 from time import perf_counter_ns
 from typing import Any
 
@@ -31,7 +32,8 @@ class Session:
         self.later: Later[bytes] | None = None  # a large reply, which is the next to be sent
         self._ready = b""  # the replies to GETs that were answered beside those of others
         self._queued: list[Command] | None = None  # within MULTI
-        self._queued_bytes, self._is_spoilt = 0, False
+        self._queued_bytes = self._queued_memory = 0
+        self._is_spoilt = False
 
     def answer(self, readings: Readings) -> bytes:
         """The replies to the next commands. Each must have arrived before `readings` was made."""
@@ -48,6 +50,15 @@ class Session:
 
     def is_through(self) -> bool:
         return self.done == len(self.commands) and not self._ready
+
+    def is_within_transaction(self) -> bool:
+        return self._queued is not None
+
+    def queued_memory(self) -> int:
+        return self._queued_memory if self._queued is not None else 0
+
+    def drop_commands(self) -> None:
+        self.commands, self.done, self._queued = [], 0, None
 
     def _gets(self) -> list[Command]:
         """The run of GETs that comes next."""
@@ -96,7 +107,8 @@ class Session:
         if name == b"MULTI":
             if queued is not None:
                 raise Refusal("ERR MULTI calls can not be nested")
-            self._queued, self._queued_bytes, self._is_spoilt = [], 0, False
+            self._queued, self._is_spoilt = [], False
+            self._queued_bytes = self._queued_memory = 0
             return OK
         if name in (b"EXEC", b"DISCARD"):
             self._queued = None
@@ -117,10 +129,11 @@ class Session:
     def _queue(self, queued: list[Command], words: Command) -> bytes:
         self._queued_bytes += sum(map(len, words)) + 8 * len(words)  # about as they were sent
         if self._queued_bytes > limits.BODY_BYTES:
-            raise Refusal(f"ERR a transaction is at most {limits.BODY_BYTES:,} bytes")
+            raise Refusal(f"LIMIT a transaction is at most {limits.BODY_BYTES:,} bytes")
         if words[0] in _LOGGING_IN:
             raise Refusal("ERR Command not allowed inside a transaction")
         queued.append(words)
+        self._queued_memory += sum(map(getsizeof, words)) + getsizeof(words)
         return b"+QUEUED\r\n"
 
     def _now_or_later(self, function: Any, words: Command, readings: Readings) -> bytes:
@@ -184,7 +197,7 @@ def _transaction(peer: Peer, queued: list[Command], reading: Reading, _: Command
         except (Deferred, TooLargeError):  # fmt: skip
             raise
         except Exception as error:
-            reply = reading.refusal(error)[0].encode()
+            reply = reading.refusal(error).encode()
         replies.append(reply)
         size += len(reply)
         keys.check_size(size, len(queued), reading.allow_large)
@@ -198,8 +211,8 @@ def _settled(reading: Reading, function: Any, words: Command, again: bool) -> by
     except Deferred:
         raise
     except Exception as error:  # every command gets a reply
-        refusal, status = reading.refusal(error)
-        reply = refusal.encode()
+        refusal = reading.refusal(error)
+        reply, status = refusal.encode(), refusal.status
     if again:
         reading.discard()
     reading.settle([words], len(reply), started, status)

@@ -29,6 +29,7 @@ class Check:
         self.is_damaged = False  # as opposed to out of reach for now
         self.failures = 0
         self.hide_from: str | None = None
+        self.clean_of = 0
         self._store, self._version, self._mirror, self._on_done = store, version, mirror, on_done
         self._stamps: Stamps = {}
         self._retry_at = 0.0
@@ -68,6 +69,7 @@ class Check:
             self._stamps = self._look()  # first, so that a change during the check brings another
         try:
             verified = store.verify(version, warm=True)
+            self.clean_of = verified.clean_of
             self.hide_from = verified.serving.hide_from if verified.serving else None
             if verified.fingerprint != self.fingerprint:
                 file = store.folder(version).locate(manifest.FILE)

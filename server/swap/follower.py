@@ -19,6 +19,7 @@ from ...store.limits import is_name
 from ...store.storage import Folder, is_url
 from ...store.store import is_store
 from ..options import ServerOptions, matches
+from .announcements import Announcement
 from .loader import StoreLoader
 from .shared import SharedDocument
 lazy from .mirror import Mirror
@@ -26,6 +27,7 @@ lazy from .mirror import Mirror
 log = logging.getLogger("nightkv")
 _POLL = 0.02  # a look for the next record costs one system call a store
 _THOROUGH_POLL = 1.0
+_REST = 50  # times as long as a look takes, which keeps hundreds of stores from filling a core
 
 
 class Follower:
@@ -34,9 +36,13 @@ class Follower:
         # These grow by the stores that `--hide-from` names.
         self._globs = [options.stores] if isinstance(options.stores, str) else [*options.stores]
         self._wake, self._stopped = threading.Event(), threading.Event()
-        self.settled = threading.Event()  # once each store found at the start has been tried
+        self.settled = (
+            threading.Event()
+        )  # once each store found at the start is served, or has failed
         self._stores: dict[str, StoreLoader] = {}
         self._first_found: set[str] | None = None
+        self._listed: object = None
+        self._announcements: dict[str, Announcement] = {}
         self._generation = 0
         self._announced: dict[str, Any] = {}
         self._mirror = None
@@ -61,79 +67,94 @@ class Follower:
             self._mirror.stop()
 
     def _run(self) -> None:
-        thorough_at = 0.0
+        thorough_at, poll = 0.0, _POLL
         while not self._stopped.is_set():
-            if thorough := self._wake.is_set() or time.monotonic() > thorough_at:
-                self._wake.clear()
-                thorough_at = time.monotonic() + _THOROUGH_POLL
+            self._wake.clear()
+            thorough, started = time.monotonic() > thorough_at, time.thread_time()
             try:
-                self._step(thorough)
+                was_busy = self._step(thorough)
             except Exception:  # a follower that died would leave the server frozen in silence
                 log.exception("following %s failed", self.root)
                 self._stopped.wait(_THOROUGH_POLL)
-            self._wake.wait(_POLL)
-
-    def _step(self, thorough: bool) -> None:
-        looked = not self._mirror or self._mirror.has_looked
-        with suppress(OSError):  # if the root is out of reach, its stores stay as they are
-            names = {
-                name
-                for name in os.listdir(self.root)
-                if is_name(name) and matches(name, self._globs)
-            }
-            for name in names - self._stores.keys():
-                if not is_store(folder := f"{self.root}/{name}") and (
-                    advice := stores_further_down(Folder(folder))
-                ):
-                    log.warning("%s", advice)
-                self._stores[name] = StoreLoader(
-                    Store(f"{self.root}/{name}"), self._mirror, self._wake.set
+                continue
+            rest = _REST * (time.thread_time() - started)
+            if thorough:
+                thorough_at = time.monotonic() + max(
+                    _THOROUGH_POLL, rest if self.settled.is_set() else 0
                 )
-            for name in self._stores.keys() - names:
-                del self._stores[name]
-        thorough |= self._take_doubts()
-        stepped = [store.step(thorough=thorough) for store in self._stores.values()]
-        is_settled = self.settled.is_set()
-        needed = {name for store in self._stores.values() for name in store.hide_from}
+            elif not was_busy:
+                poll = max(_POLL, rest)
+            self._wake.wait(poll)
+
+    def _step(self, thorough: bool) -> bool:
+        """Say whether any store had something to do."""
+        # A cache may hold what has been withdrawn since, so the bucket is asked first.
+        has_looked = not self._mirror or self._mirror.globs_tried == len(self._globs)
+        if has_looked:
+            self._find_stores()
+        self._take_doubts()
+        stepped = [store for store in self._stores.values() if store.step(thorough=thorough)]
+        for store in stepped:
+            self._announcements[store.store.name] = store.announced()
+        needed = {name for store in stepped for name in store.hide_from}
         if unfollowed := [name for name in needed if not matches(name, self._globs)]:
             self._globs += unfollowed
-            self._first_found, looked = None, False
-            if self._mirror:
-                self._mirror.has_looked = False
+            self._first_found, has_looked = None, False
             self._wake.set()
-        if looked and thorough and not is_settled:
-            self._first_found = self._first_found or set(self._stores)
-            first = (self._stores[name] for name in self._first_found & self._stores.keys())
-            is_settled = not any(store.loading for store in first)
-        if thorough or any(stepped):
-            self._announce(is_settled)
+        is_settled = self.settled.is_set() or (has_looked and self._has_tried_the_first())
+        self._announce(is_settled)
         if is_settled:
             self.settled.set()
+        return bool(stepped)
 
-    def _take_doubts(self) -> bool:
-        """Act on what the workers have reported, and say whether there was anything."""
+    def _find_stores(self) -> None:
+        try:
+            listed = os.listdir(self.root)
+        except OSError:  # while the root is out of reach, its stores stay as they are
+            return
+        if (listed, len(self._globs)) == self._listed:
+            return
+        self._listed = listed, len(self._globs)
+        names = {name for name in listed if is_name(name) and matches(name, self._globs)}
+        for name in names - self._stores.keys():
+            folder = f"{self.root}/{name}"
+            self._stores[name] = StoreLoader(Store(folder), self._mirror, self._wake.set)
+            with suppress(OSError):  # its loader tells of that
+                if not is_store(folder) and (advice := stores_further_down(Folder(folder))):
+                    log.warning("%s", advice)
+        for name in self._stores.keys() - names:
+            del self._stores[name]
+            self._announcements.pop(name, None)
+
+    def _has_tried_the_first(self) -> bool:
+        if self._first_found is None:
+            self._first_found = set(self._stores)
+        first = self._first_found & self._stores.keys()
+        return not any(self._stores[name].is_loading for name in first)
+
+    def _take_doubts(self) -> None:
+        """Act on what the workers have reported."""
         if self._shared.generation[0] == self._generation:
-            return False
+            return
         self._generation, document = self._shared.read()
         if not document.get("doubts"):
-            return False
+            return
         with self._shared.editing() as document:
             doubts = document.pop("doubts")
         for name, version in doubts:
             if name in self._stores:
                 self._stores[name].doubt(version)
-        return True
 
     def _announce(self, is_settled: bool) -> None:
+        stores = self._stores.items()
+        unread = {n: store.log_error for n, store in stores if not store.exists and store.log_error}
         announced = {
             "settled": is_settled,
             "root": self.root,
             "source": self._source,
             "source_error": self._mirror and self._mirror.error,
-            "store_errors": dict(self._mirror.errors) if self._mirror else {},
-            "stores": {
-                name: store.announced() for name, store in self._stores.items() if store.exists
-            },
+            "store_errors": unread | (self._mirror.errors if self._mirror else {}),
+            "stores": {name: self._announcements[name] for name, store in stores if store.exists},
         }
         if announced != self._announced:
             with self._shared.editing() as document:

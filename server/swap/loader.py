@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
 
-from ...store import NightkvError, Store
-from ...store.releases.log import file_name
+from ...store import Manifest, NightkvError, Store
+from ...store.numbered import file_name
 from ...store.releases.record import Release
+from .announcements import Announcement, Fault, FaultKind
 from .check import Check
 from .restoring import Regression, went_back
+from .stamps import stamp_of
 lazy from .mirror import Mirror
 
 log = logging.getLogger("nightkv")
@@ -18,14 +20,17 @@ class StoreLoader:
     def __init__(self, store: Store, mirror: Mirror | None, wake: Callable[[], None]) -> None:
         self.store = store
         self._mirror, self._wake = mirror, wake
+        self._is_due = True
         self._reset()
 
     def _reset(self) -> None:
         self.state = Release()
         self._origin: str | None = None
         self._highest = 0
-        self._log_error: str | None = None
-        self._load_error: str | None = None
+        self._log_stamp: object = None
+        self._log_fault: Fault | None = None
+        self._load_fault: Fault | None = None
+        self.is_loading = False  # the version that it should serve is being fetched or checked
         self._checks: dict[str, Check] = {}
         self._version: str | None = None
         self._fingerprint: str | None = None
@@ -37,8 +42,8 @@ class StoreLoader:
         return self._highest > 0
 
     @property
-    def loading(self) -> bool:
-        return self._version is None and any(not check.done for check in self._checks.values())
+    def log_error(self) -> str | None:
+        return self._log_fault["text"] if self._log_fault else None
 
     @property
     def hide_from(self) -> set[str]:
@@ -47,9 +52,14 @@ class StoreLoader:
 
     def step(self, *, thorough: bool) -> bool:
         """Catch up. Unless `thorough`, only if there is a new record; say whether anything ran."""
-        if not thorough and not self.store.log.folder.exists(file_name(self._highest + 1)):
+        has_news = self.store.log.folder.exists(file_name(self._highest + 1))
+        if not (thorough or has_news or self._is_due):
             return False
-        self._read_log()
+        self._is_due = False
+        stamp = self._stamp_of_log()
+        if has_news or self._log_fault or stamp != self._log_stamp:
+            self._read_log()
+            self._log_stamp = stamp
         self._choose()
         return True
 
@@ -57,8 +67,9 @@ class StoreLoader:
         """A worker has met damage, which need not show in the files' stamps."""
         if version in self.state.published:
             self._check(version).renew(doubted=True)
+            self._is_due = True
 
-    def announced(self) -> dict[str, Any]:
+    def announced(self) -> Announcement:
         """What the workers need to know."""
         state, target = self.state, self._checks.get(self.state.rollback_target or "")
         published = (
@@ -70,8 +81,8 @@ class StoreLoader:
             "fingerprint": self._fingerprint,
             "release": self._release,
             "pinnable": [name for name in published if self._may_be_pinned(name)],
-            "error": self._log_error or self._load_error,
-            "rollback_error": target and target.error,
+            "fault": self._log_fault or self._load_fault,
+            "rollback_error": target.error if target else None,
             "swaps": self._swaps,
             "load_failures": self._failures
             + sum(check.failures for check in self._checks.values()),
@@ -96,9 +107,13 @@ class StoreLoader:
                 self._highest = highest
                 self.state = releases.read(highest)
                 self._origin = self._origin or releases.origin()
-            self._log_error = None
+            self._log_fault = None
         except (NightkvError, OSError) as error:
-            self._log_error = self._reported(str(error), self._log_error)
+            self._log_fault = self._reported("log", str(error), self._log_fault)
+
+    def _stamp_of_log(self) -> object:
+        folder = self.store.log.folder
+        return stamp_of(folder.location), stamp_of(folder.locate(file_name(self._highest)))
 
     def _may_go_back(self, highest: int) -> bool:
         return highest > 0 and (
@@ -109,10 +124,15 @@ class StoreLoader:
         )
 
     def _choose(self) -> None:
-        """Serve the best published version that is sound. Without one, the present one stays."""
+        """Serve the best published version that is sound. Until there is one, the present stays."""
         state, looked_at, fault = self.state, set[str](), None
-        for name in state.published:
-            check = self._check(name)
+        candidates = {name: state.versions[name].fingerprint for name in state.published}
+        cached = self._cached() if self._version is None else {}
+        self.is_loading = False
+        for name, fingerprint in (candidates | cached).items():
+            if self.is_loading and name not in cached:
+                continue
+            check = self._check(name, fingerprint)
             looked_at.add(name)
             is_served = (name, check.fingerprint) == (self._version, self._fingerprint)
             if check.error:
@@ -121,30 +141,74 @@ class StoreLoader:
                 continue
             if is_served or check.done:
                 self._serve(name, check)
-            break
+                break
+            was_loading, self.is_loading = self.is_loading, True
+            if was_loading:
+                break
+        else:
+            if fault and not self.is_loading:
+                self._stop_serving_if_unwanted()
         if fault and self._version not in (None, state.live):
             fault += f". {self._version} is served instead"
-        if fault or self._version == state.live:
-            self._load_error = fault and self._reported(fault, self._load_error)
+        if fault:
+            self._load_fault = self._reported("check", fault, self._load_fault)
+        elif self._version == state.live:
+            self._load_fault = None
         if self._version == state.live and state.rollback_target:
             self._check(state.rollback_target)  # so that a rollback has nothing to wait for
-        self._forget_all_but({self._version, state.rollback_target, *looked_at})
+        self._forget_all_but({self._version, state.rollback_target, *looked_at, *cached})
+
+    def _cached(self) -> dict[str, str]:
+        """The fingerprints of the versions from before a restart that may serve meanwhile."""
+        if not (self._mirror and self.state.live):
+            return {}
+        found: list[Manifest] = []
+        for name in (self.store.storage / "versions").names():
+            with suppress(NightkvError):
+                found.append(self.store.manifest(name))
+        found.sort(key=lambda manifest: manifest.created, reverse=True)
+        published = {name: self.state.versions[name].fingerprint for name in self.state.published}
+        return {
+            each.version: each.fingerprint
+            for each in found
+            if published.get(each.version) == each.fingerprint
+            or self._is_only_pruned(each.version, each.clean_of)
+        }
+
+    def _is_only_pruned(self, version: str, clean_of: int) -> bool:
+        """As opposed to withdrawn, or behind the list of forgotten IDs."""
+        state = self.state
+        is_known = version in state.versions or version in state.withdrawn
+        return not is_known and clean_of >= state.forgotten
+
+    def _stop_serving_if_unwanted(self) -> None:
+        """Errors are better than answers that were rolled back, or that were to be erased."""
+        version = self._version
+        if version is None or version in self.state.published:
+            return
+        if not self._is_only_pruned(version, self._checks[version].clean_of):
+            self._version = self._fingerprint = None
 
     def _serve(self, version: str, check: Check) -> None:
         if version != self._version:
             self._swaps += self._version is not None
             log.info("%s: serving %s", self.store.name, version)
         self._version, self._fingerprint = version, check.fingerprint
-        self._release = max(self._release, self.state.versions[version].release)
+        if kept := self.state.versions.get(version):
+            self._release = max(self._release, kept.release)
 
-    def _check(self, version: str) -> Check:
-        fingerprint = self.state.versions[version].fingerprint
+    def _check(self, version: str, fingerprint: str | None = None) -> Check:
+        fingerprint = fingerprint or self.state.versions[version].fingerprint
         if (check := self._checks.get(version)) and check.fingerprint == fingerprint:
             check.renew()
         else:
-            check = Check(self.store, version, fingerprint, self._mirror, self._wake)
+            check = Check(self.store, version, fingerprint, self._mirror, self._on_checked)
             self._checks[version] = check
         return check
+
+    def _on_checked(self) -> None:
+        self._is_due = True
+        self._wake()
 
     def _forget_all_but(self, needed: set[str | None]) -> None:
         for name, check in list(self._checks.items()):
@@ -160,7 +224,8 @@ class StoreLoader:
             return self._mirror is None  # a cache holds only the versions that it checks
         return not check.error and (check.done or self._mirror is None)
 
-    def _reported(self, error: str, previous: str | None) -> str:
-        if error != previous:
-            log.error("%s: %s", self.store.name, error)
-        return error
+    def _reported(self, kind: FaultKind, text: str, previous: Fault | None) -> Fault:
+        fault = Fault(kind=kind, text=text)
+        if fault != previous:
+            log.error("%s: %s", self.store.name, text)
+        return fault

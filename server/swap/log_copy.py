@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from ...store import DamagedError, NotFoundError, Store
 from ...store.folders import stores_further_down
-from ...store.releases.log import ReleaseLog, file_name
+from ...store.numbered import file_name
+from ...store.releases.log import ReleaseLog
 from ...store.releases.record import Release
 from .restoring import Regression, went_back
 

@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import count
@@ -20,6 +21,7 @@ from .log_copy import LogCopy
 
 log = logging.getLogger("nightkv")
 _POLLS_A_LISTING = 10  # of the root, for new stores
+_DOWNLOADS = 32  # at once, so that a few large stores delay no other's release
 _POLLS_A_SWEEP = 300  # of the caches that other processes have left
 
 
@@ -35,11 +37,15 @@ class Mirror:
         self._on_change = on_change
         self.error: str | None = None  # of the bucket as a whole. It names no store
         self.errors: dict[str, str] = {}  # by store
-        self.has_looked = False
+        self.globs_tried = 0  # how many there were at the start of the last whole poll
         self._logs: dict[str, LogCopy] = {}
         self._cache = CacheFolder(options.cache, self._bucket.location)
         self.folder = self._cache.path
-        self._fetching = threading.Lock()  # one at a time, so that the rate holds for them all
+        # A store's versions come one at a time, so that they can share tables.
+        self._fetching = defaultdict[str, threading.Lock](threading.Lock)
+        self._downloads = threading.Semaphore(_DOWNLOADS)
+        self._pacing = threading.Lock()
+        self._due = time.monotonic()  # when the rate allows the next byte, of whichever download
         self._stopped = threading.Event()
         threading.Thread(target=self._run, name="nightkv-mirror", daemon=True).start()
 
@@ -55,7 +61,7 @@ class Mirror:
         local.folder(version).delete(manifests.FILE)
         remote = Store(self._bucket.locate(local.name))
         manifest = remote.manifest(version)
-        with self._fetching:
+        with self._fetching[local.name], self._downloads:
             self._link_known_tables(local, manifest)
             copy_version(remote, local, manifest, self._paced)
         for name in set(local.folder(version).names()) - set(manifest.files):
@@ -79,18 +85,17 @@ class Mirror:
                     os.link(known, folder / table.file)
 
     def _paced(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        rate, due = self._options.fetch_rate, time.monotonic()
+        rate = self._options.fetch_rate
         for chunk in chunks:
             if rate:
-                due = max(due, time.monotonic() - 1) + len(chunk) / rate
+                with self._pacing:
+                    self._due = due = max(self._due, time.monotonic() - 1) + len(chunk) / rate
                 time.sleep(max(0, due - time.monotonic()))
             yield chunk
 
     def _run(self) -> None:
-        # With something in the cache there is no need to wait for a bucket that may be down.
-        self.has_looked = bool(os.listdir(self.folder))
         for poll in count():
-            error, errors = None, dict[str, str]()
+            error, errors, globs = None, dict[str, str](), len(self._globs)
             try:
                 self._poll(poll, errors)
             except Exception as fault:  # whatever it is, the cache serves on and the status tells
@@ -99,16 +104,16 @@ class Mirror:
                 {error, *errors.values()} - {None} if not (self.error or self.errors) else ()
             ):
                 log.error("%s", new)
-            self.error, self.errors, self.has_looked = error, errors, True
+            self.error, self.errors, self.globs_tried = error, errors, globs
             self._on_change()
             if self._stopped.wait(self._options.poll):
                 return
 
     def _poll(self, poll: int, errors: dict[str, str]) -> None:
         cached, is_exact = os.listdir(self.folder), all(map(is_name, self._globs))
-        listed: list[str] = list(self._globs) if is_exact else []
+        listed = list(self._globs)
         if not is_exact and (poll % _POLLS_A_LISTING == 0 or self.error or not cached):
-            listed = self._bucket.names()
+            listed += self._bucket.names()
         for name in sorted({*filter(is_name, listed), *cached}):
             if matches(name, self._globs):
                 if name not in self._logs:

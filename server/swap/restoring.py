@@ -1,5 +1,5 @@
 from ...store import Store, manifest
-from ...store.releases.log import file_name
+from ...store.numbered import file_name
 from ...store.releases.record import Release
 
 

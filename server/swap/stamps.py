@@ -15,3 +15,12 @@ def stamps_of(folder: str) -> Stamps:
         for name, file in files.items()
         if file.st_nlink  # one that is caught while it is deleted has a new ctime, but is as it was
     }
+
+
+def stamp_of(path: str) -> tuple[int, ...] | None:
+    """Of one file, or of a folder's list of names."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns

@@ -1,99 +1,25 @@
-"""One process's open snapshots, kept in step with the follower and with their files."""
+"""One process's view of all stores, kept in step with the follower and with their files."""
 
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
 
-from ...store import NightkvError, Snapshot, Store
-from ...store.model.selection import NOTHING_HIDDEN, Hidden
+from ...store import Snapshot, Store
+from ...store.model.selection import Hidden
+from .hiding import Hiding
 from .shared import SharedDocument
-from .stamps import stamps_of
-
-_PIN_SECONDS = 0.5  # a pinned version stays open this long, for the next page of a scan
-_LOOK_NANOSECONDS = 500_000  # for each file, between looks; that costs a busy worker under 1%
-
-
-class Opened:
-    """A snapshot trusts a block that it has once checked, so it must not outlive a change."""
-
-    def __init__(self, store: Store, version: str) -> None:
-        version = store.name_of(version)  # `forget` may be ahead of the follower
-        self._folder = store.folder(version)
-        self._stamps = stamps_of(self._folder.location)
-        self.snapshot = Snapshot(self._folder, store.manifest(version))
-        self.look_at = 0
-
-    def has_changed(self) -> bool:
-        self.look_at = time.perf_counter_ns() + _LOOK_NANOSECONDS * len(self._stamps)
-        with suppress(OSError):
-            # What is mapped of a deleted file stays as it was.
-            return not stamps_of(self._folder.location).items() <= self._stamps.items()
-        return False
-
-
-class StoreView:
-    """One store, as the follower announced it. A request that holds it sees one release."""
-
-    def __init__(self, store: Store, announced: dict[str, Any], before: StoreView | None) -> None:
-        self.store, self.name, self.announced = store, store.name, announced
-        self.release: int = announced["release"]
-        self.error: str | None = announced["error"]
-        self.opened: Opened | None = None
-        self.failed = False
-        self._pins: dict[str, tuple[Opened, float]] = {}  # each with when it was last used
-        usable = before and before.announced["origin"] == announced["origin"] and before.opened
-        # Nothing stays open over a swap: a version that returns is opened as it was verified.
-        facts = ("version", "fingerprint")
-        if (
-            usable
-            and before
-            and not before.failed
-            and all(before.announced[f] == announced[f] for f in facts)
-        ):
-            self.opened = usable
-        elif announced["version"]:
-            try:
-                self.opened = Opened(store, announced["version"])
-            except (NightkvError, OSError) as error:
-                self.error, self.failed = str(error), True
-                if usable and before:
-                    self.opened, self.release = usable, before.release
-        self.live = self.opened.snapshot if self.opened else None
-
-    @property
-    def why_not_loaded(self) -> str:
-        return f"no version is loaded: {self.error or 'none is live yet, or it is being verified'}"
-
-    def pinned(self, version: str) -> Snapshot | None:
-        for kept in self.announced["state"]["versions"]:
-            version = kept["name"] if version in kept["former_names"] else version
-        if version not in self.announced["pinnable"]:
-            return None
-        if self.live and version == self.live.version:
-            return self.live
-        opened = self._pins.get(version, (None,))[0]
-        if not opened or (time.perf_counter_ns() > opened.look_at and opened.has_changed()):
-            opened = Opened(self.store, version)
-        self._pins[version] = opened, time.monotonic()
-        return opened.snapshot
-
-    def drop_idle_pins(self) -> None:
-        for version, (_, used) in list(self._pins.items()):
-            if time.monotonic() - used > _PIN_SECONDS:
-                self._pins.pop(version, None)
+from .store_view import StoreView
 
 
 class View:
     """Threads may share it. Call `refresh` whenever `generation[0]` differs from `seen`."""
 
-    def __init__(self, shared: SharedDocument) -> None:
+    def __init__(self, shared: SharedDocument, last_hidden: SharedDocument | None = None) -> None:
         self._shared = shared
         self._lock = threading.Lock()
         self._retired: list[object] = []
         self._doubted_at: dict[tuple[str, str], float] = {}
-        self._hidden: dict[str, Hidden] = {}  # by store, as it was last known
+        self._hiding = Hiding(last_hidden or SharedDocument())
         self.generation = shared.generation
         self.seen = 0
         self.stores: dict[str, StoreView] = {}
@@ -118,31 +44,10 @@ class View:
         return self.stores.get(name) if store and is_due and self.look_at(store) else store
 
     def hidden_for(self, snapshot: Snapshot) -> Hidden:
-        """What its lists must not show. While that store can't be read, the last known holds."""
-        if not (name := snapshot.model and snapshot.model.serving.hide_from):
-            return NOTHING_HIDDEN
-        known, store = self._hidden.get(name, NOTHING_HIDDEN), self.stores.get(name)
-        # A version that is served in place of a damaged one is older than what is known.
-        if (
-            store
-            and (live := store.live)
-            and known.fingerprint != live.fingerprint
-            and not (known.fingerprint and store.error)
-        ):
-            with suppress(NightkvError):
-                items = frozenset(key for key, _ in live.scan())
-                known = self._hidden[name] = Hidden(live.fingerprint, items)
-        return known
+        return self._hiding.hidden_for(snapshot, self.stores)
 
-    def why_not_hidden(self, snapshot: Snapshot | None) -> str | None:
-        if not (name := snapshot and snapshot.model and snapshot.model.serving.hide_from):
-            return None
-        store, known = self.stores.get(name), snapshot and self.hidden_for(snapshot).fingerprint
-        if store and store.live and not store.error and store.live.fingerprint == known:
-            return None
-        fault = "damaged" if store and store.error else "missing"
-        holds = "its last known keys are hidden" if known else "nothing is hidden"
-        return f"the store {name} is {fault}, so {holds}"
+    def hiding_trouble(self, snapshot: Snapshot | None) -> str | None:
+        return self._hiding.trouble(snapshot, self.stores) if snapshot else None
 
     def look_at(self, store: StoreView) -> bool:
         """Say whether the served files have changed. If so, they have been opened anew."""
@@ -187,3 +92,4 @@ class View:
         for store in self.stores.values():
             store.drop_idle_pins()
         self._retired.clear()
+        self._hiding.share()

@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Sequence
+from weakref import WeakValueDictionary
 
 from ..options import ServerOptions, matches
 from ..swap.shared import SharedDocument
-from ..swap.view import StoreView, View
+from ..swap.store_view import StoreView
+from ..swap.view import View
 from .tokens import digest_of
 
 
@@ -13,16 +15,17 @@ class Caller:
     """The holder of one token. Connections keep it, so a change to its entry is made in place."""
 
     def __init__(self, served: Sequence[str], name: str = "", stores: Sequence[str] = "*") -> None:
-        self._served, self.is_revoked = served, False
+        self._served = served
         self.allow(name, stores)
 
     def allow(self, name: str, stores: Sequence[str]) -> None:
         self.name, self._stores = name, stores
         self._verdicts: dict[str, bool] = {}
+        self.is_revoked = False
 
     def revoke(self) -> None:
-        self.is_revoked = True
         self.allow(self.name, ())
+        self.is_revoked = True
 
     def may_read(self, store: str) -> bool:
         """Ask only of stores that exist, as the answers are remembered."""
@@ -42,6 +45,9 @@ class Callers:
         self._tokens, self._options = tokens, options
         self._lock, self._generation = threading.Lock(), 0
         self._by_digest: dict[str, Caller] = {}
+        # A connection may keep a revoked one, and its token may come back.
+        self._remembered = WeakValueDictionary[str, Caller]()
+        self.error: str | None = None
         self.anyone = Caller(options.stores)  # for what needs no token
 
     def of(self, token: bytes) -> Caller | None:
@@ -55,10 +61,12 @@ class Callers:
             return
         with self._lock:
             generation, document = self._tokens.read()
-            before, callers = dict(self._by_digest), dict[str, Caller]()
+            callers = {}
             for digest, entry in document["callers"].items():
-                callers[digest] = before.pop(digest, Caller(self._options.stores, "", ()))
+                nobody = Caller(self._options.stores, "", ())
+                callers[digest] = self._remembered.setdefault(digest, nobody)
                 callers[digest].allow(*entry)
-            for caller in before.values():
-                caller.revoke()
+            for digest in self._by_digest.keys() - callers.keys():
+                self._by_digest[digest].revoke()
+            self.error = document["error"]
             self._by_digest, self._generation = callers, generation

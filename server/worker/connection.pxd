@@ -1,6 +1,9 @@
+cimport cython
+
+
 cdef class Connection:
     cdef readonly object options, loop, transport, write
-    cdef Py_ssize_t answered
+    cdef Py_ssize_t answered, _input_bytes
     cdef readonly bint is_paused
     cdef bint is_stopping, takes_input, _is_reading, _has_read_all, _has_ended
     cdef object _connections, _transfer, _timer, _progress
@@ -10,9 +13,13 @@ cdef class Connection:
     cdef wake(self)
     cdef bint has_requests(self)
     cdef bint is_within_request(self)
+    cdef Py_ssize_t input_bytes(self)
     cdef bint may_read_ahead(self)
     cdef bint is_busy(self)
     cdef bint is_free(self)
+
+    @cython.locals(size=Py_ssize_t)
     cdef settle(self)
+
     cdef bint _expects_input(self)
     cdef _set_reading(self, bint is_reading)

@@ -9,6 +9,7 @@ from .sockets import unsent_bytes
 
 _TICK = 0.5  # seconds between looks at a connection. A timer for each request would cost too much
 _LINGER = 2  # seconds that a client gets to hang up, once all has been sent to it
+_MOST_INPUT = 128 << 20  # bytes of requests that all a worker's connections may hold
 _SPARE_DESCRIPTORS = 64  # that connections may not take, so that a swap can open its files
 
 
@@ -19,6 +20,8 @@ class Connections:
         self.options = options
         self.outbox = Outbox()
         self._open: set[Connection] = set()
+        self._inputs: dict[Connection, int] = {}
+        self._input_bytes = 0
         self._none_open = asyncio.Event()
         self._is_stopping = False
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
@@ -34,8 +37,18 @@ class Connections:
 
     def remove(self, connection: Connection) -> None:
         self._open.discard(connection)
+        self._input_bytes -= self._inputs.pop(connection, 0)
         if not self._open:
             self._none_open.set()
+
+    def note_input(self, connection: Connection, size: int) -> None:
+        """When they hold too much, the one that holds the most goes, and no other suffers."""
+        self._input_bytes += size - self._inputs.get(connection, 0)
+        self._inputs[connection] = size
+        while self._input_bytes > _MOST_INPUT:
+            largest = max(self._inputs, key=self._inputs.__getitem__)
+            self._input_bytes -= self._inputs.pop(largest)
+            largest.evict()
 
     def stop(self) -> None:
         """Have each close once it has answered what it was asked."""
@@ -67,6 +80,7 @@ class Connection:
         self._is_reading = True
         self._has_read_all = False
         self._has_ended = False  # nothing more will be written
+        self._input_bytes = 0  # as they were last noted
         self._transfer: Transfer | None = None
         self._progress: object = None  # as it was at the last look
         self._progressed_at = 0.0
@@ -87,10 +101,20 @@ class Connection:
     def is_within_request(self) -> bool:
         raise NotImplementedError
 
+    def input_bytes(self) -> int:
+        """What it holds of requests that are unfinished or unanswered."""
+        raise NotImplementedError
+
+    def drop_input(self) -> None:
+        raise NotImplementedError
+
     def idle_timeout(self) -> float | None:
         raise NotImplementedError
 
     def too_many_connections(self) -> bytes:
+        raise NotImplementedError
+
+    def too_much_input(self) -> bytes:
         raise NotImplementedError
 
     def too_slow(self) -> bytes:
@@ -170,6 +194,10 @@ class Connection:
 
     def settle(self) -> None:
         """Close if all is done. Otherwise read on, unless replies have fallen behind."""
+        size = 0 if self._has_ended else self.input_bytes()
+        if size != self._input_bytes:
+            self._input_bytes = size
+            self._connections.note_input(self, size)
         if self._has_ended:
             return
         if self.has_requests():
@@ -210,10 +238,18 @@ class Connection:
         self.write(self.too_many_connections())
         self.close()
 
+    def evict(self) -> None:
+        if self.is_free() and not self.has_requests():
+            self.refuse(self.too_much_input())
+        else:  # an error now would pass for the reply to an earlier request
+            self._has_ended = True
+            self.transport.abort()
+
     def refuse(self, reply: bytes) -> None:
         """Send a last reply. A client that still sends might not get it if we closed at once."""
         self._has_ended = True
         self.takes_input = False
+        self.drop_input()
         self.write(reply)
         self._set_reading(True)
         if self.transport.can_write_eof():

@@ -1,4 +1,7 @@
+from typing import NamedTuple
+
 from ..options import ServerOptions
+from ..queries import status
 from ..swap.shared import SharedDocument
 from ..swap.view import View
 from .access_log import AccessLog
@@ -6,23 +9,34 @@ from .callers import Callers
 from .meter import Meters
 
 
+class Shared(NamedTuple):
+    """What a server's processes have in common."""
+
+    releases: SharedDocument
+    tokens: SharedDocument
+    totals: SharedDocument
+    last_hidden: SharedDocument
+
+    @classmethod
+    def of(cls, releases: SharedDocument, tokens: SharedDocument) -> Shared:
+        return cls(releases, tokens, SharedDocument(), SharedDocument())
+
+
 class Worker:
     """What one process needs to answer in any protocol. Threads may share it."""
 
-    def __init__(
-        self,
-        options: ServerOptions,
-        releases: SharedDocument,
-        totals: SharedDocument,
-        tokens: SharedDocument,
-    ) -> None:
+    def __init__(self, options: ServerOptions, shared: Shared) -> None:
         self.options = options
-        self.view = View(releases)
-        self.meters = Meters(totals)
-        self.callers = Callers(tokens, options)
+        self.view = View(shared.releases, shared.last_hidden)
+        self.meters = Meters(shared.totals)
+        self.callers = Callers(shared.tokens, options)
         self.access_log = None
         if options.access_log:
             self.access_log = AccessLog(options.access_log, with_keys=options.access_log_keys)
+
+    def why_not_ready(self, *, strict: bool = False) -> str | None:
+        """The one answer to every probe, in either protocol."""
+        return status.why_not_ready(self.view, self.callers.anyone.may_read, strict=strict)
 
     def tidy(self) -> None:
         self.callers.catch_up()

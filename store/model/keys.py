@@ -1,6 +1,9 @@
 """The keys of a version's lists, and of its model. `docs/format.md` gives the model's values."""
 
+from ..limits import MAX_KEY_BYTES
+
 USER, ITEM, POPULAR = b"user/", b"item/", b"popular"  # the first two are followed by an ID
+LONGEST_ID = MAX_KEY_BYTES - len(USER)
 
 # The model has tables of its own, so its keys are apart from those above.
 HISTORY, VISITOR, VISITORS_OF = b"h/", b"v/", b"w/"  # by a user's or a visitor's ID
@@ -10,7 +13,8 @@ NEIGHBOURS, TOGETHER, ENTRY = b"n/%d", b"t/%d", b"e/%d"  # by an item's number
 GROUP, FACET = b"g/%d", b"f/"  # by a group's number, and by FACET:VALUE
 PRIOR, RANKING, LIKENESS, GROUPS = b"prior", b"ranking", b"likeness", b"groups"  # over all items
 
-PERSONAL = (HISTORY, VISITOR, VISITORS_OF, PADDED_USER)  # what `forget` must erase
+# A visitor without a user has one of these in its place. With the second, a user has their ID.
+OWN_LIST, NO_LIST = b"", b"\0"
 
 
 def facet_key(condition: bytes) -> bytes:

@@ -19,10 +19,26 @@ class Claim:
     finished: bool  # whether the folder held a finished version
     started: str = ""  # when the process did, as its ID may be given to another
     is_forgetting: bool = False
+    forgotten: int = 0  # the list of forgotten IDs that held when it was made
 
     @classmethod
-    def new(cls, record: int, *, finished: bool = False) -> Claim:
-        return cls(record, clock.stamp(), _machine(), os.getpid(), finished, _start_of(os.getpid()))
+    def new(cls, record: int, forgotten: int, finished: bool, is_forgetting: bool) -> Claim:
+        pid = os.getpid()
+        return cls(
+            record,
+            clock.stamp(),
+            _machine(),
+            pid,
+            finished,
+            _start_of(pid),
+            is_forgetting,
+            forgotten,
+        )
+
+    @property
+    def is_running(self) -> bool:
+        """Whether another process is known to be at work. Only that one may end the claim."""
+        return self.machine == _machine() and self.pid != os.getpid() and not self.is_dead
 
     @property
     def is_dead(self) -> bool:

@@ -1,16 +1,19 @@
 """What the person on call can do: publish, roll back, hold and resume."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from ..contents import InputInfo
 from ..errors import DamagedError, NightkvError, NotFoundError, RefusedError
 from ..manifest import Manifest
 from ..store import Store
-from .change_sets import check_base_is_live
-from .record import Hold, KeptVersion, Release
+from .record import Delivery, Hold, Release
+from .rules import BehindError
+lazy from ..erasure.cleaning import clean, finish_if_abandoned
+lazy from .repair import adopt, write_past_damage
 
-PAST_DAMAGE = "(past a damaged record) "
 # A rollback must take effect quickly. Servers keep its usual target verified, so if that is
 # larger than this, it is made live first and verified afterwards.
 _VERIFIED_FIRST = 128 << 20
@@ -22,21 +25,31 @@ class Rollback:
     withdrawn: list[str]
     held: bool
     passed_over: list[str]  # why each nearer target was unusable
-    suspect_inputs: list[InputInfo] = field(default_factory=list)  # new in the withdrawn version
+    suspect_inputs: list[InputInfo] = field(default_factory=list)  # new in the withdrawn versions
+    owed: list[Delivery] = field(default_factory=list)
+
+
+def change_once_clean[T](store: Store, decide: Callable[[Release], T]) -> T:
+    """A `forget` that has not reached the version that is to go live does not stand in its way."""
+    while True:
+        try:
+            return store.log.change(decide)
+        except BehindError as error:
+            if store.state().name_of(error.version) not in store.state().versions:
+                raise
+            clean(store, only=error.version)
 
 
 def publish(store: Store, version: str, reason: str = "") -> bool:
     """Make a kept version live, whatever gates or a hold say. False if it was live already."""
-    built = store.verify(_kept(store.state(), version))
+    store.state()
+    verify = cache(store.verify)
 
     def decide(release: Release) -> bool:
         name = _kept(release, version)
+        verify(name)
         if release.live == name:
             return False
-        if release.state_of(name) == "unpublished":
-            check_base_is_live(
-                built, release, "build it again, or use `rollback --to` with --force"
-            )
         release.make_live(name)
         release.newest_build = max(release.newest_build, release.versions[name].started)
         if release.last_build and release.name_of(release.last_build.version) == name:
@@ -44,7 +57,9 @@ def publish(store: Store, version: str, reason: str = "") -> bool:
         release.describe("publish", name, reason)
         return True
 
-    return store.log.change(decide)
+    has_changed = change_once_clean(store, decide)
+    _finish_forgetting(store)
+    return has_changed
 
 
 def rollback(
@@ -54,10 +69,13 @@ def rollback(
 
     With `force`, `to` may be any finished version, and a damaged highest record is written past.
     """
-    done, is_verified = _step_back(store, to, hold, force and to is not None, reason)
+    is_forced = force and to is not None
+    distrusted = write_past_damage(store, to, reason) if to and is_forced else []
+    done, is_verified = _step_back(store, to, hold, is_forced, reason)
     while not is_verified:
         try:
-            store.verify(store.name_of(done.live))
+            # As a decision, which is made again if `forget` replaces the version meanwhile.
+            store.log.change(lambda release: store.verify(release.name_of(done.live)))  # noqa: B023
             break
         except (DamagedError, NotFoundError) as error:
             damaged = done
@@ -75,24 +93,38 @@ def rollback(
                 withdrawn=damaged.withdrawn + done.withdrawn,
                 passed_over=[*damaged.passed_over, str(error), *done.passed_over],
             )
-    with suppress(NightkvError, IndexError):
-        left, reached = map(store.whole_manifest, (done.withdrawn[0], done.live))
-        done.suspect_inputs.extend(left.inputs_not_in(reached))
+    done = replace(done, withdrawn=distrusted + done.withdrawn)
+    done.suspect_inputs.extend(_new_inputs(store, done))
+    _finish_forgetting(store)
     return done
+
+
+def _new_inputs(store: Store, done: Rollback) -> list[InputInfo]:
+    """Those of the withdrawn versions that the live one lacks, the earliest night's first."""
+    found: dict[str, InputInfo] = {}
+    with suppress(NightkvError):
+        live = store.whole_manifest(done.live)
+        for name in reversed(done.withdrawn):
+            with suppress(NightkvError):
+                found |= {f.checksum: f for f in store.whole_manifest(name).inputs_not_in(live)}
+    return list(found.values())
+
+
+def _finish_forgetting(store: Store) -> None:
+    if store.state().behind:
+        finish_if_abandoned(store)
 
 
 def _step_back(
     store: Store, to: str | None, hold: bool, forced: bool, reason: str, leaving: str | None = None
 ) -> tuple[Rollback, bool]:
     """Record one rollback. Also say whether every byte of its target was checked beforehand."""
-    if not forced or not store.log.highest():
-        store.state()
+    store.state()
     meant = [leaving] if leaving else []  # what was live when the command was given
 
     def decide(release: Release) -> tuple[Rollback, bool]:
         meant.append(release.live or "")
         passed_over: list[str] = []
-        past_damage = forced and _is_damaged(store, release.number - 1)
         if to is None:
             target = _last_good(store, release, release.name_of(meant[0]), passed_over)
         else:
@@ -104,15 +136,14 @@ def _step_back(
             release.withdraw_live()
             if target.version not in release.published:
                 break
-        if past_damage:
-            withdrawn += _distrust_the_rest(store, release, target.version)
         release.make_live(target.version)
         if hold:
             release.hold = Hold(release.who, release.time, reason or f"rollback to {release.live}")
-        release.describe("rollback", target.version, PAST_DAMAGE * past_damage + reason)
-        return Rollback(target.version, withdrawn, bool(release.hold), passed_over), is_verified
+        release.describe("rollback", target.version, reason)
+        done = Rollback(target.version, withdrawn, bool(release.hold), passed_over)
+        return replace(done, owed=release.debts), is_verified
 
-    return store.log.change(decide, past_damage=forced)
+    return change_once_clean(store, decide)
 
 
 def hold(store: Store, reason: str = "") -> bool:
@@ -166,10 +197,7 @@ def _chosen(store: Store, release: Release, version: str, forced: bool) -> Manif
         )
     manifest = _usable(store, release, version)
     if version not in release.versions:  # only a damaged record knew that it was finished
-        claim = release.building.pop(version, None)
-        release.versions[version] = KeptVersion.of(
-            manifest, claim.record if claim else release.number
-        )
+        adopt(release, manifest)
     return manifest
 
 
@@ -181,28 +209,6 @@ def _usable(store: Store, release: Release, version: str) -> Manifest:
 
 def _is_vouched_for(release: Release, target: Manifest) -> bool:
     return target.size > _VERIFIED_FIRST and target.version == release.rollback_target
-
-
-def _is_damaged(store: Store, number: int) -> bool:
-    try:
-        store.log.read(number)
-    except DamagedError:
-        return True
-    return False
-
-
-def _distrust_the_rest(store: Store, release: Release, target: str) -> list[str]:
-    """The lost record may have withdrawn any earlier version, or published a build under way."""
-    finished = []
-    for name, claim in list(release.building.items()):
-        with suppress(NightkvError):
-            release.versions[name] = KeptVersion.of(store.manifest(name), claim.record)
-            release.versions[name].release = release.number - 1
-            del release.building[name]
-            finished.append(name)
-    distrusted = [name for name in (*finished, *release.published) if name != target]
-    release.live, release.fallback = None, []
-    return distrusted
 
 
 def _kept(release: Release, version: str) -> str:

@@ -12,13 +12,13 @@ from ..errors import DamagedError
 from ..manifest import Manifest
 from ..snapshot import Snapshot
 from ..store import Store
+from .objections import Gate, Objection
 
 _SMALL_PART = 100  # keys; such a part may change in any way short of vanishing
 _LANDMARKS, _RUN = 24, 12  # a part's keys are sampled in runs, which a bucket reads cheaply
 _MOSTLY_FILLED, _MOSTLY_NULL = 0.2, 0.8  # as shares of nulls
 _LEAST_SLIDE = 0.1  # even a window that has moved on altogether should hold a tenth as much
 _ROLES = ("user", "item", "time", "event")
-_ONCE = "; --force accepts that"
 
 
 class Comparison:
@@ -31,17 +31,18 @@ class Comparison:
         # Where either version's keys fall into no parts, only the wholes can be compared.
         self._parts = [*live.parts] if any(live.parts) and any(built.parts) else []
 
-    def shrunken(self, least: float) -> Iterator[str]:
+    def shrunken(self, least: float) -> Iterator[Objection]:
         for what, new, old in self._counts():
             if new < least * self._slide * old:
                 slid = f", as --since has moved past {1 - self._slide:.0%} of its events"
-                yield (
+                yield Objection(
+                    Gate.MIN_SHARE,
                     f"it has {new:,} {what}, {new / old:.0%} of the live version's {old:,}; "
                     f"the least allowed is {least * self._slide:.0%}"
-                    f"{slid * (self._slide < 0.995)} (--min-share)"
+                    f"{slid * (self._slide < 0.995)}",
                 )
 
-    def replaced(self, least: float, used_to_it: list[str]) -> Iterator[str]:
+    def replaced(self, least: float, used_to_it: list[str]) -> Iterator[Objection]:
         for prefix, (found, asked) in self._overlaps.items():
             has_vanished = prefix and prefix not in self.built.parts  # which `shrunken` tells
             if (
@@ -49,37 +50,39 @@ class Comparison:
                 and prefix not in used_to_it
                 and not has_vanished
             ):
-                yield (
+                yield Objection(
+                    Gate.MIN_OVERLAP,
                     f"it has {found:,} of a sample of {asked:,} of the live version's keys"
-                    f"{_under(prefix)}; the least allowed is {least:.0%} (--min-overlap)"
+                    f"{_under(prefix)}; the least allowed is {least:.0%}",
                 )
 
     def renewed(self) -> list[str]:
         return [prefix for prefix, (found, asked) in self._overlaps.items() if 2 * found < asked]
 
-    def reshaped(self) -> Iterator[str]:
+    def reshaped(self) -> Iterator[Objection]:
         built, live = self.built, self.live
-        yield from (doubt + _ONCE for doubt in built.report.get("doubts", ()) if built.onto)
         if _believable(live) and built.newest_event and built.newest_event < str(live.newest_event):
-            yield f"it ends at {built.newest_event}, before the live version's {live.newest_event}"
+            text = f"it ends at {built.newest_event}, before the live version's {live.newest_event}"
+            yield Objection(Gate.OLDER, text)
         for name in live.sources.keys() & built.sources.keys():
             yield from _other_columns(built.sources[name], live.sources[name])
         if built.value_type != live.value_type and built.keys and live.keys:
-            yield f"its values are {built.value_type}, and the live version's {live.value_type}"
+            text = f"its values are {built.value_type}, and the live version's {live.value_type}"
+            yield Objection(Gate.VALUE_TYPE, text)
             return
         for prefix in self._parts or [""] * (live.parts.keys() == built.parts.keys()):
             old, new = live.parts.get(prefix), built.parts.get(prefix)
             if not (old and new) or old.keys < _SMALL_PART:
                 continue
             if change := _change(new.value, old.value, new.keys):
-                yield f"its values{_under(prefix)} are {change}{_ONCE}"
+                yield Objection(Gate.FIELDS, f"its values{_under(prefix)} are {change}")
                 continue
             for name, field in old.fields.items():
                 # A list's entries have just the catalogue's columns that the options ask for.
                 if name not in new.fields and built.has_lists and name.startswith(ENTRIES):
                     continue
                 if change := _change(new.fields.get(name), field, new.keys):
-                    yield f"the field {name!r}{_under(prefix)} is {change}{_ONCE}"
+                    yield Objection(Gate.FIELDS, f"the field {name!r}{_under(prefix)} is {change}")
 
     def _counts(self) -> Iterator[tuple[str, int, int]]:
         built, live = self.built, self.live
@@ -135,14 +138,15 @@ def _change(new: Field | None, old: Field, keys: int) -> str | None:
     return None
 
 
-def _other_columns(new: Source, old: Source) -> Iterator[str]:
+def _other_columns(new: Source, old: Source) -> Iterator[Objection]:
     for role in (role for role in _ROLES if role in new.guessed and old.columns):
         now, before = (source.columns.get(role, []) for source in (new, old))
         if {*map(plain, now)} - {*map(plain, before)} or (before and not now):
             taken, was = (" and ".join(map(repr, names)) or "no column" for names in (now, before))
-            yield (
+            yield Objection(
+                Gate.COLUMNS,
                 f"it took {taken} for the {role}, and the live version {was}: "
-                f"name the right one with --{role}" + ", or say none" * (role in ("time", "event"))
+                f"name the right one with --{role}" + ", or say none" * (role in ("time", "event")),
             )
 
 

@@ -12,8 +12,8 @@ from ..contents import FORGOTTEN, InputInfo
 from ..errors import DamagedError, NightkvError, NotFoundError
 from ..manifest import Manifest
 from ..store import Store
-from .change_sets import staged_and_skipped
 from .comparison import Comparison
+from .objections import Gate, Objection
 from .record import Release
 
 _STRAY_EVENTS, _STRAY_SHARE = 5, 0.005  # up to either is the odd wrong clock
@@ -27,23 +27,30 @@ class Gates:
     required_keys: Sequence[str] = ()
     check: str | None = None  # a shell command
     min_overlap: float = 0.1  # of the keys of each of the live version's parts
+    accept: Sequence[str] = ()  # the names of gates that are to let this build pass
 
-    def of_the_user(self, store: Store, built: Manifest, version: str) -> Iterator[str]:
+    def __post_init__(self) -> None:
+        if unknown := set(self.accept) - set(Gate):
+            raise ValueError(f"there is no gate {min(unknown)!r}; there are: {', '.join(Gate)}")
+
+    def of_the_user(self, store: Store, built: Manifest, version: str) -> Iterator[Objection]:
         """Those that run on unchanged tables too. `version` is the one that has the tables."""
         if self.max_lag is not None:
             if built.newest_event is None:
-                yield "--max-lag is set, but its events have no times"
+                yield Objection(Gate.MAX_LAG, "--max-lag is set, but its events have no times")
             elif (lag := clock.age(built.newest_event)) > self.max_lag:
-                yield (
+                yield Objection(
+                    Gate.MAX_LAG,
                     f"its newest event, {built.newest_event}, is {clock.show_duration(lag)} old, "
-                    f"and --max-lag is {clock.show_duration(self.max_lag)}"
+                    f"and --max-lag is {clock.show_duration(self.max_lag)}",
                 )
         with store.snapshot(version) as snapshot:
             for key in self.required_keys:
                 if snapshot.get(key) is None:
-                    yield f"it lacks the required key {key!r}"
+                    yield Objection(Gate.REQUIRE_KEY, f"it lacks the required key {key!r}")
         if self.check and (status := _run_check(self.check, store, version)):
-            yield f"the --check command exited with status {status}"  # its text may hold secrets
+            # The command's own text may hold secrets.
+            yield Objection(Gate.CHECK, f"the --check command exited with status {status}")
 
     def _may_be_empty(self, store: Store, built: Manifest, release: Release) -> bool:
         """A set that changes freely, such as what is sold out."""
@@ -56,77 +63,84 @@ class Gates:
 
     def built_in(
         self, store: Store, built: Manifest, release: Release
-    ) -> tuple[list[str], list[str]]:
+    ) -> tuple[list[Objection], list[str]]:
         """The objections, and the parts in which most of the live version's keys are gone."""
         objections = []
         if not built.keys and not self._may_be_empty(store, built, release):
-            objections += [
-                f"it is empty: of {built.rows_read:,} rows, {built.rows_used:,} were used"
-            ]
+            text = f"it is empty: of {built.rows_read:,} rows, {built.rows_used:,} were used"
+            objections.append(Objection(Gate.EMPTY, text))
         if built.keys and built.items == 0:
-            objections += ["it has no item that can be recommended"]
+            objections.append(Objection(Gate.EMPTY, "it has no item that can be recommended"))
         if not release.live:
             return [*objections, *_of_new_files(built, None)], []
         kept = release.versions[release.live]
         if kept.fingerprint == built.fingerprint:
             return [], kept.renewed
-        equals = (name for name, known in release.withdrawn.items() if known == built.fingerprint)
-        objections += [f"it equals {name}, which was withdrawn" for name in equals]
-        objections += _withdrawn_before_forgetting(store, built, release)
+        objections += _as_withdrawn(store, built, release)
         try:
             beside = Comparison(store, built, store.whole_manifest(release.live))
         except (DamagedError, NotFoundError) as error:
-            return [*objections, f"it can't be compared with the live version: {error}"], []
+            text = f"it can't be compared with the live version: {error}"
+            return [*objections, Objection(Gate.DAMAGED_LIVE, text)], []
         objections += [
             *_of_new_files(built, beside.live),
             *beside.shrunken(self.min_share),
             *beside.replaced(self.min_overlap if self.min_share else 0, kept.renewed),
             *beside.reshaped(),
-            *staged_and_skipped(store, built, release),
         ]
         return objections, beside.renewed()
 
 
-def _withdrawn_before_forgetting(store: Store, built: Manifest, release: Release) -> Iterator[str]:
-    """Without a forgotten user the same logs give other lists, so the tables no longer tell."""
+def _as_withdrawn(store: Store, built: Manifest, release: Release) -> Iterator[Objection]:
+    for name, fingerprint in release.withdrawn.items():
+        if fingerprint == built.fingerprint:
+            yield Objection(Gate.WITHDRAWN, f"it equals {name}, which was withdrawn")
+    # Without a forgotten user the same logs give other lists, so the tables no longer tell.
     for name in release.withdrawn.keys() & release.versions.keys() if built.has_lists else ():
         with suppress(DamagedError, NotFoundError):
             if release.versions[name].former_names:
                 past = store.whole_manifest(name)
                 has_same_inputs = not (built.inputs_not_in(past) or past.inputs_not_in(built))
                 if has_same_inputs and (past.job, past.settings) == (built.job, built.settings):
-                    yield f"it has the inputs and settings of {name}, which was withdrawn"
+                    text = f"it has the inputs and settings of {name}, which was withdrawn"
+                    yield Objection(Gate.WITHDRAWN, text)
 
 
-def _of_new_files(built: Manifest, live: Manifest | None) -> Iterator[str]:
+def _of_new_files(built: Manifest, live: Manifest | None) -> Iterator[Objection]:
     new = [file for file in built.inputs_not_in(live) if file.rows]
     usual = live.rows_used / max(1, live.rows_read) if live else 0
     unusable = [f for f in new if f.used + f.skipped.get(FORGOTTEN, 0) <= f.rows * usual / 100]
     # A small file may well hold nothing but an anonymous visit, unless the night brought no other.
     least = _FEW_ROWS if len(unusable) == len(new) else _MANY_ROWS
-    if unusable := [file for file in unusable if file.rows > least]:
+    unusable = [file for file in unusable if file.rows > least]
+    if unusable and not built.onto:  # in a change set, every row counts
         file, others = unusable[0], len(unusable) - 1
         used = f"only {file.used:,}" if file.used else "none"
-        yield (
+        yield Objection(
+            Gate.UNUSABLE_FILE,
             f"{used} of the {file.rows:,} rows of the new input {file.path} could be used"
-            + f", as of {others:,} more files" * bool(others)
+            + f", as of {others:,} more files" * bool(others),
         )
     yield from _doubtful_times(built, live, new)
 
 
-def _doubtful_times(built: Manifest, live: Manifest | None, new: list[InputInfo]) -> Iterator[str]:
+def _doubtful_times(
+    built: Manifest, live: Manifest | None, new: list[InputInfo]
+) -> Iterator[Objection]:
     if (timeline := built.timeline) is None:
         if built.newest_event and clock.age(built.newest_event) < -clock.FUTURE:
-            yield f"its newest event, {built.newest_event}, is in the future; --force accepts that"
+            text = f"its newest event, {built.newest_event}, is in the future"
+            yield Objection(Gate.STRAY_TIMES, text)
         return
     files = [file for file in new if (file.latest or 0) > timeline.doubtful_after]
     events = timeline.doubtful - (live.timeline.doubtful if live and live.timeline else 0)
     if files and events > max(_STRAY_EVENTS, _STRAY_SHARE * max(file.rows for file in files)):
         worst = max(files, key=lambda file: file.latest or 0)
-        yield (
+        yield Objection(
+            Gate.STRAY_TIMES,
             f"{events:,} new events lie far beyond all others or in the future, after "
             f"{clock.stamp(timeline.doubtful_after)}: {worst.path} has one at "
-            f"{clock.stamp(worst.latest)}. Mend the file, or accept it with --force"
+            f"{clock.stamp(worst.latest)}",
         )
 
 

@@ -1,48 +1,31 @@
 """The release log: numbered records, each created only if its number is free.
 
 That is the only coordination between commands. One that loses a race for a number reads the
-winner's record and decides again.
+winner's record and decides again. No record is written unless it passes the `rules`.
 """
 
 import getpass
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 
 from .. import clock
-from ..errors import DamagedError, StorageError
+from ..errors import DamagedError, NightkvError
+from ..numbered import file_name, highest_in, numbers_in
 from ..storage import Storage
 from .record import Release
+lazy from . import deliveries, rules
+lazy from .upgrade import upgrade
 
 _SPARES, _SPARE_SIZE = 8, 32 << 10  # records for a few rollbacks and prunes on a full disk
-_FILE = re.compile(r"\d{10}\.json")
-
-
-def file_name(number: int) -> str:
-    return f"{number:010}.json"
-
-
-def numbers_in(folder: Storage) -> list[int]:
-    return [int(name[:10]) for name in _files_in(folder)]
-
-
-def _files_in(folder: Storage) -> list[str]:
-    """In order. A listing that is cut short must not make a past record the present."""
-    highest = None
-    while True:
-        names = sorted(filter(_FILE.fullmatch, folder.names()))
-        before, highest = highest, int(names[-1][:10]) if names else 0
-        if not folder.exists(file_name(highest + 1)):
-            return names
-        if highest == before:  # and so it is not just that another command has written since
-            raise StorageError(f"the listing of {folder.location} leaves out files that are there")
 
 
 class ReleaseLog:
     def __init__(self, store: Storage) -> None:
+        self._store = store
         self.folder = store / "releases"
         self._reserve = store / ".reserve"
 
@@ -54,8 +37,7 @@ class ReleaseLog:
         return numbers_in(self.folder)
 
     def highest(self) -> int:
-        names = _files_in(self.folder)
-        return int(names[-1][:10]) if names else 0
+        return highest_in(self.folder)
 
     def read(self, number: int) -> Release:
         name = file_name(number)
@@ -69,6 +51,10 @@ class ReleaseLog:
         except DamagedError as error:
             remedy = "`nightkv rollback STORE --to VERSION --force` writes past it"
             raise DamagedError(error.file, f"{error.fault}. {remedy}") from None
+
+    def current(self) -> Release:
+        """The highest record, with all that an earlier format left unsaid."""
+        return self._upgraded(self.latest())
 
     def origin(self) -> str | None:
         """What tells this store from a later one of the same name, if the first record is sound."""
@@ -92,14 +78,29 @@ class ReleaseLog:
         """
         operation = os.urandom(8).hex()
         while True:
-            release = self._salvage() if past_damage else self.latest()
+            before = self._salvage() if past_damage else self.current()
+            release = deepcopy(before)
             release.number += 1
             seconds, release.nanoseconds = divmod(time.time_ns(), 10**9)
             release.operation, release.who, release.time = operation, _who(), clock.stamp(seconds)
             release.describe("")
-            outcome = decide(release)
-            if not release.action or self._append(release):
+            try:
+                outcome = decide(release)
+            except NightkvError, OSError:
+                if self.folder.exists(file_name(release.number)):
+                    continue  # what it missed may have gone by a later record
+                raise
+            if not release.action:
                 return outcome
+            deliveries.tidy(release)
+            rules.enforce(before, release)
+            if self._append(release):
+                return outcome
+
+    def _upgraded(self, release: Release) -> Release:
+        if not release.is_upgraded:
+            upgrade(self._store, release)
+        return release
 
     def _append(self, release: Release) -> bool:
         # A create can succeed and still report otherwise, so the record itself has the last word.
@@ -122,7 +123,7 @@ class ReleaseLog:
                 release = self.read(number)
                 break
         release.number = max(numbers, default=0)
-        return release
+        return self._upgraded(release)
 
 
 def _who() -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .. import clock, manifest
+from ..errors import DamagedError, NotFoundError
 from ..folders import foreign_files
 from ..limits import is_name
 from ..store import Store
@@ -34,13 +35,19 @@ def prunable(store: Store, release: Release, retention: Retention) -> list[str]:
     return [
         *retention.expired(release),
         *(name for name, claim in claims.items() if claim.is_dead),
-        # A finished one stays unless it was pruned: only a damaged record may have known of it.
-        *(
-            name
-            for name in unlisted(store, release)
-            if not store.folder(name).exists(manifest.FILE) or is_retired(store, release, name)
-        ),
+        *(name for name in unlisted(store, release) if not _may_be_wanted(store, release, name)),
     ]
+
+
+def _may_be_wanted(store: Store, release: Release, name: str) -> bool:
+    """A finished version that only a damaged record knew of, and that a rollback could take in."""
+    try:
+        is_clean = store.manifest(name).clean_of == release.forgotten
+    except NotFoundError:
+        return False
+    except DamagedError:
+        is_clean = True
+    return is_clean and not is_retired(store, release, name)
 
 
 def unlisted(store: Store, release: Release) -> list[str]:
@@ -78,7 +85,7 @@ def condemn(release: Release, name: str) -> Claim:
     finished = release.versions.pop(name, None) is not None or bool(earlier and earlier.finished)
     release.building.pop(name, None)
     release.fallback = [other for other in release.fallback if other != name]
-    release.deleting[name] = Claim.new(release.number, finished=finished)
+    release.deleting[name] = release.new_claim(finished=finished)
     return release.deleting[name]
 
 

@@ -62,8 +62,12 @@ class Bucket(Storage):
             client.put(key, staged, chunk_size=part, max_concurrency=3)
 
     def delete(self, name: str) -> None:
-        with suppress(FileNotFoundError), request(self.locate(name)) as (client, key):
-            client.delete(key)
+        try:
+            with suppress(FileNotFoundError), request(self.locate(name)) as (client, key):
+                client.delete(key)
+        except StorageError:
+            if self.exists(name):  # on Azure, obstore does not pass on why a delete failed
+                raise
 
     def _create(self, name: str, data: bytes) -> bool:
         for pause in (0.1, 0.2, 0.4, 0.8, 1.6):

@@ -152,7 +152,7 @@ def test_gates_judge_the_result_of_a_change_set(store, prices):
         "changes end at 2025"
         in load(store, *prices([2], "older", at=datetime(2025, 1, 1)), *onto, status=3).stderr
     )
-    assert "was blocked" in load(store, *prices([4], "c", at=at), *onto, status=1).stderr
+    assert "older.parquet" in load(store, *prices([4], "c", at=at), *onto, status=3).stderr
     load(store, *prices(range(200), "anew", at=at), "--time", "at")
     most = prices(range(150), "d", at=at, op=True)
     assert "50 keys" in load(store, *most, *onto, "--delete-when", "op=true", status=3).stderr
@@ -189,18 +189,18 @@ def test_vectors_keep_their_length_and_changes_are_counted(store):
     assert "another length" in published({"a": [1.0]}, onto="live").objections[0]
 
 
-def test_no_change_set_is_skipped(store, prices, tmp_path):
+def test_force_goes_on_without_what_is_owed(store, prices, tmp_path):
     at, onto = datetime(2026, 1, 2), ("--onto", "live")
     load(store, *prices([1], "a", at=at), *onto, "--no-publish", "--version", "staged")
-    assert "is staged" in load(store, *prices([2], "b", at=at), *onto, status=3).stderr
+    assert "a.parquet" in load(store, *prices([2], "b", at=at), *onto, status=3).stderr
     load(store, *prices([2], "b", at=at), *onto, "--force")
     with pytest.raises(RefusedError, match="meanwhile"):
         publish(store, "staged")
     rollback(store, hold=False)
-    assert "was withdrawn" in load(store, *prices([3], "c", at=at), *onto, status=1).stderr
+    assert "b.parquet" in load(store, *prices([3], "c", at=at), *onto, status=3).stderr
     load(store, *prices([3], "c", at=at), *onto, "--force")
     back = f"{NIGHTKV} rollback {store.location} --no-hold"
-    told = load(store, *prices([4], "d", at=at), *onto, "--check", back, status=1).stderr
+    told = load(store, *prices([4], "d", at=at), *onto, "--check", back, status=3).stderr
     assert "meanwhile" in told and store.live() == "v1"
     nowhere = Store(tmp_path / "nowhere")
     assert "no store" in load(nowhere, *prices([4], "d"), *onto, status=1).stderr

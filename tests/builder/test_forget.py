@@ -79,7 +79,6 @@ def test_no_trace_after_a_rollback_a_rebuild_and_a_copy(tmp_path, root, store, n
 KILLED = """
 import itertools, os, sys
 from nightkv.builder import forget
-import nightkv.store.releases.forgetting
 taken, last = itertools.count(), int(sys.argv[3])
 def fatal(call):
     return lambda *a, **k: os.kill(os.getpid(), 9) if next(taken) == last else call(*a, **k)
@@ -97,6 +96,8 @@ def test_a_kill_at_every_step_is_finished_by_a_rerun(tmp_path, root):
         others = {key: value for key, value in contents(store).items() if key != ID}
         status = subprocess.call([sys.executable, "-c", KILLED, store.location, ID, str(steps)])
         assert status in (0, -9) and contents(store).items() >= others.items()
+        if steps % 2 and store.state().behind:
+            assert publish(store, "v0") and ID not in contents(store) and not store.state().behind
         forget(store, [ID])
         assert not traces(ID, store.location) and contents(store, "v1") == others
         assert len(store.state().published) == len(list(root.glob(f"s{steps}/versions/*"))) == 2
@@ -124,9 +125,13 @@ class J(Job):
     command = [NIGHTKV, "build", tmp_path / "job.py", store.location, log, "--version", "v2"]
     with subprocess.Popen(command) as running:
         wait_for((tmp_path / "stalled").exists)
-        forget(store, [ID])
-        assert not traces(ID, store.location)
-        (tmp_path / "go").touch()
+        erase = [NIGHTKV, "forget", store.location, ID]
+        with subprocess.Popen(erase, stderr=subprocess.PIPE, text=True) as forgetting:
+            told = forgetting.stderr.readline()
+            is_served = ID in contents(store)
+            (tmp_path / "go").touch()
+        assert f"Waiting for process {running.pid}" in told and not is_served
+        assert forgetting.returncode == 0
     assert (running.returncode, store.live(), traces(ID, store.location)) == (0, "v2", [])
 
 
@@ -150,7 +155,7 @@ def test_an_id_that_was_saved_as_a_float(tmp_path, store):
         tmp_path / "log.csv", [*shop_events(), ("17850.0", "i1", "view", 1_768_000_000)]
     )
     night(Recommend(tune=False), store, log)
-    assert forget(store, ["17850.0"]).found == {b"17850"}
+    assert forget(store, ["17850"]).found == {b"17850"}
 
 
 def test_a_server_fails_no_request_meanwhile(root, store):
@@ -167,7 +172,7 @@ def test_a_withdrawn_night_stays_out(tmp_path, store):
     logs = [write_csv(tmp_path / f"{n}.csv", ROWS[n::2]) for n in range(2)]
     night(Recommend(tune=False), store, logs[0]), night(Recommend(tune=False), store, logs)
     rollback(store, hold=False)
-    assert forget(store, [f"user/{ID}"]).found == {ID.encode()}
+    assert forget(store, [ID]).found == {ID.encode()}
     assert "which was withdrawn" in night(Recommend(tune=False), store, logs).objections[0]
 
 

@@ -26,11 +26,11 @@ def recommend(store, logs, catalogue=None, options=None, **parameters):
 @pytest.mark.parametrize(
     ("change", "objection"),
     [
-        ({"key": pl.col("key") + ".0"}, r"has 0 of a sample of \d+ .*--min-overlap"),
+        ({"key": pl.col("key") + ".0"}, r"has 0 of a sample of \d+ .*\[min-overlap]"),
         ({"cost": pl.col("price"), "price": None}, "'price' is 0% filled, and 100%"),
         ({"price": pl.lit("")}, "'price' is 0% filled"),
         ({"price": pl.lit("2.50")}, "'price' is of the type string, and number"),
-        ({"stock": pl.struct(store=3)}, "'stock.shop' is gone; --force"),
+        ({"stock": pl.struct(store=3)}, "'stock.shop' is gone \\[fields]"),
         ({"price": pl.lit(3), "new": pl.lit(1)}, None),
         ({"price": pl.when(pl.int_range(500) % 2 == 0).then(1)}, None),
     ],

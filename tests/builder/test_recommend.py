@@ -81,7 +81,7 @@ def test_event_weights(lists):
     rows = [(f"u{n}", name, name, START) for n, name in enumerate(names)]
     stored = lists(rows)
     assert items_of(stored["popular"]) == ["PURCHASE", "Add to cart", "zap"]
-    assert stored.flow.counters["unknown event, counted as a view: zap"] == 1
+    assert stored.flow.report["unknown events"] == {"zap": 1}
     assert items_of(lists(rows, event_weights={"zap": 9, "purchase": 0})["popular"]) == [
         "zap",
         "Add to cart",

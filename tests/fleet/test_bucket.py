@@ -199,6 +199,7 @@ def test_three_servers_follow_through_a_publish_damage_an_outage_and_a_rollback(
         assert not any("/v2/" in path for _, path in gateway.requests)  # it was still in the caches
     gateway.fault = "down"
     with start(0) as restarted:
+        wait_for(lambda: restarted.ask("/readyz").status == 200)
         assert restarted.ask("/v1/shop/keys/k").body == b"v2"
         assert wait_for(lambda: restarted.ask("/v1").json["source_error"])
 
@@ -233,6 +234,45 @@ def test_known_tables_are_not_fetched_and_a_full_cache_keeps_the_old_version(
                 == {"v4", "v5"}
             )
         )
+
+
+def test_a_restarted_replica_is_ready_only_with_the_live_version(tmp_path, bucket, remote):
+    def start(*options, **more):
+        return serving(f"{bucket}/data", "--cache", tmp_path, "--poll", 0.1, *options, **more)
+
+    def until_ready():
+        """The versions that it served up to then."""
+        seen = set()
+        while True:
+            is_ready = server.ask("/readyz").status == 200
+            seen.add(server.ask("/v1/shop/keys/k").version)
+            if is_ready:
+                return seen - {None}, server.status()["live"]
+
+    night(remote, "v1"), night(remote, "bad")
+    with start() as server:
+        wait_for(lambda: len(list(tmp_path.glob("*/shop/versions/*/manifest.json"))) == 2)
+    rollback(remote, hold=False)
+    put(remote, {"k": "x" * 1_400_000}, "large")
+    with start(prefix=["prlimit", "--fsize=200000"]) as server:
+        assert until_ready() == ({"v1"}, "v1")
+        assert server.ask("/readyz?strict=1").status == 503
+    put(remote, {"k": "y" * 1_400_000}, "larger")
+    prune(remote, Retention(2))
+    with start("--fetch-rate", "200kB") as server:
+        assert until_ready() == ({"v1", "larger"}, "larger")
+
+
+def test_a_large_download_delays_no_other_store(tmp_path, bucket, remote):
+    night(small := Store(f"{bucket}/data/small"), "v1"), night(remote, "v1")
+    options = "--cache", tmp_path, "--poll", 0.1, "--fetch-rate", "300kB"
+    with serving(f"{bucket}/data", *options) as server:
+        server.wait_until_serving("v1")
+        put(remote, {"k": "x" * 30_000_000}, "large")
+        wait_for(lambda: list(tmp_path.glob("*/shop/versions/large/.*.tmp")))
+        night(small, "v2")
+        server.wait_until_serving("v2", "small")
+        assert server.status()["live"] == "v1"
 
 
 def test_the_fetch_rate_and_the_embedded_reader(tmp_path, bucket, remote):

@@ -12,7 +12,6 @@ import pytest
 from nightkv.builder import BuildOptions, Load, build, forget
 from nightkv.server import Reader
 from nightkv.store import NightkvError, RefusedError, Store
-from nightkv.store.forgotten import Forgotten
 from nightkv.store.releases.commands import rollback
 from nightkv.store.storage import services
 from nightkv.store.storage.objects import find_objects, open_object
@@ -64,7 +63,7 @@ def test_an_empty_listing_is_not_taken_for_an_empty_store(gateway, remote, tmp_p
     put(remote, {"k": "v", "a": "", "b": ""})
     forget(remote, ["a"], str(tmp_path)), forget(remote, ["b"], str(tmp_path))
     gateway.fault = "lists nothing"
-    for read in (remote.state, lambda: Forgotten.of(remote)):
+    for read in (remote.state, lambda: forget(remote, ["k"], str(tmp_path))):
         with pytest.raises(NightkvError, match=r"leaves out|is missing from|invalid list"):
             read()
 

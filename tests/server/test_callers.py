@@ -50,7 +50,10 @@ def test_a_caller_sees_nothing_of_other_stores(root, tokens, tmp_path):
         assert [server.ask(path).status for path in ("/metrics", "/readyz")] == [401, 200]
         with Line(server.redis_port) as line:
             line.ask("AUTH", "web", "w")
-            assert (line.ask("GET", "fraud:k"), line.ask("DBSIZE")) == (("-", b"ERR"), (":", b"1"))
+            assert (line.ask("GET", "fraud:k"), line.ask("DBSIZE")) == (
+                ("-", b"NOSTORE"),
+                (":", b"1"),
+            )
             assert b"fraud" not in line.ask("INFO")[1]
     assert [json.loads(each)["caller"] for each in log.read_text().splitlines()[:2]] == [
         "risk",
@@ -70,7 +73,11 @@ def test_tokens_change_under_open_connections(root, tokens):
 
         line.ask("AUTH", "w")
         tokens.write_text("[web")
-        wait_for(lambda: "the last good tokens hold" in server.log)
+        wait_for(lambda: "its last good content holds" in server.log)
+        server.token = "w"
+        wait_for(lambda: server.metric("token_error"))
+        assert "malformed" in server.ask("/v1").json["token_error"]
+        assert b"tokens is malformed" in server.ask("/").body
         assert (status("w"), status("w", "fraud")) == (200, 404)
         tokens.write_text(TOKENS.replace('["shop*"]', '["*"]'))
         wait_for(lambda: status("w", "fraud") == 200)
@@ -78,6 +85,31 @@ def test_tokens_change_under_open_connections(root, tokens):
         tokens.write_text(TOKENS.replace('"w"', '"new"'))
         assert wait_for(lambda: {200: None}.get(found := status("w"), found)) == 401
         assert (status("new"), line.rest()) == (200, b"")
+
+
+def test_a_token_that_comes_back_works_on_a_kept_connection(root, tokens):
+    with serving(root, "--tokens", tokens) as server, server.connect() as kept:
+        server.token = "w"
+        assert server.ask("/v1/shop/keys/k", connection=kept).status == 200
+        for text, status in ((TOKENS.replace('"w"', '""'), 401), (TOKENS, 200)):
+            tokens.write_text(text)
+            wait_for(lambda status=status: server.ask("/v1").status == status)
+            assert server.ask("/v1/shop/keys/k", connection=kept).status == status
+
+
+def test_a_file_that_is_gone_or_names_nobody_lets_nobody_in(root, tokens, tmp_path):
+    (single := tmp_path / "token").write_text("s")
+
+    def statuses():
+        return [server.ask("/v1", headers=bearing(token)).status for token in "ws"]
+
+    with serving(root, "--tokens", tokens, "--token-file", single) as server:
+        tokens.write_text("# nobody")
+        single.unlink()
+        wait_for(lambda: statuses() == [401, 401])
+        assert "lets nobody in" in server.log
+        single.write_text("s")
+        wait_for(lambda: statuses() == [401, 200])
 
 
 def test_a_token_file_is_read_again(root, tokens):
@@ -93,7 +125,7 @@ def test_a_token_file_is_read_again(root, tokens):
     [
         ("", "names no caller"),
         ('[web]\ntoken = "w"', "stores"),
-        ('[web]\ntoken = ""\nstores = []', "empty"),
+        ('[web]\ntoken = ""\nstores = []', "names no caller"),
         (TOKENS.replace('"r2"', '"w"'), "another caller's"),
     ],
 )

@@ -4,11 +4,12 @@ import json
 import resource
 import socket
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from support import put, wait_for
+from support.resp import Line, packed
 from support.serving import get, read_reply, serving
 
 LARGE = bytes(range(256)) * (1 << 16)
@@ -84,3 +85,47 @@ def test_bytes_after_the_last_request_do_not_cut_its_large_reply(shared_root):
         assert stream.peek(1)
         client.sendall(b"\r\n")
         assert read_reply(stream).body == LARGE
+
+
+UNFINISHED = {
+    "a command": packed("GET", "x" * 1_000_000)[:-9],
+    "its last word": packed("MGET", *["x" * 1_000] * 990)[:-9],
+    "a transaction": packed("MULTI") + packed("GET", "x" * 4_000) * 250,
+    "a body": b"POST /v1/shop/lookup HTTP/1.1\r\nContent-Length: 1000001\r\n\r\n"
+    + b" " * 1_000_000,
+}
+
+
+@pytest.mark.parametrize("what", UNFINISHED)
+def test_what_is_unfinished_has_a_budget(shared_root, what):
+    options = "--redis-port", 0, "--request-timeout", 100
+    with serving(shared_root, *options) as server, ExitStack() as stack:
+        port = server.port if what == "a body" else server.redis_port
+        for _ in range(500):
+            with suppress(ConnectionError):
+                stack.enter_context(Line(port)).socket.sendall(UNFINISHED[what])
+        assert server.ask("/v1/shop/keys/k").body == b"v"
+        memory = server.workers[0].memory_info()
+        assert memory.rss - memory.shared < 330e6
+
+
+def test_a_transaction_that_stands_still_is_ended(shared_root):
+    options = "--redis-port", 0, "--request-timeout", 0.5
+    with serving(shared_root, *options) as server, Line(server.redis_port) as line:
+        assert (line.ask("MULTI"), line.read()) == (("+", b"OK"), ("-", b"LIMIT"))
+
+
+def test_a_client_that_never_reads_breaks_no_others_pipeline(shared_root):
+    options = "--redis-port", 0, "--request-timeout", 100
+    echo = packed("ECHO", "x" * 10_000)
+    with (
+        serving(shared_root, *options) as server,
+        Line(server.redis_port) as deaf,
+        Line(server.redis_port) as other,
+    ):
+        deaf.socket.settimeout(1)
+        with pytest.raises(TimeoutError):
+            for _ in range(20_000):
+                deaf.socket.sendall(echo)
+        other.socket.sendall(echo * 3_000)
+        assert {len(other.read()[1]) for _ in range(3_000)} == {10_000}

@@ -86,7 +86,7 @@ def test_each_kind_of_list_means_what_it_says(root):
         first, second = shop.together("i0", 2)["items"]
         assert first == {"item": "i1", "score": 1} and second["score"] < 1e-5
         assert items_of(shop.again("a")["items"]) == ["i2", "i0", "i1"]
-        assert shop.again("nobody")["items"] == []
+        assert shop.again("nobody")["items"] == shop.popular(where={"aisle": []})["items"] == []
         clicked = shop.recommendations("b", 3, item=["i4"], explain=True)["items"]
         assert {e["item"]: e["because"] for e in clicked} == {"i5": "i4", "i1": "i0", "i2": "i0"}
         assert items_of(shop.for_basket(["i4", "i30"], 2)["items"]) == ["i6", "i5"]
@@ -118,11 +118,11 @@ def test_variants_and_boosts(root):
 
 def test_hiding_follows_its_store_and_outlives_it(root):
     store = built(root, hide_from="out")
+    hide(root)
     http = create_app(root).test_client()
     with Reader(store) as shop:
         best, second, *_ = items_of(shop.popular()["items"])
         etag = http.get("/v1/shop/popular").headers["ETag"]
-        assert "nothing is hidden" in shop.status()["hide_error"]
         hide(root, best)
         wait_for(lambda: items_of(shop.popular(1)["items"]) == [second])
         asked = {"headers": {"If-None-Match": etag}}

@@ -50,6 +50,13 @@ def test_a_dead_worker_is_replaced_and_its_counts_stay(shared_root):
         assert "ended (signal 9)" in server.log
 
 
+def test_the_log_says_what_a_bus_error_means(shared_root):
+    with serving(shared_root) as server:
+        server.ask(KEY)
+        server.workers[0].send_signal(signal.SIGBUS)
+        wait_for(lambda: "a file that it served was cut short" in server.log)
+
+
 def test_a_hung_worker_is_replaced_and_an_idle_one_is_not(shared_root, tmp_path):
     prefix = with_settings(tmp_path, "pool.HUNG_SECONDS = 4")
     with serving(shared_root, "--workers", 2, prefix=prefix) as server:

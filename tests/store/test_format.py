@@ -11,7 +11,7 @@ import xxhash
 from nightkv.builder import BuildOptions, Recommend, forget
 from nightkv.server import Reader
 from nightkv.store import Store
-from nightkv.store.forgotten import Forgotten
+from nightkv.store.erasure.forgotten import Forgotten
 from nightkv.store.releases.commands import resume, rollback
 from support import PROJECT, put
 from support.logs import night, shop_events, write_csv
@@ -105,7 +105,10 @@ def test_a_store_of_format_2_opens_whole_with_its_model(tmp_path):
         ]
         assert shop.together("a", 1)["items"] == [{"item": "b", "score": 1}]
         assert [entry["item"] for entry in shop.again("u")["items"]] == ["a", "b"]
-    assert Forgotten.of(store).flags([b"gone", b"u"]) == [True, False]
+    assert Forgotten.load(store, store.log.current().forgotten).flags([b"gone", b"u"]) == [
+        True,
+        False,
+    ]
 
 
 def test_format_1_takes_a_version_with_a_model_and_goes_back(tmp_path):

@@ -56,7 +56,7 @@ def test_rollback_to_withdraws_all_that_came_after(store):
         night(store, name, inputs=[InputInfo("old.csv", 1, "a"), InputInfo(f"{name}.csv", 1, name)])
     done = rollback(store, "v2")
     assert done.withdrawn == ["v4", "v3"]
-    assert [file.path for file in done.suspect_inputs] == ["v4.csv"]
+    assert [file.path for file in done.suspect_inputs] == ["v3.csv", "v4.csv"]
     with pytest.raises(RefusedError, match="v4 is withdrawn"):
         rollback(store, "v4")
     assert rollback(store).live == "v1"
@@ -80,7 +80,11 @@ def test_a_damaged_highest_record_is_never_skipped(store):
             command(store)
     rollback(store, "v1", force=True)
     assert states(store) == {"v1": "live", "v2": "withdrawn"}
-    assert [release.action for release in store.log.history()][:2] == ["rollback", "damaged"]
+    assert [release.action for release in store.log.history()][:3] == [
+        "rollback",
+        "repair",
+        "damaged",
+    ]
 
 
 def test_nothing_that_a_lost_record_may_have_decided_is_undone(store):
@@ -188,7 +192,7 @@ def test_a_withdrawn_build_stays_out_even_once_pruned(store):
     rollback(store, hold=False)
     assert prune(store, Retention(unpublished=0)) == ["bad"]
     assert put(store, {"k": "bad"}, force=False).objections == [
-        "it equals bad, which was withdrawn"
+        "it equals bad, which was withdrawn [withdrawn]"
     ]
     with pytest.raises(RefusedError, match="pruned"):
         night(store, "bad")
@@ -237,7 +241,7 @@ def test_disk_use_is_bounded_over_a_hundred_nights(store):
         prune(store, Retention())
     kept = [f"v{n}" for n in (90, 92, 93, 94, 95, 96, 97, 98, 99)]
     assert sorted(os.listdir(Path(store.location, "versions"))) == kept
-    assert max(file.stat().st_size for file in Path(store.location, "releases").iterdir()) < 4096
+    assert max(file.stat().st_size for file in Path(store.location, "releases").iterdir()) < 6000
     prune(store, Retention(older_than=0))
     assert states(store) == {"v99": "live", "v98": "previous"}
 
@@ -331,7 +335,7 @@ def test_prune_leaves_files_that_are_not_the_stores(root, store):
 
 
 def test_a_claim_dies_with_its_process_though_another_has_its_id():
-    claim = Claim.new(1)
+    claim = Claim.new(1, 0, False, False)
     assert not claim.is_dead and replace(claim, started="1").is_dead
 
 

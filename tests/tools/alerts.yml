@@ -132,3 +132,27 @@ tests:
       - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
         eval_time: 5m
         exp_samples: [{labels: '{alertname="NightkvNotHiding"}', value: 1}]
+  - name: a token file is malformed
+    interval: 1m
+    input_series:
+      - {series: 'nightkv_token_error{job="nightkv", instance="a"}', values: 1x480}
+    promql_expr_test:
+      - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="NightkvTokenFile"}', value: 1}]
+  - name: a change set is owed
+    interval: 1m
+    input_series:
+      - {series: 'nightkv_owed{job="nightkv", instance="a", store="shop"}', values: 1x480}
+    promql_expr_test:
+      - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
+        eval_time: 7h
+        exp_samples: [{labels: '{alertname="NightkvChangesOwed"}', value: 1}]
+  - name: a forget was killed
+    interval: 1m
+    input_series:
+      - {series: 'nightkv_not_yet_erased{job="nightkv", instance="a", store="shop"}', values: 1x480}
+    promql_expr_test:
+      - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
+        eval_time: 3h
+        exp_samples: [{labels: '{alertname="NightkvErasureUnfinished"}', value: 1}]

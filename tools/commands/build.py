@@ -4,14 +4,14 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import click
 
 from ...store import Manifest, Store
 from ...store.store import is_store
-from ..console import say, show, show_json, table
+from ..console import NOT_PUBLISHED, say, say_debts, show, show_json, table
 from ..parameters import ASSIGNMENT, store_argument, together
 from ..usage import Command, as_dict, refuse, typed_options
 from . import build_options as shared
@@ -19,16 +19,17 @@ lazy from ... import builder
 lazy from ...builder import BuildOptions, Job, rebuild
 lazy from ...builder.job_file import load_job
 lazy from ...builder.jobs import BUILT_IN, built_in
-lazy from ...store.releases.draft import Outcome
+lazy from ...store.releases.objections import Gate
+lazy from ...store.releases.outcome import Outcome
+lazy from ...store.releases.record import summary_of
 lazy from ...store.report import report_lines
 lazy from ..progress import showing_progress
 
-NOT_PUBLISHED = 3
 _RUNNING = {"--workers", "--memory", "--work-dir", "--engine", "--spark-master"}
 _WITH_LIKE = {*_RUNNING, "--like", "--config", "--json", "--no-cache"}
 _NOT_WITH_PEEK = {*_RUNNING, "--version", "--compress", "--partitions", "--force", "--min-share"}
 _NOT_WITH_PEEK |= {"--min-overlap", "--max-lag", "--require-key", "--check", "--keep"}
-_NOT_WITH_PEEK |= {"--onto", "--delete-when", "--keep-unpublished", "--older-than"}
+_NOT_WITH_PEEK |= {"--onto", "--delete-when", "--keep-unpublished", "--older-than", "--accept"}
 _store_and_inputs = together(store_argument, click.argument("inputs", nargs=-1, metavar="INPUT..."))
 _every_build = together(shared.reading_options, shared.running_options, shared.release_options)
 
@@ -78,7 +79,11 @@ def recommend(inputs: tuple[str, ...], **given: Any) -> None:
     help="The value's column, or A,B for a JSON object; by default all the others, as JSON.",
 )
 @click.option("--time", metavar="COL", multiple=True, help="Its latest time is the newest event.")
-@click.option("--onto", type=click.Choice(["live"]), help="The rows are changes to that version.")
+@click.option(
+    "--onto",
+    metavar="live|VERSION",
+    help="The rows are changes to the live version. Its name says that they follow it directly.",
+)
 @click.option("--delete-when", metavar="COL=VALUE", help="With --onto: such rows remove their key.")
 @click.option(
     "--value-type",
@@ -197,29 +202,57 @@ def _run(
 
 
 def _report(store: Store, outcome: Outcome, seconds: float, as_json: bool) -> None:
-    built, name = outcome.manifest, outcome.version
+    built = outcome.manifest
     hide_from = built.serving and built.serving.hide_from
     if hide_from and not is_store(beside := f"{store.location.rpartition('/')[0]}/{hide_from}"):
-        say(f"There is no store {beside} yet, so --hide-from hides nothing.")
-    remedy = f"To make it live, run `nightkv publish {store.location} {name}`."
-    objections = "".join(f"  - {objection}\n" for objection in outcome.objections)
-    verdict = {
-        "published": f"{name} is live. It took {seconds:.1f} s.",
-        "unchanged": f"Nothing new was read: the tables equal those of {name}, "
-        "so there is no new version.",
-        "kept": f"{name} is kept, and not published. {remedy}",
-        "blocked": f"{name} was built, but not published:\n{objections}{remedy}"
-        if outcome.is_new
-        else f"The tables equal those of {name}, and fail a gate:\n{objections.rstrip()}",
-    }[outcome.status]
+        say(f"There is no store {beside} yet. Until there is, servers give none of these lists.")
     if as_json:
-        facts = {"status": outcome.status, "version": name, "objections": outcome.objections}
-        show_json(facts | {"seconds": round(seconds, 2)} | _as_json(built))
+        facts = {
+            "status": outcome.status,
+            "version": outcome.version,
+            "objections": outcome.objections,
+            "gates": [objection.gate for objection in outcome.blocked_by],
+            "accepted": list(map(str, outcome.accepted)),
+            "owed": summary_of(outcome.owed),
+            "seconds": round(seconds, 2),
+        }
+        show_json(facts | _as_json(built))
     else:
         _show_report(built)
-    (say if as_json or outcome.status == "blocked" else show)(verdict)
+    if outcome.accepted:
+        say(f"Accepted, as you asked:\n{_bullets(outcome.accepted)}")
+    for note in outcome.notes:
+        say(note)
+    (say if as_json or outcome.status == "blocked" else show)(_verdict(store, outcome, seconds))
     if outcome.status == "blocked":
         sys.exit(NOT_PUBLISHED)
+    if outcome.status != "kept":
+        say_debts(outcome.owed)
+
+
+def _verdict(store: Store, outcome: Outcome, seconds: float) -> str:
+    name, objections = outcome.version, _bullets(outcome.blocked_by)
+    remedy = f"To make it live, run `nightkv publish {store.location} {name}`."
+    if outcome.status == "published":
+        return f"{name} is live. It took {seconds:.1f} s."
+    if outcome.status == "unchanged":
+        return (
+            f"Nothing new was read: the tables equal those of {name}, so there is no new version."
+        )
+    if outcome.status == "kept":
+        return f"{name} is kept, and not published. {remedy}"
+    gates = dict.fromkeys(each.gate for each in outcome.blocked_by if each.gate in Gate)
+    options = " ".join(f"--accept {gate}" for gate in gates)
+    accept = f"\nIf that is as it should be, build again with {options}." if gates else ""
+    if outcome.is_unchanged:
+        return f"The tables equal those of {name}, and fail a gate:\n{objections}{accept}"
+    if not outcome.is_kept:
+        return f"The changes were not applied:\n{objections}"
+    return f"{name} was built, but not published:\n{objections}{accept}\n{remedy}"
+
+
+def _bullets(objections: Sequence[object]) -> str:
+    return "\n".join("  - " + str(objection).replace("\n", "\n    ") for objection in objections)
 
 
 def _rebuild(store: Store, like: str, options: BuildOptions, as_json: bool) -> None:

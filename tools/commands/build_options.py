@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from ...store import clock
+from ...store.releases.objections import Gate
 from ..config import config_option
 from ..parameters import (
     ASSIGNMENT,
@@ -138,7 +139,14 @@ release_options = together(
     ),
     option("--no-cache", is_flag=True, help="Read every file anew, and leave the ledger alone."),
     option("--no-publish", is_flag=True, help="Run the gates, but don't make the version live."),
-    option("--force", is_flag=True, help="Publish whatever the gates say. A hold still holds."),
+    option(
+        "--accept",
+        type=click.Choice([gate.value for gate in Gate]),
+        metavar="GATE",
+        multiple=True,
+        help="Let this build pass the gate of that name. May repeat.",
+    ),
+    option("--force", is_flag=True, help="Pass every gate, and print what objected. A hold holds."),
     option(
         "--min-share",
         type=SHARE,
@@ -273,7 +281,9 @@ def take_build_options(given: dict[str, Any]) -> BuildOptions:
         refuse(["--engine"], "with --spark-master")
     if given["spark_master"] or given["engine"] == "spark":
         refuse(["--workers"], "on Spark")
-    reading = {field.name: take(field.name) for field in fields(InputOptions)}
+    reading = {
+        field.name: take(field.name) for field in fields(InputOptions) if field.name in given
+    }
     reading["max_malformed"] /= 100
     reading = {
         n: tuple(v) if isinstance(v, list) else v for n, v in reading.items() if v is not None
@@ -299,6 +309,7 @@ def take_build_options(given: dict[str, Any]) -> BuildOptions:
             take("require_key"),
             take("check"),
             take("min_overlap") / 100,
+            take("accept"),
         ),
         retention=Retention(take("keep"), take("keep_unpublished"), take("older_than")),
     )

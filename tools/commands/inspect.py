@@ -10,11 +10,11 @@ import click
 
 from ...store import NightkvError, NotFoundError, Store
 from ...store.limits import show_key
-from ...store.releases.commands import PAST_DAMAGE
-from ...store.releases.log import file_name
+from ...store.numbered import file_name
+from ...store.releases.record import REPAIR
 from ...store.report import part_lines
 from ...store.sizes import show_size
-from ..console import say, show, show_json, table
+from ..console import say, say_debts, show, show_json, table
 from ..parameters import POSITIVE, json_option, store_argument
 from ..usage import command
 lazy from ...store.diff import diff as compare
@@ -63,7 +63,9 @@ def dump(store: Store, prefix: str, version: str | None) -> None:
 @json_option
 def versions(store: Store, as_json: bool) -> None:
     """List the kept versions, newest first."""
-    summary = store.state().summary()
+    store.state()
+    state = store.log.current()
+    summary = state.summary()
     manifests = {}
     for version in summary["versions"]:
         version["parts"] = {}
@@ -98,6 +100,9 @@ def versions(store: Store, as_json: bool) -> None:
             say(f"{version['name']} was not published: {'; '.join(version['objections'])}.")
     for name in summary["building"]:
         say(f"{name} is being built, or its build died.")
+    say_debts(state.debts)
+    if state.behind:
+        say(f"A `nightkv forget` has not finished with {', '.join(state.behind)}.")
     if hold := summary["hold"]:
         say(f"On hold since {hold['time']}, by {hold['who']}: {hold['reason'] or 'no reason'}.")
 
@@ -225,7 +230,7 @@ def _verify_log(store: Store, tell: Callable[[str], None]) -> tuple[list[str], l
     faults, settled = [], False
     for release in records:
         if release.action != "damaged":
-            settled = release.reason.startswith(PAST_DAMAGE)
+            settled = release.action == REPAIR
         elif not settled:
             faults.append(release.reason)
     missing = set(range(1, records[0].number)) - {release.number for release in records}

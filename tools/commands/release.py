@@ -6,13 +6,15 @@ import click
 
 from ...store import NightkvError, Store
 from ...store.releases import commands, retention
+from ...store.releases.record import summary_of
 from ...store.report import some
-from ..console import say, show, show_json
+from ..console import say, say_debts, show, show_json
 from ..parameters import STORE, json_option, retention_options, store_argument
 from ..usage import command, refuse
 lazy from ... import builder
 lazy from ...builder.runtime.workspace import make_room, workspace_of
 lazy from ...store.copying import copy_store
+lazy from ...store.erasure.forgetting import Forgetting, MistakableError
 
 _INPUTS_LISTED = 20
 work_dir_option = click.option(
@@ -46,7 +48,8 @@ def rollback(
         say(f"Unlike {done.withdrawn[0]}, {done.live} does not have {', '.join(lacks)}.")
     if as_json:
         facts = {name: getattr(done, name) for name in ("live", "withdrawn", "held", "passed_over")}
-        show_json(facts | {"suspect_inputs": [file.path for file in done.suspect_inputs]})
+        suspects = [file.path for file in done.suspect_inputs]
+        show_json(facts | {"suspect_inputs": suspects, "owed": summary_of(done.owed)})
         return
     for fault in done.passed_over:
         say(f"Passed over: {fault}.")
@@ -54,12 +57,13 @@ def rollback(
         f"{done.live} is live."
         + (f" Withdrawn: {', '.join(done.withdrawn)}." if done.withdrawn else "")
     )
-    if suspects := done.suspect_inputs:
-        show(f"These inputs were new in {done.withdrawn[0]}:")
-        for file in suspects[:_INPUTS_LISTED]:
+    if files := done.suspect_inputs:
+        show(f"These inputs were new in {', '.join(reversed(done.withdrawn))}:")
+        for file in files[:_INPUTS_LISTED]:
             show(f"  {file.path} ({file.rows:,} rows)")
-        if len(suspects) > _INPUTS_LISTED:
-            show(f"  and {len(suspects) - _INPUTS_LISTED:,} more, which its manifest lists")
+        if len(files) > _INPUTS_LISTED:
+            show(f"  and {len(files) - _INPUTS_LISTED:,} more, which the manifests list")
+    say_debts(done.owed)
     if done.held:
         say(f"No build goes live until `nightkv resume {store.location}`.")
 
@@ -83,10 +87,15 @@ def _lacks(store: Store, live: str, withdrawn: str) -> list[str]:
 @click.argument("version")
 @reason_option
 def publish(store: Store, version: str, reason: str) -> None:
-    """Verify a kept version and make it live, whatever the gates or a hold say."""
+    """Verify a kept version and make it live, whatever the gates or a hold say.
+
+    The exit status is 3 if it is a change set that would go live out of order.
+    """
     changed = commands.publish(store, version, reason)
     show(f"{version} is live." if changed else f"{version} was already live.")
-    if store.state().hold:
+    state = store.state()
+    say_debts(state.debts)
+    if state.hold:
         say(f"The store stays on hold until `nightkv resume {store.location}`.")
 
 
@@ -147,10 +156,18 @@ def prune(
     type=click.File(encoding="utf-8-sig", errors="surrogateescape"),
     help="More IDs, one a line; - is standard input.",
 )
+@click.option("--visitor", is_flag=True, help="The IDs are visitors', and not users'.")
+@click.option("--force", is_flag=True, help="List an ID that is not there, though one like it is.")
 @click.option("--undo", is_flag=True, help="Let later builds use these IDs again.")
 @work_dir_option
 def forget(
-    store: Store, ids: tuple[str, ...], listed: IO[str] | None, undo: bool, work_dir: str | None
+    store: Store,
+    ids: tuple[str, ...],
+    listed: IO[str] | None,
+    visitor: bool,
+    force: bool,
+    undo: bool,
+    work_dir: str | None,
 ) -> None:
     """Erase users from a recommend store, or keys from any other, and keep them out for good.
 
@@ -162,10 +179,19 @@ def forget(
     if not (wanted := [each for each in (*ids, *lines) if each]):
         raise click.UsageError("give at least one ID")
     if undo:
-        refuse(["--work-dir"], "with --undo")
-        show(f"Later builds may use {some(builder.undo_forgetting(store, wanted), 'ID')} again.")
+        refuse(["--work-dir", "--force"], "with --undo")
+        count = builder.undo_forgetting(store, wanted, visitors=visitor)
+        show(f"Later builds may use {some(count, 'ID')} again.")
         return
-    done = builder.forget(store, wanted, work_dir)
+    try:
+        _show_erased(builder.forget(store, wanted, work_dir, visitors=visitor, force=force))
+    except MistakableError as error:
+        if error.done.ids:
+            _show_erased(error.done)
+        raise
+
+
+def _show_erased(done: Forgetting) -> None:
     for old, new in done.replaced.items():
         show(f"{new} replaces {old}.")
     for name, fault in done.damaged.items():

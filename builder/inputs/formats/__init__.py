@@ -49,7 +49,7 @@ def reader_for(file: InputFile, options: InputOptions, columns: Sequence[Column]
         return _READERS[file.format]([file], options)
     if options.format in ("lmdb", "store"):
         raise InputError(f"--format {options.format} takes a folder, and this is a file")
-    with open_text(file, options.encoding) as text:
+    with open_text(file, options) as text:
         for (at, magic), what in _NOT_READ.items():
             if text.start.startswith(magic, at):
                 raise InputError(f"it is {what}")

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ....store.contents import plain
+from ....store.contents import EMPTY, REPEATED_HEADER, plain
 from ...rows.batches import Frames
 from ..accounts import Accounts
 from ..columns import LINE, Column
-from ..text import Chunk, count_lines, encoding_error, is_utf8, with_last_newline
+from ..text import Chunk, count_lines, is_utf8, with_last_newline
 from . import csv_header, csv_records
 from .line_based import Stretch, TextReader
 
@@ -34,7 +34,10 @@ class Delimited(TextReader):
         return self.separator == ";"
 
     def advice(self) -> str:
-        return ". For a file without a header give --columns; for an unusual separator, --separator"
+        columns, separator = map(self.options.flag, ("columns", "separator"))
+        return (
+            f". For a file without a header give {columns}; for an unusual separator, {separator}"
+        )
 
     def learn(self, head: bytes, columns: Sequence[Column]) -> int:
         options, names = self.options, list(self.options.columns or ())
@@ -49,7 +52,7 @@ class Delimited(TextReader):
             header = csv_header.find_header(rows, columns)
             names, end = csv_header.column_names(header.cells), header.end
             if not is_utf8("".join(names).encode(errors="surrogateescape")):
-                raise encoding_error("its header")
+                raise self.encoding_error("its header")
         self.paths = {name: (name,) for name in csv_header.column_names(names)}
         lines = head[start:].split(b"\n")
         sample = b"\n".join(lines[max(0, end - 1) : end + 50]).decode(errors="replace")
@@ -152,18 +155,18 @@ class Delimited(TextReader):
         sound, lines, empty = [], [], []
         for record, fields in self._grammar.records(chunk.data):
             if fields is None:
-                accounts.reject([line], "a stray quote (see --quotes none)")
+                accounts.reject([line], f"a stray quote (see {self.options.flag('quotes')} none)")
             elif not record.strip(blanks):
                 empty.append(line)
             elif len(fields) < width or b"".join(fields[width:]).strip(blanks):
                 accounts.reject([line], f"{len(fields)} fields where the header has {width}")
             elif not is_utf8(record):
-                raise self.fail(line, accounts, encoding_error)
+                raise self.fail(line, accounts, self.encoding_error)
             else:
                 sound.append(self._byte.join(fields[:width]) + b"\n")
                 lines.append(line)
             line += record.count(b"\n")
-        accounts.skip("empty", empty)
+        accounts.skip(EMPTY, empty)
         return b"".join(sound), np.array(lines, np.int64)
 
     def _refuse_swallowed_rows(self, chunk: Chunk, starts: pl.Series, accounts: Accounts) -> None:
@@ -178,9 +181,10 @@ class Delimited(TextReader):
                 record, _ = next(grammar.records(b"\n".join(lines[first:end]) + b"\n"))
                 counts = [line.count(self._byte) for line in record.split(b"\n")[:-1]]
                 if len(counts) > 1 and set(counts) == {len(self.paths) - 1}:
+                    quotes = self.options.flag("quotes")
                     fault = (
                         f"makes one field of {len(counts):,} lines that look like rows: "
-                        "give --quotes none if it is stray, or --quotes csv"
+                        f"give {quotes} none if it is stray, or {quotes} csv"
                     )
                     raise self.fail(
                         chunk.line + first, accounts, f"the quote on {{}} {fault}".format
@@ -207,5 +211,5 @@ class Delimited(TextReader):
                     "{} is a header with the columns in another order: give the files one by one"
                 )
                 raise self.fail(line, accounts, fault.format)
-        accounts.skip("repeated header", repeats)
+        accounts.skip(REPEATED_HEADER, repeats)
         return frame.filter(~frame[LINE].is_in(repeats)) if repeats else frame

@@ -13,12 +13,13 @@ import numpy as np
 import polars as pl
 from msgspec import Raw
 
+from ....store.contents import EMPTY
 from ...errors import InputError
 from ...rows.batches import Frames, stacked
 from ...rows.values import as_text, check_exact, json_column
 from ..accounts import Accounts
 from ..columns import LINE, Column, Kind, simple
-from ..text import HEAD, Chunk, encoding_error, is_utf8, open_text
+from ..text import HEAD, Chunk, is_utf8, open_text
 from .json_documents import as_lines
 from .line_based import Stretch, TextReader, lines_of
 from .reader import REST, Path, Record, nulls, unnested
@@ -28,6 +29,7 @@ _OBJECTS: Decoder = msgspec.json.Decoder(dict[str, Any])
 _EXACT: Decoder = msgspec.json.Decoder(dict[str, Any], float_hook=Raw)  # no digit is lost
 _VERBATIM: Decoder = msgspec.json.Decoder(dict[str, Raw])
 _encode = msgspec.json.Encoder().encode
+_SAYS_NOTHING = re.compile(rb'\s*\{(?:\s*"[^"]*"\s*:\s*null\s*,?)*+\s*\}\s*').fullmatch
 _NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')  # as Python writes them
 _OBJECT_START = re.compile(rb'\s*\{\s*"')
 _DOCUMENT_START = re.compile(rb"\s*(?:\[\s*[{\]]|\{\s*\n)")
@@ -72,11 +74,11 @@ class Json(TextReader):
         if not self.is_document:
             yield from super().chunks(part, accounts)
             return
-        with open_text(self.files[0], self.options.encoding) as text:
+        with open_text(self.files[0], self.options) as text:
             try:
                 yield from as_lines(text.read)
             except UnicodeError:
-                raise encoding_error("it") from None
+                raise self.encoding_error("it") from None
 
     def find_more_paths(self, names: Iterable[str]) -> None:
         wanted = sorted({simple(name.rpartition(".")[2]) for name in names})
@@ -168,7 +170,7 @@ class Json(TextReader):
                     columns[REST] = _rest(rows, dropped, constants)
                     if self.paths.keys() <= taken and not any(rows):  # as in a file of one column
                         columns[REST] = nulls(len(rows))
-                frames.append(pl.DataFrame(columns))
+                frames.append(_without_empty_lines(pl.DataFrame(columns), names, piece, accounts))
             yield stacked(frames)
 
     def _all_chunks(self) -> Iterator[Chunk]:
@@ -212,15 +214,28 @@ class Json(TextReader):
             try:
                 if not (is_text or is_utf8(line)):
                     _OBJECTS.decode_lines(line.decode(errors="replace"))
-                    raise self.fail(number, accounts, encoding_error)
-                found = _decoded(line, decoder.decode_lines)
+                    raise self.fail(number, accounts, self.encoding_error)
+                found = [] if line.strip() == b"null" else _decoded(line, decoder.decode_lines)
             except (msgspec.DecodeError, RecursionError) as error:
                 accounts.reject([number] * (1 + line.count(b"}{")), str(error))
                 continue
-            accounts.skip("empty", [number]) if not found else lines.append(number)
+            accounts.skip(EMPTY, [number]) if not found else lines.append(number)
             counts += [len(found)] * bool(found)
             objects += found
         return objects, np.repeat(np.array(lines, np.int64), counts)
+
+
+def _without_empty_lines(
+    rows: pl.DataFrame, names: Mapping[str, Kind], chunk: Chunk, accounts: Accounts
+) -> pl.DataFrame:
+    """A line that has no key may say nothing at all, and then nothing is lost with it."""
+    keys = [rows[name] for name, kind in names.items() if kind == "key" and name in rows]
+    if not any(key.has_nulls() for key in keys):
+        return rows
+    lines, keyless = chunk.data.split(b"\n"), rows[LINE].filter(keys[0].is_null())
+    empty = [line for line in keyless if _SAYS_NOTHING(lines[line - chunk.line])]
+    accounts.skip(EMPTY, empty)
+    return rows.remove(pl.col(LINE).is_in(empty))
 
 
 def _count_if_braced(data: bytes) -> int | None:

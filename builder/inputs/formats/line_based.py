@@ -9,11 +9,20 @@ import numpy as np
 import polars as pl
 
 from ...errors import InputError
+from ...options import InputOptions
 from ...rows.memory import CHUNK
 from ..accounts import Accounts
 from ..columns import Column, Kind
 from ..file import FileError, InputFile, naming
-from ..text import HEAD, Chunk, after_last_line, chunks, open_text, with_last_newline
+from ..text import (
+    HEAD,
+    Chunk,
+    after_last_line,
+    chunks,
+    encoding_error,
+    open_text,
+    with_last_newline,
+)
 from .reader import FileReader, numbered
 
 _CHUNKS_A_PART = 3
@@ -40,7 +49,7 @@ class TextReader(FileReader):
         return super().size * (1 if self.is_plain else 4)
 
     def survey(self, columns: Sequence[Column]) -> None:
-        with open_text(self.files[0], self.options.encoding) as text:
+        with open_text(self.files[0], self.options) as text:
             head, is_whole, self.is_plain = text.read(HEAD), not text.read(1), text.is_plain
         self.header = head[
             : self.learn(head if is_whole else head[: after_last_line(head) or None], columns)
@@ -75,15 +84,13 @@ class TextReader(FileReader):
 
     def chunks(self, part: Stretch, accounts: Accounts) -> Iterator[Chunk]:
         if len(self.files) == 1:
-            with open_text(self.files[0], self.options.encoding, part.start) as text:
+            with open_text(self.files[0], self.options, part.start) as text:
                 yield from chunks(text.read, part.line, self.cut, part.size)
             return
         bodies = []
         for file in self.files:
             with naming(file):
-                bodies.append(
-                    with_last_newline(small_text(file, self.options.encoding)[part.start :])
-                )
+                bodies.append(with_last_newline(small_text(file, self.options)[part.start :]))
         accounts.starts = np.cumsum([0, *(body.count(b"\n") for body in bodies[:-1])])
         accounts.shifts = (part.line - accounts.starts).tolist()
         if data := b"".join(bodies):
@@ -94,10 +101,13 @@ class TextReader(FileReader):
         file, line = accounts.place_of(line)
         return FileError(f"{self.files[file].origin}: {error(f'line {line:,}')}")
 
+    def encoding_error(self, place: str) -> InputError:
+        return encoding_error(place, self.options)
 
-def small_text(file: InputFile, encoding: str | None) -> bytes:
+
+def small_text(file: InputFile, options: InputOptions) -> bytes:
     """All of a file's text. It is cut past a size at which `is_small` is false."""
-    with open_text(file, encoding) as text:
+    with open_text(file, options) as text:
         return text.read(_SMALL_TEXT + 1)
 
 

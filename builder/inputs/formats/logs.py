@@ -11,7 +11,7 @@ from ...errors import InputError
 from ...rows.batches import Frames
 from ..accounts import Accounts
 from ..columns import LINE, Column
-from ..text import encoding_error, is_utf8
+from ..text import is_utf8
 from .json_records import is_json
 from .line_based import Stretch, TextReader, lines_of
 
@@ -53,7 +53,7 @@ class Lines(TextReader):
         for chunk in self.chunks(part, accounts):
             if not is_utf8(chunk.data):
                 bad = next(n for n, line in enumerate(chunk.data.split(b"\n")) if not is_utf8(line))
-                raise self.fail(chunk.line + bad, accounts, encoding_error)
+                raise self.fail(chunk.line + bad, accounts, self.encoding_error)
             yield lines_of(chunk)
 
 

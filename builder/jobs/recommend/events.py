@@ -1,5 +1,6 @@
 """Log rows to events. The ledger keeps this step, so nothing in it may move by the night."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -7,16 +8,13 @@ from typing import NamedTuple
 import polars as pl
 
 from ....store.contents import plain
-from ....store.limits import MAX_KEY_BYTES
-from ....store.model.keys import USER
+from ....store.model.keys import LONGEST_ID
 from ... import Column, Flow, Frames, Kept, Partitioned, TaskContext
 from .. import usual_names
-from .visitors import with_users
+from .visitors import NOBODY, with_users, without_forgotten
 
 VIEW, CART, PURCHASE = 1.0, 3.0, 5.0
-NOBODY = "\0"  # starts the name of a user who stands for one order without a customer
 UNLIKED = "rows that are no sign of liking"
-UNKNOWN_EVENT = "unknown event, counted as a view: "
 _NAMES = {
     VIEW: "view views viewed click clicks clicked pv pageview productview productviewed viewitem "
     "itemview detail detailview productclicked selectitem visit open play watch listen read rate "
@@ -32,15 +30,21 @@ _NAMES = {
 }
 _WEIGHTS = {name: weight for weight, names in _NAMES.items() for name in names.split()}
 _UNKNOWN_REPORTED = 10
-_LONGEST_ID = MAX_KEY_BYTES - len(USER)
 _OPTIONAL = ("time", "event", "weight", "rating", "order", "visitor")
 
 
 class Events(NamedTuple):
     by_user: Partitioned
-    links: Kept | None  # from each `visitor` to their `user`
+    links: Kept | None  # from each `visitor` to their `user`, if they have one
     names: set[str]  # of the events
     roles: set[str]  # for which a column was found
+
+
+class _Seen(NamedTuple):
+    """The kinds of event in one task's rows."""
+
+    names: set[str]
+    unknown: Counter[str]
 
 
 @dataclass(frozen=True)
@@ -63,17 +67,21 @@ class EventReader:
     def read(self, flow: Flow, name: str = "") -> Events:
         rows = flow.read(name, [c for c in self._columns() if c.required or c.name != "none"])
         roles = {role for role in _OPTIONAL if flow.has(name, role)}
+        if self.visitor and flow.forgotten:
+            rows = rows.transform(partial(without_forgotten, flow.forgotten))
         events = rows.transform(partial(self._events, frozenset(roles)))
         links = None
         if self.visitor:
             first = events.keep()
-            events, links = with_users(first)
+            events, links = with_users(first, flow.forgotten)
         by_user = events.partition("user")
-        names = set[str]().union(*(first if self.visitor else by_user).results())
-        return Events(by_user, links, names, roles)
+        seen = (first if self.visitor else by_user).results()
+        if unknown := sum((each.unknown for each in seen), Counter[str]()):
+            flow.report["unknown events"] = dict(unknown.most_common(_UNKNOWN_REPORTED))
+        return Events(by_user, links, set[str]().union(*(each.names for each in seen)), roles)
 
     def _columns(self) -> list[Column]:
-        an_id = partial(Column, kind="id", longest=_LONGEST_ID, placeholders=True)
+        an_id = partial(Column, kind="id", longest=LONGEST_ID, placeholders=True)
         optional, names = partial(Column, required=False), usual_names
         known = frozenset({*_WEIGHTS, *map(plain, self.event_weights)})
         is_rating = plain(self.weight or "") in map(plain, names.RATING)
@@ -102,14 +110,14 @@ class EventReader:
             # Under a usual name it may be a film's age rating, which must fail no build.
             optional("rating", "number" if rating else "text", rating, names.RATING),
             optional("order", "text", self.order, names.ORDER, placeholders=True),
-            *([an_id("visitor", name=self.visitor, is_subject=True)] if self.visitor else []),
+            *([an_id("visitor", name=self.visitor)] if self.visitor else []),
         ]
 
     def _events(self, roles: frozenset[str], frames: Frames, context: TaskContext) -> Frames:
-        context.set_result(names := set[str]())  # of the events
+        context.set_result(seen := _Seen(set(), Counter()))
         for rows in frames:
             if "event" in roles:
-                strength, bought = self._by_event(rows, context, names)
+                strength, bought = self._by_event(rows, seen)
             else:  # a rating is no purchase, unless it stands beside a quantity or an order
                 strength, bought = pl.lit(PURCHASE), pl.lit(roles - {"time"} != {"rating"})
             amount = pl.col("weight") if "weight" in roles else pl.lit(None, pl.Float64)
@@ -143,16 +151,14 @@ class EventReader:
                 context.count(UNLIKED, unliked)
             yield events
 
-    def _by_event(
-        self, rows: pl.DataFrame, context: TaskContext, names: set[str]
-    ) -> tuple[pl.Expr, pl.Expr]:
+    def _by_event(self, rows: pl.DataFrame, seen: _Seen) -> tuple[pl.Expr, pl.Expr]:
         weights = _WEIGHTS | {plain(name): weight for name, weight in self.event_weights.items()}
         counts = dict(
             rows["event"].drop_nulls().value_counts().sort("count", "event", descending=True).rows()
         )
         for name in [name for name in counts if plain(name) not in weights][:_UNKNOWN_REPORTED]:
-            context.count(UNKNOWN_EVENT + name[:60], counts[name])
-        names.update(map(plain, counts))
+            seen.unknown[name[:60]] += counts[name]
+        seen.names.update(map(plain, counts))
         strengths = {name: float(weights.get(plain(name), VIEW)) for name in counts}
         purchases = [
             name for name in counts if (weights | _WEIGHTS).get(plain(name), 0) >= PURCHASE

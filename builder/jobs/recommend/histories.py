@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from ... import Dataset, Frames, TaskContext, buckets_of
 from ..coding import Codebook, grouped
 from .arithmetic import halved, power
-from .events import NOBODY, UNLIKED
+from .events import UNLIKED
 from .summary import LogSummary
+from .visitors import NOBODY
 
 type Exclude = Literal["seen", "bought", "none"]
 MAX_ITEMS = 1_000  # of one history that count; a user with more is capped

@@ -9,12 +9,12 @@ from ....store.model import keys
 from ... import Frames, TaskContext, json_column
 from . import kernels, records
 from .catalogue import Catalogue
-from .events import NOBODY
 from .histories import Histories
 from .model import Array, Lists, Ranked, Scorer
 from .reporting import Variety
 from .summary import LogSummary
 from .training import Neighbours
+from .visitors import NOBODY
 
 _BYTES_AT_ONCE = 8 << 20
 

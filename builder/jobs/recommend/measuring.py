@@ -10,12 +10,12 @@ from ... import Frames
 from ..coding import Codebook
 from . import kernels, metrics
 from .catalogue import Catalogue
-from .events import NOBODY
 from .histories import Histories
 from .lists import scorer_of
 from .model import Array, Ranked, Scorer
 from .summary import LogSummary
 from .training import Neighbours
+from .visitors import NOBODY
 
 _CLICKS, _CART, _VISIT = 5, 3, 1_800  # items that are given, and the longest pause in seconds
 

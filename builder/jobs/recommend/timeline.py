@@ -11,7 +11,7 @@ import polars as pl
 from ....store import clock
 from ....store.contents import Timeline
 from ... import Dataset, Frames, JobError
-from .events import NOBODY
+from .visitors import NOBODY
 
 HOUR, DAY = 3_600, 86_400
 

@@ -1,20 +1,38 @@
-"""Visitors: who acted before logging in, or never did."""
+"""Visitors: who acted before logging in, or never did. Their IDs are not those of users."""
+
+from functools import partial
 
 import polars as pl
 from msgspec import json
 
+from ....store.contents import FORGOTTEN
+from ....store.erasure.forgotten import Forgotten
 from ....store.model import keys
-from ... import Dataset, Kept
+from ... import Dataset, Frames, Kept, TaskContext
+
+# Starts the name of one who gets no list: an order without a customer, or a visitor without an ID.
+NOBODY = "\0"
 
 
-def with_users(events: Kept) -> tuple[Dataset, Kept]:
-    """The events, with a visitor standing in for each empty user; and the links to users."""
-    pairs = events.map(lambda rows: _distinct(rows.select("visitor", "user").drop_nulls()))
-    links = pairs.reduce("visitor", _unshared, _distinct).named("link visitors").keep()
-    owners = links.map(lambda rows: rows.rename({"user": "owner"}))
+def without_forgotten(forgotten: Forgotten, frames: Frames, context: TaskContext) -> Frames:
+    """A user who logs in on a forgotten visitor's device keeps their own events."""
+    for rows in frames:
+        is_theirs = _flags(forgotten, rows["visitor"], visitors=True)
+        kept = rows.with_columns(rows["visitor"].set(is_theirs, None))
+        kept = kept.remove(is_theirs & rows["user"].is_null())
+        context.skip(FORGOTTEN, len(rows) - len(kept))
+        yield kept
+
+
+def with_users(events: Kept, forgotten: Forgotten) -> tuple[Dataset, Kept]:
+    """The events, with somebody standing in for each empty user; and each visitor's link."""
+    identify = partial(_identified, forgotten)
+    links = events.map(_sightings).reduce("visitor", identify, _distinct)
+    links = links.named("link visitors").keep()
+    owners = links.map(lambda rows: rows.select("visitor", "owner"))
     unknown = events.map(lambda rows: rows.filter(pl.col("user").is_null()))
     found = unknown.join(owners, "visitor", "left").map(
-        lambda rows: rows.with_columns(user=pl.coalesce("owner", "visitor")).drop("owner")
+        lambda rows: rows.with_columns(user="owner").drop("owner")
     )
     known = events.map(lambda rows: rows.drop_nulls("user"))
     return known.concat(found).map(lambda rows: rows.drop("visitor")), links
@@ -29,16 +47,50 @@ def link_records(links: Kept) -> Dataset:
         return users.select(key=keys.VISITORS_OF.decode() + pl.col("user"), model=listed)
 
     def forward(rows: pl.DataFrame) -> pl.DataFrame:
+        has_list = pl.col("owner") == pl.col("visitor")
+        mark = pl.when(has_list).then(pl.lit(keys.OWN_LIST)).otherwise(pl.lit(keys.NO_LIST))
         key = keys.VISITOR.decode() + pl.col("visitor")
-        return rows.select(key=key, model=pl.col("user").cast(pl.Binary))
+        return rows.select(key=key, model=pl.col("user").cast(pl.Binary).fill_null(mark))
 
-    return links.map(forward).concat(links.reduce("user", back))
-
-
-def _distinct(pairs: pl.DataFrame) -> pl.DataFrame:
-    return pairs.unique(maintain_order=True)
+    linked = links.map(lambda rows: rows.drop_nulls("user"))
+    return links.map(forward).concat(linked.reduce("user", back))
 
 
-def _unshared(pairs: pl.DataFrame) -> pl.DataFrame:
-    """A device on which several people logged in belongs to none of them."""
-    return _distinct(pairs).filter(pl.col("visitor").is_unique())
+def _sightings(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each visitor with whoever was logged in, and each ID that is a user's."""
+    visits = rows.select("visitor", "user", is_user=False)
+    users = rows.select(visitor="user", user=pl.lit(None, pl.String), is_user=True)
+    return _distinct(pl.concat([visits, users]).drop_nulls("visitor"))
+
+
+def _identified(forgotten: Forgotten, sightings: pl.DataFrame) -> pl.DataFrame:
+    """Each `visitor`, their `user` if they have one, and the `owner` of their events."""
+    visitor, user, is_user = pl.col("visitor"), pl.col("user"), pl.col("is_user")
+    visitors = (
+        _distinct(sightings)
+        .group_by("visitor", maintain_order=True)
+        .agg(
+            user.max(),
+            logins=user.count(),
+            is_anonymous=(user.is_null() & ~is_user).any(),
+            is_taken=is_user.any(),
+        )
+    )
+    # A device on which several people logged in belongs to none of them.
+    visitors = visitors.with_columns(user=pl.when(pl.col("logins") == 1).then(user))
+    visitors = visitors.filter(user.is_not_null() | pl.col("is_anonymous"))
+    is_taken = pl.col("is_taken") | _flags(forgotten, visitors["visitor"], visitors=False)
+    stand_in = pl.when(is_taken).then(2 * NOBODY + visitor).otherwise(visitor)
+    return visitors.select(visitor, user, owner=user.fill_null(stand_in))
+
+
+def _flags(forgotten: Forgotten, names: pl.Series, *, visitors: bool) -> pl.Series:
+    """For each name, whether it is forgotten."""
+    distinct = names.drop_nulls().unique() if forgotten else names.clear()
+    flags = forgotten.flags(distinct.cast(pl.Binary).to_list(), visitors=visitors)
+    listed = distinct.filter(pl.Series(flags, dtype=pl.Boolean))
+    return names.is_in(listed.implode()).fill_null(False)
+
+
+def _distinct(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.unique(maintain_order=True)

@@ -1,0 +1,232 @@
+"""Decides what becomes of a finished build: it is published, unchanged, kept or blocked."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+from ..erasure.quotes import without_quotes
+from ..errors import NightkvError, RefusedError
+from ..manifest import Manifest
+from ..store import Store
+from . import deliveries, rules
+from .change_sets import change_set_objections
+from .claim import Claim
+from .commands import change_once_clean
+from .gates import Gates
+from .objections import HOLD, OVERTAKEN, Gate, Objection
+from .outcome import Outcome, Status
+from .record import KeptVersion, Release
+from .turns import ChangeSet, WholeLoad
+
+
+class Entry(NamedTuple):
+    """A build, as the release log knows it."""
+
+    version: str  # the folder that it writes
+    wanted: str | None  # the name that it was given, which an earlier run's version may have
+    claim: Claim
+    started: int  # the record of its first try
+    change_set: ChangeSet | None
+
+    @property
+    def is_rerun(self) -> bool:
+        return self.wanted not in (None, self.version)
+
+    def check_mine(self, release: Release) -> None:
+        if release.building.get(self.version) != self.claim:
+            raise RefusedError(f"another command took over {self.version} during this build")
+
+
+class Verdict:
+    def __init__(
+        self, store: Store, entry: Entry, built: Manifest, gates: Gates, publish: bool, force: bool
+    ) -> None:
+        self._store = store
+        self._entry = entry
+        self._built = built
+        self._gates = gates
+        self._publish = publish
+        self._passes = set(Gate) if force else set(gates.accept)
+        self._is_sound = cache(self._verifies)
+
+    def reach(self) -> Outcome:
+        store, built = self._store, self._built
+        folder = store.folder(built.version)
+        if not without_quotes(built).save(folder):
+            _check_same(store.manifest(built.version), built.fingerprint, built.version)
+        store.snapshot(built.version).close()  # executors elsewhere may have lost tables
+        holder = self._twin(store.state()) or built.version
+        own = list(self._gates.of_the_user(store, built, holder))
+        if built.onto:
+            own += change_set_objections(built, store.manifest(store.name_of(built.onto)))
+        outcome = change_once_clean(store, lambda release: self._decide(release, own))
+        if outcome.version == built.version and outcome.is_kept:
+            # What dead workers left. The name is ours for good by now.
+            for name in set(folder.names()) - set(built.files):
+                folder.delete(name)
+        return outcome
+
+    def _decide(self, release: Release, own: list[Objection]) -> Outcome:
+        """`own` has the objections that no other command can change."""
+        self._entry.check_mine(release)
+        owed = release.debts
+        turn = self._turn(release, own)
+        version = KeptVersion.of(self._built, self._entry.started)
+        turn.describe(release, version)
+        if twin := self._twin(release):
+            outcome = self._as_unchanged(release, twin, version, turn, own)
+        else:
+            outcome = self._as_new(release, version, turn, own)
+        release.note_build(outcome.status, outcome.version, outcome.blocked_by)
+        notes = list(turn.notes) if isinstance(turn, ChangeSet) else []
+        settled = [debt for debt in owed if debt not in release.debts and debt != turn.delivery]
+        if settled and isinstance(turn, WholeLoad):
+            notes += [f"It takes the place of {debt}." for debt in settled]
+        else:
+            notes += [f"It goes on without {debt}." for debt in settled]
+        return replace(outcome, owed=release.debts, notes=notes)
+
+    def _turn(self, release: Release, own: list[Objection]) -> WholeLoad | ChangeSet:
+        built, change_set = self._built, self._entry.change_set
+        if change_set is None:
+            return WholeLoad.of(release, built, self._entry.started)
+        if change_set.is_owed and change_set.delivery not in release.deliveries:
+            raise RefusedError(
+                "another build has taken the place of these changes, or given them up"
+            )
+        has_lost_rows = any(objection.gate == Gate.SKIPPED_ROWS for objection in own)
+        if built.changes and not (built.changes.rows or has_lost_rows):
+            return change_set.without_rows(release)
+        return change_set
+
+    def _as_unchanged(
+        self,
+        release: Release,
+        twin: str,
+        version: KeptVersion,
+        turn: WholeLoad | ChangeSet,
+        own: list[Objection],
+    ) -> Outcome:
+        known = release.versions[twin]
+        is_news = twin == release.live and not known.has(turn.delivery)
+        if isinstance(turn, ChangeSet):
+            is_news = is_news and turn.is_owed
+        found = own
+        if is_news:  # it changes nothing today, but might once an earlier one has come
+            found = [*own, *rules.out_of_order(release, version, release.live)]
+        outcome = self._judged("unchanged", twin, found)
+        if is_news and not outcome.blocked_by:
+            self._give_up_debts(release, version, turn)
+            known.whole, known.change_sets = version.whole, version.change_sets
+            known.place = version.place
+            release.newest_build = max(release.newest_build, self._entry.started)
+            self._enter(release, turn, is_staged=False)
+        reasons = ["a build gave the same tables", *outcome.objections]
+        release.describe("unchanged", twin, "; ".join(reasons))
+        return replace(outcome, is_unchanged=True)
+
+    def _as_new(
+        self,
+        release: Release,
+        version: KeptVersion,
+        turn: WholeLoad | ChangeSet,
+        own: list[Objection],
+    ) -> Outcome:
+        built_in, version.renewed = self._gates.built_in(self._store, self._built, release)
+        of_order = turn.objections(release, version)
+        found = [*of_order, *built_in, *own]
+        if self._publish:
+            found += self._in_the_way(release, turn)
+        name = release.name_of(self._entry.wanted or self._entry.version)
+        outcome = self._judged("published" if self._publish else "kept", name, found)
+        if any(objection in outcome.blocked_by for objection in of_order):
+            release.describe("block", name, "; ".join(outcome.objections))
+            return replace(outcome, is_kept=False)
+        version.objections = outcome.blocked_by
+        self._take_in(release, name, version)
+        self._enter(release, turn, is_staged=outcome.status == "kept")
+        if outcome.blocked_by:
+            release.describe("block", name, "; ".join(outcome.objections))
+            return outcome
+        self._give_up_debts(release, version, turn)
+        accepted = [f"--accept {gate}" for gate in dict.fromkeys(o.gate for o in outcome.accepted)]
+        if self._publish:
+            release.make_live(name)
+            release.newest_build = max(release.newest_build, self._entry.started)
+            release.describe("publish", name, " ".join(accepted))
+        else:
+            release.describe("keep", name, " ".join(["--no-publish", *accepted]))
+        return outcome
+
+    def _judged(self, status: Status, name: str, found: list[Objection]) -> Outcome:
+        accepted = [objection for objection in found if objection.gate in self._passes]
+        blocked_by = [objection for objection in found if objection not in accepted]
+        return Outcome("blocked" if blocked_by else status, name, self._built, blocked_by, accepted)
+
+    def _twin(self, release: Release) -> str | None:
+        """The published version that has the same tables, if the build is to make no other."""
+        entry, names = self._entry, []
+        if entry.wanted is None or (entry.is_rerun and entry.change_set):
+            names = release.published[:1]
+        elif entry.is_rerun:
+            names = [name for name in release.published if name == release.name_of(entry.wanted)]
+        for name in names:
+            # A rebuild replaces a version that is damaged.
+            if release.versions[name].fingerprint == self._built.fingerprint and self._is_sound(
+                name
+            ):
+                return name
+        return None
+
+    def _take_in(self, release: Release, name: str, version: KeptVersion) -> None:
+        if not self._entry.is_rerun:
+            del release.building[name]
+        elif known := release.versions.get(name):
+            _check_same(known, self._built.fingerprint, name)
+            self._store.verify(name)
+            version.created, version.started = known.created, known.started
+            version.release, version.former_names = known.release, known.former_names
+            version.clean_of, version.is_unchecked = known.clean_of, known.is_unchecked
+        else:
+            raise RefusedError(f"{name} was pruned during the build: choose a new --version")
+        release.versions[name] = version
+
+    def _enter(self, release: Release, turn: WholeLoad | ChangeSet, *, is_staged: bool) -> None:
+        if isinstance(turn, WholeLoad) and not self._built.has_lists:
+            turn.enter(release, is_staged=is_staged)
+
+    def _give_up_debts(
+        self, release: Release, version: KeptVersion, turn: WholeLoad | ChangeSet
+    ) -> None:
+        if Gate.OWED in self._gates.accept:
+            lacked = release.lacked_by(version)
+            deliveries.drop(release, [debt for debt in lacked if debt.id < self._entry.started])
+        if Gate.OWED in self._passes:
+            deliveries.drop(release, rules.owed_before(release, version))
+
+    def _in_the_way(self, release: Release, turn: WholeLoad | ChangeSet) -> list[Objection]:
+        objections = []
+        if hold := release.hold:
+            why = f" ({hold.reason})" if hold.reason else ""
+            text = f"the store is on hold since {hold.time}, by {hold.who}{why}"
+            objections.append(Objection(HOLD, text))
+        # A change set's turn is its place, which a later run of an earlier one does not pass.
+        if isinstance(turn, WholeLoad) and release.newest_build > self._entry.started:
+            text = "a build that started later has already been accepted"
+            objections.append(Objection(OVERTAKEN, text))
+        return objections
+
+    def _verifies(self, version: str) -> bool:
+        with suppress(NightkvError, FileNotFoundError):
+            self._store.verify(version)
+            return True
+        return False
+
+
+def _check_same(existing: Manifest | KeptVersion, fingerprint: str, name: str) -> None:
+    if existing.fingerprint != fingerprint:
+        raise RefusedError(
+            f"version {name} exists with other tables, and a version is never rewritten: "
+            "choose a new --version"
+        )
