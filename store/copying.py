@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from .erasure.forgotten import delete_lists_before, folder_of
-from .errors import NotFoundError, RefusedError
+from .errors import DamagedError, NotFoundError, RefusedError
 from .folders import check_may_become_store
 from .manifest import Manifest, TableInfo
 from .numbered import file_name
@@ -42,7 +42,7 @@ def copy_store(source: Store, target: Store) -> int:
         try:
             _copy_files(source, target, state)
             break
-        except NotFoundError, FileNotFoundError:
+        except NotFoundError, DamagedError, FileNotFoundError:
             if source.log.highest() == state.number:  # so it is not that they have been pruned
                 raise
     known = target.log.highest()

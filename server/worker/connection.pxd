@@ -1,5 +1,7 @@
 cimport cython
 
+cdef Py_ssize_t _LITTLE_INPUT
+
 
 cdef class Connection:
     cdef readonly object options, loop, transport, write
@@ -17,9 +19,10 @@ cdef class Connection:
     cdef bint may_read_ahead(self)
     cdef bint is_busy(self)
     cdef bint is_free(self)
+    cdef settle(self)
 
     @cython.locals(size=Py_ssize_t)
-    cdef settle(self)
+    cdef _note_input(self)
 
     cdef bint _expects_input(self)
     cdef _set_reading(self, bint is_reading)

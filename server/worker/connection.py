@@ -10,6 +10,7 @@ from .sockets import unsent_bytes
 _TICK = 0.5  # seconds between looks at a connection. A timer for each request would cost too much
 _LINGER = 2  # seconds that a client gets to hang up, once all has been sent to it
 _MOST_INPUT = 128 << 20  # bytes of requests that all a worker's connections may hold
+_LITTLE_INPUT = 4 << 10  # is not counted, which spares the usual request the cost
 _SPARE_DESCRIPTORS = 64  # that connections may not take, so that a swap can open its files
 
 
@@ -150,6 +151,8 @@ class Connection:
     def data_received(self, data: bytes) -> None:
         if self.takes_input:
             self.receive(data)
+            if len(data) >= _LITTLE_INPUT:
+                self._note_input()
 
     def eof_received(self) -> bool:
         """A client that has finished sending may still be waiting for replies."""
@@ -194,10 +197,7 @@ class Connection:
 
     def settle(self) -> None:
         """Close if all is done. Otherwise read on, unless replies have fallen behind."""
-        size = 0 if self._has_ended else self.input_bytes()
-        if size != self._input_bytes:
-            self._input_bytes = size
-            self._connections.note_input(self, size)
+        self._note_input()
         if self._has_ended:
             return
         if self.has_requests():
@@ -207,6 +207,14 @@ class Connection:
             self._set_reading(not self._has_read_all)
         else:
             self.close()
+
+    def _note_input(self) -> None:
+        size = 0 if self._has_ended else self.input_bytes()
+        if size < _LITTLE_INPUT:
+            size = 0
+        if size != self._input_bytes:
+            self._input_bytes = size
+            self._connections.note_input(self, size)
 
     def _expects_input(self) -> bool:
         if self.takes_input and self.is_stopping:

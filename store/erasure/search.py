@@ -91,7 +91,7 @@ def _mistakable(versions: list[Holdings], names: list[bytes], visitors: bool) ->
         if there := near & same_kind:
             mistakable[name] = f"{show_key(min(there))} is there"
         elif there := near & other_kind:
-            mistakable[name] = f"{show_key(min(there))} is there {kind}"
+            mistakable[name] = f"{'it' if name in there else show_key(min(there))} is there {kind}"
         if there and _cells(name) != {name}:
             mistakable[name] += ". This looks like a line of CSV: give one bare ID a line"
     return mistakable

@@ -85,8 +85,9 @@ def rollback(
                 done, is_verified = _step_back(store, None, hold, False, str(error), done.live)
             except RefusedError as refusal:
                 raise NightkvError(
-                    f"the rollback did not land on a sound version, so servers may still serve "
-                    f"{done.withdrawn[0]}: {error}. Then: {refusal}"
+                    f"the rollback did not land on a sound version, so servers may answer "
+                    f"errors until you publish one, such as {done.withdrawn[0]}: {error}. "
+                    f"Then: {refusal}"
                 ) from None
             done = replace(
                 done,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ..errors import RefusedError
 from ..manifest import Manifest
 from . import deliveries, rules
 from .objections import Gate, Objection
@@ -81,6 +82,16 @@ class ChangeSet:
         if self.delivery not in debts or debts[0] == self.delivery:
             return self
         return self._in_place_of(release, debts[0])
+
+    def as_of(self, release: Release) -> ChangeSet:
+        """When its tables are written, by when other commands may have dealt with it."""
+        if not self.is_owed:
+            return self
+        if self.delivery not in release.deliveries:
+            raise RefusedError("another build has given these changes up, or taken their place")
+        if release.live and self.delivery.id in release.versions[release.live].change_sets:
+            return replace(self, is_owed=False, is_repeat=True)
+        return self
 
     def without_rows(self, release: Release) -> ChangeSet:
         deliveries.drop(release, [self.delivery])

@@ -91,14 +91,10 @@ class Verdict:
         built, change_set = self._built, self._entry.change_set
         if change_set is None:
             return WholeLoad.of(release, built, self._entry.started)
-        if change_set.is_owed and change_set.delivery not in release.deliveries:
-            raise RefusedError(
-                "another build has taken the place of these changes, or given them up"
-            )
         has_lost_rows = any(objection.gate == Gate.SKIPPED_ROWS for objection in own)
         if built.changes and not (built.changes.rows or has_lost_rows):
             return change_set.without_rows(release)
-        return change_set
+        return change_set.as_of(release)
 
     def _as_unchanged(
         self,

@@ -50,7 +50,7 @@ def test_a_visitor_with_a_users_id_is_somebody_else(store):
     built(store, rows)
     with Reader(store.location) as shop:
         assert items_of(shop.again("7")["items"]) == ["own"]
-    assert "'8' is there as a visitor" in nightkv("forget", store.location, 8, status=1).stderr
+    assert "it is there as a visitor" in nightkv("forget", store.location, 8, status=1).stderr
     assert "Erased 2" in nightkv("forget", store.location, 7, 8, "--visitor").stdout
     assert users(store) == {"7", "9"}
     undo_forgetting(store, ["7", "8"], visitors=True), forget(store, ["7"])

@@ -157,20 +157,20 @@ def test_replies_equal_those_of_a_real_redis(line, tmp_path, protocol):
 
 def test_what_cannot_be_answered_is_an_error_and_no_miss(server, line):
     for words, code in (
-        (["GET", "other:a"], b"ERR"),
-        (["GET", "a"], b"ERR"),
+        (["GET", "other:a"], b"NOSTORE"),
+        (["GET", "a"], b"NOSTORE"),
         (["MGET", "text:a", "staged:a"], b"LOADING"),
         (["EXISTS", "staged:"], b"LOADING"),
-        (["GET", "text:" + "k" * 5000], b"ERR"),
-        (["MGET", *["text:a"] * 5000], b"ERR"),
-        (["MGET", *["text:big"] * 6], b"ERR"),
-        (["MGET", "rows:r1", *["text:big"] * 6], b"ERR"),
+        (["GET", "text:" + "k" * 5000], b"LIMIT"),
+        (["MGET", *["text:a"] * 5000], b"LIMIT"),
+        (["MGET", *["text:big"] * 6], b"LIMIT"),
+        (["MGET", "rows:r1", *["text:big"] * 6], b"LIMIT"),
         (["SCAN", 0, "MATCH", "text:*a"], b"ERR"),
-        (["SCAN", 77, "MATCH", "text:*"], b"ERR"),
+        (["SCAN", 77, "MATCH", "text:*"], b"LIMIT"),
         (["CLIENT", "TRACKING", "on"], b"ERR"),
         (["SELECT", 1], b"ERR"),
         (["HELLO", 4], b"NOPROTO"),
-        (["GET", "a\r\n+OK\r\n:b"], b"ERR"),
+        (["GET", "a\r\n+OK\r\n:b"], b"NOSTORE"),
         (["FLUSHALL"], b"READONLY"),
     ):
         assert line.ask(*words) == ("-", code), words[:2]
@@ -247,7 +247,7 @@ def test_clients_that_never_read_or_finish_cost_little_and_are_cut_off(root, sto
             memories.append(worker.memory_info().rss - worker.memory_info().shared)
             time.sleep(0.05)
         assert max(memories) < 300e6
-        assert (unfinished.read(), idle.ask("PING")) == (("-", b"ERR"), ("+", b"PONG"))
+        assert (unfinished.read(), idle.ask("PING")) == (("-", b"LIMIT"), ("+", b"PONG"))
 
 
 def test_one_store_without_a_prefix_and_its_metrics_and_log(root, store, tmp_path):
@@ -262,7 +262,7 @@ def test_one_store_without_a_prefix_and_its_metrics_and_log(root, store, tmp_pat
         entry = json.loads(log.read_text().splitlines()[0])
         assert (entry["method"], entry["path"], entry["version"]) == ("MGET", "shop", "v1")
         flip(tables_of(store, "v1")[0], 3)
-        wait_for(lambda: line.ask("GET", "k0") == ("-", b"ERR"))
+        wait_for(lambda: line.ask("GET", "k0") == ("-", b"FAILED"))
 
 
 def test_tls(root, store, tmp_path):

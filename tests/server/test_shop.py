@@ -175,7 +175,7 @@ def test_visitors_are_linked_and_forgotten_with_their_user(root, name):
         assert users == {"alice", "guest", "bob", "carol", "till"}
         assert shop.recommendations("phone") == shop.recommendations("alice")
         assert items_of(shop.recommendations("alice", 1)["items"]) == ["i2"]
-    forget(store, [name])
+    forget(store, [name], visitors=name == "phone")
     for _ in range(2):
         data = b"".join(file.read_bytes() for file in store.rglob("*") if file.is_file())
         assert b"alice" not in data and b"phone" not in data and b"carol" in data

@@ -136,7 +136,7 @@ def test_a_rollback_target_that_was_damaged_since_its_check_stays_out(root, stor
             )
         )
         wait_for(lambda: server.status()["last_error"] and server.status()["released"] == "v1")
-        assert server.ask(KEY).body == b"v2"
+        assert server.ask(KEY).status == 503  # and v2 has been withdrawn
 
 
 def test_a_damaged_or_deleted_record_changes_nothing(root, store):
@@ -150,8 +150,8 @@ def test_a_damaged_or_deleted_record_changes_nothing(root, store):
             assert restarted.ask(KEY).status == restarted.ask("/readyz").status == 503
         rollback(store, "v1", force=True)
         server.wait_until_serving("v1")
-        record.with_name("0000000006.json").unlink()
-        record.unlink()
+        for number in (7, 6, 5):
+            record.with_name(f"{number:010}.json").unlink()
         wait_for(lambda: "missing" in (server.status()["last_error"] or ""))
         assert server.ask(KEY).body == b"v1"
 

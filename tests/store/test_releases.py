@@ -304,7 +304,7 @@ def test_a_large_target_is_verified_once_it_is_live(store, monkeypatch, earlier)
         done = rollback(store)
         assert (done.live, done.withdrawn) == ("v0", ["v2", "v1"]) and "v1" in done.passed_over[0]
     else:
-        with pytest.raises(NightkvError, match=r"not land on a sound version.* still serve v2"):
+        with pytest.raises(NightkvError, match=r"not land on a sound version.* such as v2"):
             rollback(store)
 
 

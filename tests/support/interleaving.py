@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from nightkv.builder.runtime import workspace
+from nightkv.store import clock
 from nightkv.store.releases import claim
 from nightkv.store.storage import Folder
 from nightkv.store.storage.bucket import Bucket
@@ -113,6 +114,10 @@ def interleaved(on_created):
     def sleep(seconds, really=time.sleep):
         return current().sleep() if current() else really(seconds)
 
+    def stamp(epoch=None, now=time.time(), really=clock.stamp):  # noqa: B008
+        """Time stands still, or the names of versions would depend on this machine's speed."""
+        return really(epoch or now)
+
     system = vars(os) | {"kill": signal, "getpid": lambda: (current() or _This).pid}
     files = vars(shutil) | {"rmtree": remove_tree}
     with ExitStack() as stack:
@@ -123,6 +128,7 @@ def interleaved(on_created):
         stack.enter_context(patch.object(claim, "os", SimpleNamespace(**system)))
         stack.enter_context(patch.object(workspace, "shutil", SimpleNamespace(**files)))
         stack.enter_context(patch.object(time, "sleep", sleep))
+        stack.enter_context(patch.object(clock, "stamp", stamp))
         stack.enter_context(patch.object(os, "fsync", lambda _: None))  # no power is cut here
         yield
 

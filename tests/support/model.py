@@ -164,6 +164,8 @@ class Operator:
         self.erased -= set(people)
         for command in self.running:
             command.erases -= set(people)
+            if command.erases_from_copy:
+                command.erases_from_copy -= set(people)
         command = self.start(f"undo {people}", undo_forgetting, self.store, people)
         command.undoes = people
         command.may_raise = ()
@@ -189,7 +191,9 @@ class Operator:
                 self.load_accepting(owed)
             elif advice == "mend":
                 mended = self.new_input()
-                mended.place, owed.is_excused = debt.place, True
+                mended.place = debt.place
+                for earlier in (each for each in self.inputs if each.starts):
+                    earlier.is_excused |= earlier is owed or earlier.first_start < debt.place
                 self.load_accepting(mended, onto=self.store.live())
             else:
                 for earlier in self.inputs:
@@ -331,7 +335,7 @@ class Operator:
                 if lost is not command.input:
                     assert lost.is_frame and command.input.is_frame and record["reason"]
                     lost.is_excused = True
-                    command.input.place = debt["place"]
+                    command.input.place = min(debt["place"], command.input.first_start)
 
     def check_release(self, before, name):
         rows = self.rows
