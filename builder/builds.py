@@ -49,15 +49,15 @@ def run_build(
     sources: dict[str, list[str]],
     options: BuildOptions,
     progress: Progress | None = None,
-    checksum: Callable[[], str] | None = None,
+    checksum: str | Callable[[], str] | None = None,
 ) -> Outcome:
     """`checksum` tells what the rows hold, if they come from no file."""
     store = store if isinstance(store, Store) else Store(store)
-    draft = Draft(store, options.version, onto=_onto(store, sources, options))
+    draft = Draft(store, options.version, onto=_onto(store, sources, options, checksum))
 
     def base_for(flow: Flow) -> Base:
         if checksum:
-            return draft.base_for(checksum())
+            return draft.base_for(checksum if isinstance(checksum, str) else checksum())
         return draft.base_for(checksum_of(flow.runner.inputs.checksums(flow.runner.each_source)))
 
     while True:
@@ -114,7 +114,9 @@ def rebuild(
     return built.fingerprint == past.fingerprint, built
 
 
-def _onto(store: Store, sources: dict[str, list[str]], options: BuildOptions) -> Onto | None:
+def _onto(
+    store: Store, sources: dict[str, list[str]], options: BuildOptions, checksum: object
+) -> Onto | None:
     if not options.onto:
         return None
     live = store.live()  # before the build would make a store
@@ -126,8 +128,19 @@ def _onto(store: Store, sources: dict[str, list[str]], options: BuildOptions) ->
         for name, listed in sources.items()
         for path in listed
     ]
-    accepts_repeat = options.force or Gate.REPEAT in options.gates.accept
-    return Onto(options.onto, paths_of(paths) or recipe.DATA_FRAME, accepts_repeat)
+    described, has_paths = (
+        paths_of(paths) or recipe.DATA_FRAME,
+        bool(paths) and not _has_pipe(sources),
+    )
+    if options.version and not has_paths:  # then that is what tells its retry from the next night
+        described, has_paths = f"{described} as {options.version}", True
+    return Onto(
+        options.onto,
+        described,
+        has_paths,
+        accepts_repeat=options.force or Gate.REPEAT in options.gates.accept,
+        checksum=checksum if isinstance(checksum, str) else None,
+    )
 
 
 def _as_recorded(path: str) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -54,13 +55,18 @@ def publish_frame(
     settings = {"key": key, "value": value, "time": time, "delete_when": delete_when}
     # All that can fail does so within the build, so that a change set is owed by then.
     table = cache(partial(_as_table, frame, key, value, time))
-    outcome = run_build(
-        lambda: DataFrame(table(), value_type, **settings),
-        store,
-        {},
-        options,
-        checksum=lambda: _checksum(table()),
-    )
+
+    def job() -> DataFrame:
+        return DataFrame(table(), value_type, **settings)
+
+    def checksum() -> str:
+        return _checksum(table())
+
+    known = None
+    if options.onto and not (session or isinstance(frame, pl.LazyFrame)):
+        with suppress(InputError):  # the build raises it again
+            known = checksum()  # so that a retry is known for one, wherever this is killed
+    outcome = run_build(job, store, {}, options, checksum=known or checksum)
     for note in outcome.notes:
         log.warning("%s: %s", outcome.version, note)
     return outcome
@@ -79,7 +85,7 @@ def _as_table(frame: Any, *columns: Columns) -> Any:
 def _checksum(table: Any) -> str:
     """Of its columns' names and its rows, in whatever order those come."""
     if isinstance(table, pl.DataFrame):
-        rows = table.hash_rows().sort().to_numpy().tobytes() if table.width else b""
+        rows = table.hash_rows().to_numpy().sum().tobytes() if table.width else b""
     else:
         summed = "sum(cast(xxhash64(to_json(struct(*))) as decimal(38)))"
         rows = str(table.selectExpr(summed).first()[0]).encode()
@@ -114,6 +120,8 @@ class DataFrame(Load):
 
     def rows(self, flow: Flow, name: str) -> Dataset:
         frame, self._frame = self._frame, None  # the job travels to every task; the frame must not
+        if isinstance(frame, pl.DataFrame):
+            flow.runner.accounts.checksum_given = _checksum(frame)
         self._picks = picks = dict(self._picks_among(frame.columns))
         if self.value:
             frame = frame.select(*dict.fromkeys(n for pick in picks.values() for n in pick.names))

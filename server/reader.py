@@ -90,7 +90,7 @@ class Reader(Listing):
         return nullcontext(self._live())
 
     def status(self) -> dict[str, Any]:
-        return status.of_store(self._store(), self._following.get(), bool)
+        return status.of_store(self._store(), self._following.get(), lambda _: True)
 
     def _list(self, route: str, subject: bytes, wanted: Wanted) -> Json:
         query = lists.for_basket if route == "recommendations" and not subject else _QUERIES[route]

@@ -36,7 +36,7 @@ def copy_store(source: Store, target: Store) -> int:
     """Copy the kept versions and the history. Run again, it catches up. Return the last record."""
     check_may_become_store(target)
     while True:
-        source.state()
+        source.check_exists()
         state = source.log.current()
         _check_same_history(source, target, min(state.number, target.log.highest()))
         try:

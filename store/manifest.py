@@ -54,7 +54,7 @@ class Manifest:
     clean_of: int = 0  # the list of forgotten IDs that it was made without
     marks_visitors: bool = False  # whether its model knows every visitor as one
     changes: Changes | None = None  # if it is another version with changes
-    applied: dict[str, int] = field(default_factory=dict)  # its base's change sets, and places
+    applied: dict[str, float] = field(default_factory=dict)  # its base's change sets, and places
     sharding: str = SHARDING
 
     def __post_init__(self) -> None:

@@ -35,6 +35,9 @@ class Store:
             raise NotFoundError(f"there is no store at {self.location}: `nightkv build` makes one")
         return release
 
+    def check_exists(self) -> None:
+        self.state()
+
     def live(self) -> str:
         version = self.state().live
         if version is None:

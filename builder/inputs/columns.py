@@ -37,6 +37,7 @@ class Column:
     skip_empty: bool = False  # skip the rows in which it has no value
     placeholders: bool = False  # an ID such as NULL is no value
     is_subject: bool = False  # it says whose row this is, as `nightkv forget` must know
+    keeps_forgotten: bool = False  # the job itself leaves out those whom `forget` was given
     stays: bool = False  # it is among the `rest` too
 
     @property

@@ -133,7 +133,7 @@ class _Rows:
         ):
             tally.counters[f"placeholders such as NULL for the {column.role}"] += count
             values = self.columns[column.role] = values.set(stands_in, None)
-        if column.is_subject and (forgotten := self._forgotten):
+        if column.is_subject and not column.keeps_forgotten and (forgotten := self._forgotten):
             names = values.drop_nulls().unique()
             flags = pl.Series(forgotten.flags(names.cast(pl.Binary).to_list()), dtype=pl.Boolean)
             for theirs in self._taken_out(values.is_in(names.filter(flags).implode())):

@@ -73,7 +73,8 @@ def write_version(
     flow.when_stored(results)
     if flow.runner.ledger:
         flow.runner.ledger.drop_unused()
-    given = [InputInfo(recipe.DATA_FRAME, 0, "", accounts.rows_given)] * bool(accounts.rows_given)
+    given = [InputInfo(recipe.DATA_FRAME, 0, accounts.checksum_given, accounts.rows_given)]
+    given = given if accounts.rows_given else []
     report = inputs.report() | _shuffles(accounts) | flow.report
     files, skipped_later = inputs.infos() + given, dict(accounts.skipped_later)
     sources_read = {

@@ -23,6 +23,7 @@ class JobAccounts:
     counters: Counter[str] = field(default_factory=Counter)
     skipped_later: Counter[str] = field(default_factory=Counter)  # in no known file
     rows_given: int = 0  # as a data frame, not read from a file
+    checksum_given: str = ""  # of those, unless they lie on a cluster
     joins: dict[str, list[int]] = field(default_factory=dict)
     hot_keys: list[HotKey] = field(default_factory=list)
 

@@ -71,7 +71,7 @@ class HttpConnection(Connection):
         return self._collector.unfinished
 
     def input_bytes(self) -> int:
-        return self._collector.size if self._collector.unfinished else 0
+        return self._collector.size
 
     def drop_input(self) -> None:
         self._collector.close()

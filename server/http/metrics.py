@@ -77,7 +77,10 @@ class _Families(Collector):
             swaps.add_metric([name], store.announced["swaps"])
             failures.add_metric([name], store.announced["load_failures"])
         yield from (swaps, failures)
-        statuses = {name: status.of_store(store, view, bool) for name, store in stores.items()}
+        statuses = {
+            name: status.of_store(store, view, self._caller.may_read)
+            for name, store in stores.items()
+        }
         for fact, (read, meaning) in _GAUGES.items():
             gauge = GaugeMetricFamily(f"nightkv_{fact}", meaning, labels=["store"])
             for name, facts in statuses.items():

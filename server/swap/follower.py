@@ -26,7 +26,7 @@ lazy from .mirror import Mirror
 
 log = logging.getLogger("nightkv")
 _POLL = 0.02  # a look for the next record costs one system call a store
-_THOROUGH_POLL = 1.0
+_THOROUGH_POLL, _SLOWEST_THOROUGH = 1.0, 10.0
 _REST = 50  # times as long as a look takes, which keeps hundreds of stores from filling a core
 
 
@@ -36,9 +36,8 @@ class Follower:
         # These grow by the stores that `--hide-from` names.
         self._globs = [options.stores] if isinstance(options.stores, str) else [*options.stores]
         self._wake, self._stopped = threading.Event(), threading.Event()
-        self.settled = (
-            threading.Event()
-        )  # once each store found at the start is served, or has failed
+        # Once each store that was found at the start is served, or has failed.
+        self.settled = threading.Event()
         self._stores: dict[str, StoreLoader] = {}
         self._first_found: set[str] | None = None
         self._listed: object = None
@@ -79,11 +78,9 @@ class Follower:
                 continue
             rest = _REST * (time.thread_time() - started)
             if thorough:
-                thorough_at = time.monotonic() + max(
-                    _THOROUGH_POLL, rest if self.settled.is_set() else 0
-                )
+                thorough_at = time.monotonic() + min(max(_THOROUGH_POLL, rest), _SLOWEST_THOROUGH)
             elif not was_busy:
-                poll = max(_POLL, rest)
+                poll = min(max(_POLL, rest), _THOROUGH_POLL)
             self._wake.wait(poll)
 
     def _step(self, thorough: bool) -> bool:

@@ -36,10 +36,12 @@ class Hiding:
         if not (name := hide_from(snapshot)):
             return NOTHING_HIDDEN
         store = stores.get(name)
-        # A version that is served in place of a damaged one is older than what is known.
-        if not (store and store.live and not store.fault) and name not in self._known:
+        if store and store.live and not store.fault:
+            self._read(store)
+        if name not in self._known:
             self._inherit(name)
-        if store and not (store.fault and name in self._known):
+        # Only as a last resort: a version that stands in for a damaged one is older.
+        if name not in self._known and store:
             self._read(store)
         if name not in self._known:
             raise NotHiddenError

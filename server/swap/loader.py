@@ -178,7 +178,7 @@ class StoreLoader:
     def _is_only_pruned(self, version: str, clean_of: int) -> bool:
         """As opposed to withdrawn, or behind the list of forgotten IDs."""
         state = self.state
-        is_known = version in state.versions or version in state.withdrawn
+        is_known = state.name_of(version) in state.versions or version in state.withdrawn
         return not is_known and clean_of >= state.forgotten
 
     def _stop_serving_if_unwanted(self) -> None:

@@ -38,8 +38,8 @@ class _Trouble(NamedTuple):
 
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):
-    token: str | list[str]  # two, while one replaces the other
-    stores: str | list[str]
+    token: str | list[str] = ""  # two, while one replaces the other. To take it out is to revoke it
+    stores: str | list[str] | None = None
 
 
 def digest_of(token: bytes) -> str:
@@ -125,7 +125,7 @@ class _Source:
             self.grants = []
             return _Trouble(str(error), _NOBODY)
         except NightkvError as error:
-            trouble = _Trouble(str(error), _MALFORMED)
+            trouble = _Trouble(str(error), _MALFORMED if self.grants else _NOBODY)
         self._named_somebody_at = time.monotonic()
         return trouble
 
@@ -138,7 +138,9 @@ def _named_tokens(file: str) -> list[_Grant]:
     grants = []
     for name, entry in _entries(file).items():
         tokens = [entry.token] if isinstance(entry.token, str) else entry.token
-        for text in filter(str.strip, tokens):  # to blank a token is to revoke it
+        for text in filter(str.strip, tokens):
+            if entry.stores is None:
+                raise NightkvError(f"[{name}] of {file} names no stores: {_FORM}")
             grants.append(_Grant(read_token(text, f"[{name}] of {file}"), name, entry.stores))
     if not grants:
         raise _NobodyError(f"{file} names no caller with a token: {_FORM}")

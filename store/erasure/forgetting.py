@@ -55,7 +55,7 @@ def forget(
     force: bool,
 ) -> Forgetting:
     """`clear_work` deletes what builds read under an earlier list than the one that it is given."""
-    store.state()
+    store.check_exists()
     found, addition = store.log.change(lambda r: _add(store, r, names, visitors, force))
     delete_lists_before(store, addition.after)
     clear_work(addition.after)  # a running build then fails soon, and starts again
@@ -81,7 +81,7 @@ def undo(store: Store, names: set[bytes], *, visitors: bool) -> int:
             release.describe("unforget", reason=some(count, "ID"))
         return count
 
-    store.state()
+    store.check_exists()
     while (count := store.log.change(decide)) is None:
         clean(store)
     delete_lists_before(store, store.log.current().forgotten)

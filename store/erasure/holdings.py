@@ -1,5 +1,7 @@
 """Which keys of a version belong to whom."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import compress
 from typing import Self
@@ -14,6 +16,8 @@ from .forgotten import Forgotten, People
 
 type Edits = dict[bytes, bytes | None]  # a key's new value, or None to remove it
 _KEYS_AT_ONCE = 1_000
+_KEYS_SAMPLED, _MOST_PREFIXES = 100, 8
+_PREFIX = re.compile(rb"(?:[A-Za-z_-]+[/:])+").match
 
 
 class Holdings:
@@ -37,14 +41,25 @@ class Holdings:
             *_found(self._model, keys.HISTORY, names),
             *_found(self._model, keys.VISITORS_OF, names),
         }
-        return found - self._with_own_lists(found)
+        return found - self._marked(found, keys.OWN_LIST)
 
     def visitors_among(self, names: Collection[bytes]) -> set[bytes]:
-        return {*_found(self._model, keys.VISITOR, names), *self._unmarked(names)}
+        return {*_found(self._model, keys.VISITOR, names), *self.unmarked_among(names)}
+
+    def prefixes(self) -> set[bytes]:
+        """Those that an ID may lie under. A table's keys have some even if it names no parts."""
+        if self.manifest.has_lists:
+            return {keys.USER}
+        sample = map(_PREFIX, self._snapshot.landmarks(b"", _KEYS_SAMPLED))
+        usual = Counter(found[0] for found in sample if found).most_common(_MOST_PREFIXES)
+        return {*(prefix for prefix, _ in usual), *map(str.encode, self.manifest.parts)}
 
     def users_of(self, visitors: Collection[bytes]) -> dict[bytes, bytes]:
         found = _found(self._model, keys.VISITOR, visitors)
-        return {v: user for v, user in found.items() if user not in (keys.OWN_LIST, keys.NO_LIST)}
+        return {v: user for v, user in found.items() if not user.startswith(keys.NO_USER)}
+
+    def shared_among(self, visitors: Collection[bytes]) -> set[bytes]:
+        return self._marked(visitors, keys.SHARED)
 
     def visitors_of(self, users: Collection[bytes]) -> dict[bytes, list[bytes]]:
         found = _found(self._model, keys.VISITORS_OF, users)
@@ -66,7 +81,11 @@ class Holdings:
     def edits_to_erase(self, people: People) -> tuple[Edits, Edits]:
         """Those to its tables, and those to its model's. Some keys may not be there."""
         users = self.ids_among(people.ids)
-        listed = users | self._with_own_lists(people.visitors) | self._unmarked(people.visitors)
+        listed = (
+            users
+            | self._marked(people.visitors, keys.OWN_LIST)
+            | self.unmarked_among(people.visitors)
+        )
         linked = {visitor for own in self.visitors_of(users).values() for visitor in own}
         model: Edits = {}
         for prefix, names in (
@@ -83,12 +102,11 @@ class Holdings:
             model[keys.VISITORS_OF + user] = json.encode(rest) if rest else None
         return dict.fromkeys(self._prefix + name for name in listed), model
 
-    def _with_own_lists(self, names: Collection[bytes]) -> set[bytes]:
-        """The visitors who stand where a user would."""
-        found = _found(self._model, keys.VISITOR, names)
-        return {name for name, user in found.items() if user == keys.OWN_LIST}
+    def _marked(self, names: Collection[bytes], mark: bytes) -> set[bytes]:
+        found = _found(self._model, keys.VISITOR, names).items()
+        return {name for name, marks in found if marks.startswith(keys.NO_USER) and mark in marks}
 
-    def _unmarked(self, names: Collection[bytes]) -> set[bytes]:
+    def unmarked_among(self, names: Collection[bytes]) -> set[bytes]:
         """Format 2 does not say whether the list of an ID without links is a visitor's."""
         serving = self.manifest.serving
         if not (serving and serving.has_visitors) or self.manifest.marks_visitors:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from ..errors import DamagedError, NotFoundError
 from ..limits import show_key
-from ..model.keys import USER
 from ..releases.record import Release
 from ..store import Store
 from .forgotten import Forgotten, People
@@ -60,27 +59,33 @@ def _among(versions: list[Holdings], names: Collection[bytes], *, visitors: bool
 def _with_links(versions: list[Holdings], names: set[bytes], visitors: bool) -> People:
     """A user and their visitor IDs are one person, in whichever version they were linked."""
     people = People(visitors=set(names)) if visitors else People(ids=set(names))
-    users_of = defaultdict[bytes, set[bytes]](set)
+    users_of, shared = defaultdict[bytes, set[bytes]](set), set[bytes]()
     for version in versions:
         with suppress(DamagedError):
+            shared |= version.shared_among(people.visitors)
             for visitor, user in version.users_of(people.visitors).items():
                 users_of[visitor].add(user)
-    for users in users_of.values():
-        if len(users) == 1:  # a device on which several people logged in belongs to none of them
+    for visitor, users in users_of.items():
+        # A device on which several people have logged in belongs to none of them.
+        if len(users) == 1 and visitor not in shared:
             people.ids |= users
     for version in versions:
         with suppress(DamagedError):
-            for user, own in version.visitors_of(people.ids).items():
+            linked = version.visitors_of(people.ids)
+            linked |= {name: [name] for name in version.unmarked_among(people.ids)}  # may be either
+            for user, own in linked.items():
                 people.visitors.update(own)
                 people.links.update((visitor, user) for visitor in own)
     return people
 
 
 def _mistakable(versions: list[Holdings], names: list[bytes], visitors: bool) -> dict[bytes, str]:
+    if not names:
+        return {}
     prefixes = {b""}
     for version in versions:
-        parts = [USER.decode()] if version.manifest.has_lists else version.manifest.parts
-        prefixes.update(prefix.encode() for prefix in parts)
+        with suppress(DamagedError):
+            prefixes |= version.prefixes()
     spellings = {name: _spellings(name, prefixes) for name in names}
     wanted = set[bytes]().union(*spellings.values())
     same_kind = _among(versions, wanted, visitors=visitors)
@@ -92,7 +97,7 @@ def _mistakable(versions: list[Holdings], names: list[bytes], visitors: bool) ->
             mistakable[name] = f"{show_key(min(there))} is there"
         elif there := near & other_kind:
             mistakable[name] = f"{'it' if name in there else show_key(min(there))} is there {kind}"
-        if there and _cells(name) != {name}:
+        if there and _cells(name) != {name.strip()}:
             mistakable[name] += ". This looks like a line of CSV: give one bare ID a line"
     return mistakable
 

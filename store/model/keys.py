@@ -13,8 +13,10 @@ NEIGHBOURS, TOGETHER, ENTRY = b"n/%d", b"t/%d", b"e/%d"  # by an item's number
 GROUP, FACET = b"g/%d", b"f/"  # by a group's number, and by FACET:VALUE
 PRIOR, RANKING, LIKENESS, GROUPS = b"prior", b"ranking", b"likeness", b"groups"  # over all items
 
-# A visitor without a user has one of these in its place. With the second, a user has their ID.
-OWN_LIST, NO_LIST = b"", b"\0"
+# A visitor without a user has this in its place, and then any of the two marks.
+NO_USER = b"\0"
+OWN_LIST = b"l"  # `user/ID` is this visitor's
+SHARED = b"s"  # several users have logged in on it
 
 
 def facet_key(condition: bytes) -> bytes:

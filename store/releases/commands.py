@@ -42,7 +42,7 @@ def change_once_clean[T](store: Store, decide: Callable[[Release], T]) -> T:
 
 def publish(store: Store, version: str, reason: str = "") -> bool:
     """Make a kept version live, whatever gates or a hold say. False if it was live already."""
-    store.state()
+    store.check_exists()
     verify = cache(store.verify)
 
     def decide(release: Release) -> bool:
@@ -120,7 +120,7 @@ def _step_back(
     store: Store, to: str | None, hold: bool, forced: bool, reason: str, leaving: str | None = None
 ) -> tuple[Rollback, bool]:
     """Record one rollback. Also say whether every byte of its target was checked beforehand."""
-    store.state()
+    store.check_exists()
     meant = [leaving] if leaving else []  # what was live when the command was given
 
     def decide(release: Release) -> tuple[Rollback, bool]:
@@ -149,7 +149,7 @@ def _step_back(
 
 def hold(store: Store, reason: str = "") -> bool:
     """Keep builds from going live until `resume`. False if the store was held already."""
-    store.state()
+    store.check_exists()
 
     def decide(release: Release) -> bool:
         if release.hold:
@@ -163,7 +163,7 @@ def hold(store: Store, reason: str = "") -> bool:
 
 def resume(store: Store, reason: str = "") -> bool:
     """Lift the hold. False if there was none."""
-    store.state()
+    store.check_exists()
 
     def decide(release: Release) -> bool:
         if not release.hold:

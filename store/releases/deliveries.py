@@ -75,14 +75,18 @@ def follow(release: Release, version: KeptVersion, own: Delivery | None) -> None
 def tidy(release: Release) -> None:
     """Keep the list short, and the debts of every kept version as they are."""
     versions = release.versions.values()
+    live = release.versions.get(release.live or "")
     for delivery in release.deliveries:
+        if live and delivery.id in live.change_sets and not delivery.has_been_live:
+            put(release, replace(delivery, has_been_live=True))
         holders = [version for version in versions if version.whole == delivery.place]
         if delivery.is_staged and any(version.release for version in holders):
             put(release, replace(delivery, is_staged=False))
         elif delivery.is_staged and not holders:
             drop(release, [delivery])
     covered = min((version.whole for version in versions), default=0)
-    drop(release, [d for d in release.deliveries if d.checksum and d.place < covered])
+    # A change set stays, so that a late retry of it is known for one.
+    drop(release, [d for d in release.deliveries if d.is_whole and d.place < covered])
     drop(release, [d for d, later in pairwise(release.deliveries) if _supersedes(later, d)])
     _merge_oldest(release)
     ids = {delivery.id for delivery in release.deliveries}
@@ -105,4 +109,7 @@ def _merge_oldest(release: Release) -> None:
                 version.change_sets.remove(second.id)
         drop(release, [first])
         paths = f"all that came up to {second.time}"
-        put(release, Delivery(second.id, second.place, first.time, paths, "unknown"))
+        put(
+            release,
+            Delivery(second.id, second.place, first.time, paths, "unknown", has_been_live=True),
+        )

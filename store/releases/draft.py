@@ -30,7 +30,9 @@ class Onto:
 
     version: str  # or LIVE
     paths: str
-    accepts_repeat: bool = False
+    has_paths: bool  # false for a pipe or a frame, unless `paths` has its version's name
+    accepts_repeat: bool
+    checksum: str | None = None  # if that is known from the start
 
 
 class _NameInUse(Exception):
@@ -58,6 +60,7 @@ class Draft:
         self._is_nightly = nightly
         self._started = 0
         self._change_set: ChangeSet | None = None
+        self._refusal: RefusedError | None = None  # for a change set, raised once it is owed
 
     def __enter__(self) -> Self:
         check_may_become_store(self._store)
@@ -71,7 +74,7 @@ class Draft:
         self.folder = self._store.folder(self.version)
         self.forgotten = self._claim.forgotten  # the list whose IDs the build must leave out
         self._clean_of = self.forgotten
-        self._applied: dict[str, int] = {}
+        self._applied: dict[str, float] = {}
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -103,12 +106,18 @@ class Draft:
 
     def base_for(self, checksum: str) -> Base:
         """Note what a change set's input holds, and give the version that it is to change."""
-        assert self._onto
-        self._change_set, release = self._store.log.change(lambda r: self._identify(r, checksum))
-        if not _is_live(release, self._onto.version):
-            raise RefusedError(
-                f"these changes follow {self._onto.version}, and the live version is {release.live}"
-            )
+
+        def decide(release: Release) -> tuple[ChangeSet, Release]:
+            assert self._change_set
+            change_set = self._identified(release, self._change_set, checksum)
+            if change_set != self._change_set:
+                release.describe("read", self.version, f"checksum {checksum}")
+            return change_set, release
+
+        self._change_set, release = self._store.log.change(decide)
+        if self._refusal:
+            raise self._refusal
+        self._check_base(release, checksum)
         live = str(release.live)
         if live in release.behind:
             clean(self._store, only=live)
@@ -143,27 +152,34 @@ class Draft:
 
     def _enter(self, release: Release) -> tuple[str, Claim, ChangeSet | None]:
         name = self._wanted and release.name_of(self._wanted)
-        if name is not None:
-            self._check_free(release, name)
-        if name is None or name in release.versions:
+        self._refusal = self._why_not(release, name) if name else None
+        if self._refusal and not self._onto:
+            raise self._refusal
+        if name is None or name in release.versions or self._refusal:
             # A finished version is never written to. Its rerun is built aside, then compared.
             name = self._fresh_name(release)
         change_set = self._change_set
         if self._onto and not change_set:
-            change_set = ChangeSet.start(release, self._onto.paths)
+            onto = self._onto
+            is_known = self._is_onto_live or release.name_of(onto.version) in release.versions
+            awaits = None if is_known else onto.version
+            change_set = ChangeSet.start(release, onto.paths, awaits, may_be_retry=onto.has_paths)
+            if onto.checksum:
+                change_set = self._identified(release, change_set, onto.checksum)
         release.building[name] = release.new_claim()
-        release.describe("begin", name, " ".join(change_set.notes) if change_set else "")
+        release.describe("begin", name, " ".join(change_set.notes([])) if change_set else "")
         return name, release.building[name], change_set
 
-    def _check_free(self, release: Release, name: str) -> None:
+    def _why_not(self, release: Release, name: str) -> RefusedError | None:
         if is_retired(self._store, release, name):
-            raise RefusedError(f"{name} named a version that was pruned: choose a new --version")
+            return RefusedError(f"{name} named a version that was pruned: choose a new --version")
         if self._left_over(release):
             raise _NameInUse
         if claim := release.building.get(name):
-            raise RefusedError(f"process {claim.pid} is building {name}: let it finish, or end it")
+            return RefusedError(f"process {claim.pid} is building {name}: let it finish, or end it")
         if name in release.deleting:
-            raise RefusedError(f"the remains of {name} are being deleted: try again in a moment")
+            return RefusedError(f"the remains of {name} are being deleted: try again in a moment")
+        return None
 
     def _fresh_name(self, release: Release) -> str:
         stem = clock.stamp().replace("-", "").replace(":", "")
@@ -171,26 +187,41 @@ class Draft:
         names = (f"{stem}-{n}" if n > 1 else stem for n in count(1))
         return next(n for n in names if n not in taken and not is_retired(self._store, release, n))
 
-    def _identify(self, release: Release, checksum: str) -> tuple[ChangeSet, Release]:
-        onto, change_set = self._onto, self._change_set
-        assert onto and change_set
-        if change_set.delivery.checksum:  # in an earlier try
+    def _identified(self, release: Release, change_set: ChangeSet, checksum: str) -> ChangeSet:
+        assert self._onto
+        if change_set.delivery.checksum:
             if change_set.delivery.checksum != checksum:
-                raise RefusedError(f"{onto.paths} changed during the build")
-            return change_set, release
+                raise RefusedError(f"{self._onto.paths} changed during the build")
+            return change_set
         if release.live is None:
             raise RefusedError("no version is live, so there is nothing to change")
         change_set = change_set.identified(release, checksum, self._store.manifest(release.live))
-        if _is_live(release, onto.version):
-            if change_set.is_repeat and onto.accepts_repeat:
-                change_set = change_set.repeated_on_purpose(release)
-            if onto.version != LIVE:
-                change_set = change_set.next_in_line(release)
-        release.describe("read", self.version, f"checksum {checksum}")
-        return change_set, release
+        if self._is_retry(release, checksum):
+            change_set = change_set.as_retry(release)
+        is_named = not self._is_onto_live and release.name_of(self._onto.version) == release.live
+        if change_set.repeats and self._onto.accepts_repeat and (is_named or self._is_onto_live):
+            change_set = change_set.repeated_on_purpose(release)
+        if is_named and not self._refusal:
+            change_set = change_set.next_in_line(release)
+        return change_set
 
+    @property
+    def _is_onto_live(self) -> bool:
+        return self._onto is not None and self._onto.version == LIVE
 
-def _is_live(release: Release, version: str) -> bool:
-    return release.live is not None and (
-        version == LIVE or release.name_of(version) == release.live
-    )
+    def _is_retry(self, release: Release, checksum: str) -> bool:
+        """Whether this input, onto the same version by name, is the last that the live one got."""
+        if not (self._onto and release.live) or self._is_onto_live:
+            return False
+        named, live = release.name_of(self._onto.version), release.versions[release.live]
+        if named == release.live:
+            return live.absorbed == checksum
+        return live.checksum == checksum and release.name_of(live.onto or "") == named
+
+    def _check_base(self, release: Release, checksum: str) -> None:
+        assert self._onto
+        is_live = self._is_onto_live or release.name_of(self._onto.version) == release.live
+        if not (release.live and (is_live or self._is_retry(release, checksum))):
+            raise RefusedError(
+                f"these changes follow {self._onto.version}, and the live version is {release.live}"
+            )

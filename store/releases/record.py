@@ -22,12 +22,14 @@ class Delivery:
     """A change set from when it starts, or a whole load from when it is built."""
 
     id: int  # the record in which its build began
-    place: int  # in their order: its `id`, or the place of the one that it stands for
+    place: float  # in their order: its `id`, or the place of the one that it stands for
     time: str
     paths: str
     checksum: str | None = None  # once its input has been read
     is_whole: bool = False
     is_staged: bool = False  # a whole load that nobody has tried to make live
+    awaits: str | None = None  # the version that it is to follow, if there was none of that name
+    has_been_live: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         content = f"checksum {self.checksum}" if self.checksum else "never read"
@@ -55,9 +57,11 @@ class KeptVersion:
     is_unchecked: bool = False  # its rows are from format 2, and count as clean until a `forget`
 
     onto: str | None = None  # the version to which it made changes
-    whole: int = 0  # the place of its whole load, which covers all earlier deliveries
+    whole: float = 0  # the place of its whole load, which covers all earlier deliveries
     change_sets: list[int] = field(default_factory=list)  # the IDs of those that it has since
-    place: int = 0  # of the last of all these
+    place: float = 0  # of the last of all these
+    checksum: str | None = None  # of its own change set
+    absorbed: str | None = None  # that of the last that took a debt's place, and changed nothing
 
     @classmethod
     def of(cls, manifest: Manifest, started: int) -> KeptVersion:

@@ -58,7 +58,7 @@ def unlisted(store: Store, release: Release) -> list[str]:
 
 
 def prune(store: Store, retention: Retention) -> list[str]:
-    store.state()
+    store.check_exists()
     pruned = delete(store, lambda release: prunable(store, release, retention), "prune")
     store.log.set_room_aside()
     return pruned

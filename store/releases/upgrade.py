@@ -1,6 +1,7 @@
 """Works out what a record of format 1 or 2 does not say, before the next is built on it."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from ..errors import DamagedError, NotFoundError, StorageError
 from ..manifest import Manifest
@@ -32,7 +33,8 @@ def _trace(release: Release, name: str, manifest: Manifest) -> None:
     kept = release.versions[name]
     if manifest.has_lists:
         return
-    deliveries.put(release, own := deliveries.delivery_of(manifest, kept.started))
+    own = replace(deliveries.delivery_of(manifest, kept.started), has_been_live=bool(kept.release))
+    deliveries.put(release, own)
     if manifest.onto:
         kept.onto = manifest.onto
         kept.whole = kept.started - 1  # if its base is gone, it stands for all that came before

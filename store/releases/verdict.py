@@ -14,10 +14,10 @@ from .change_sets import change_set_objections
 from .claim import Claim
 from .commands import change_once_clean
 from .gates import Gates
-from .objections import HOLD, OVERTAKEN, Gate, Objection
+from .objections import HOLD, Gate, Objection
 from .outcome import Outcome, Status
 from .record import KeptVersion, Release
-from .turns import ChangeSet, WholeLoad
+from .turns import ChangeSet, Turn, WholeLoad
 
 
 class Entry(NamedTuple):
@@ -79,15 +79,10 @@ class Verdict:
         else:
             outcome = self._as_new(release, version, turn, own)
         release.note_build(outcome.status, outcome.version, outcome.blocked_by)
-        notes = list(turn.notes) if isinstance(turn, ChangeSet) else []
         settled = [debt for debt in owed if debt not in release.debts and debt != turn.delivery]
-        if settled and isinstance(turn, WholeLoad):
-            notes += [f"It takes the place of {debt}." for debt in settled]
-        else:
-            notes += [f"It goes on without {debt}." for debt in settled]
-        return replace(outcome, owed=release.debts, notes=notes)
+        return replace(outcome, owed=release.debts, notes=turn.notes(settled))
 
-    def _turn(self, release: Release, own: list[Objection]) -> WholeLoad | ChangeSet:
+    def _turn(self, release: Release, own: list[Objection]) -> Turn:
         built, change_set = self._built, self._entry.change_set
         if change_set is None:
             return WholeLoad.of(release, built, self._entry.started)
@@ -101,23 +96,24 @@ class Verdict:
         release: Release,
         twin: str,
         version: KeptVersion,
-        turn: WholeLoad | ChangeSet,
+        turn: Turn,
         own: list[Objection],
     ) -> Outcome:
-        known = release.versions[twin]
-        is_news = twin == release.live and not known.has(turn.delivery)
-        if isinstance(turn, ChangeSet):
-            is_news = is_news and turn.is_owed
-        found = own
-        if is_news:  # it changes nothing today, but might once an earlier one has come
-            found = [*own, *rules.out_of_order(release, version, release.live)]
-        outcome = self._judged("unchanged", twin, found)
+        """No version is made, but the live one counts as having this input from now on."""
+        known, is_live = release.versions[twin], twin == release.live
+        is_news = is_live and turn.is_news_to(known)
+        of_order = turn.out_of_order(release, version)
+        if not is_news:  # then it does not matter what has become of its base
+            of_order = [objection for objection in of_order if objection.gate == Gate.REPEAT]
+        outcome = self._judged("unchanged", twin, [*of_order, *own])
+        if is_live and not outcome.blocked_by:
+            self._give_up_debts(release, version if is_news else known)
+            known.absorbed = version.absorbed or known.absorbed
         if is_news and not outcome.blocked_by:
-            self._give_up_debts(release, version, turn)
             known.whole, known.change_sets = version.whole, version.change_sets
             known.place = version.place
             release.newest_build = max(release.newest_build, self._entry.started)
-            self._enter(release, turn, is_staged=False)
+            turn.enter(release, is_staged=False)
         reasons = ["a build gave the same tables", *outcome.objections]
         release.describe("unchanged", twin, "; ".join(reasons))
         return replace(outcome, is_unchanged=True)
@@ -126,26 +122,26 @@ class Verdict:
         self,
         release: Release,
         version: KeptVersion,
-        turn: WholeLoad | ChangeSet,
+        turn: Turn,
         own: list[Objection],
     ) -> Outcome:
         built_in, version.renewed = self._gates.built_in(self._store, self._built, release)
-        of_order = turn.objections(release, version)
+        of_order = turn.out_of_order(release, version)
         found = [*of_order, *built_in, *own]
         if self._publish:
-            found += self._in_the_way(release, turn)
+            found += [*_held(release), *turn.overtaken(release)]
         name = release.name_of(self._entry.wanted or self._entry.version)
         outcome = self._judged("published" if self._publish else "kept", name, found)
         if any(objection in outcome.blocked_by for objection in of_order):
             release.describe("block", name, "; ".join(outcome.objections))
             return replace(outcome, is_kept=False)
-        version.objections = outcome.blocked_by
+        version.objections, version.absorbed = outcome.blocked_by, None
         self._take_in(release, name, version)
-        self._enter(release, turn, is_staged=outcome.status == "kept")
+        turn.enter(release, is_staged=outcome.status == "kept")
         if outcome.blocked_by:
             release.describe("block", name, "; ".join(outcome.objections))
             return outcome
-        self._give_up_debts(release, version, turn)
+        self._give_up_debts(release, version)
         accepted = [f"--accept {gate}" for gate in dict.fromkeys(o.gate for o in outcome.accepted)]
         if self._publish:
             release.make_live(name)
@@ -167,13 +163,8 @@ class Verdict:
             names = release.published[:1]
         elif entry.is_rerun:
             names = [name for name in release.published if name == release.name_of(entry.wanted)]
-        for name in names:
-            # A rebuild replaces a version that is damaged.
-            if release.versions[name].fingerprint == self._built.fingerprint and self._is_sound(
-                name
-            ):
-                return name
-        return None
+        equal = (n for n in names if release.versions[n].fingerprint == self._built.fingerprint)
+        return next(filter(self._is_sound, equal), None)  # a rebuild replaces one that is damaged
 
     def _take_in(self, release: Release, name: str, version: KeptVersion) -> None:
         if not self._entry.is_rerun:
@@ -188,36 +179,26 @@ class Verdict:
             raise RefusedError(f"{name} was pruned during the build: choose a new --version")
         release.versions[name] = version
 
-    def _enter(self, release: Release, turn: WholeLoad | ChangeSet, *, is_staged: bool) -> None:
-        if isinstance(turn, WholeLoad) and not self._built.has_lists:
-            turn.enter(release, is_staged=is_staged)
-
-    def _give_up_debts(
-        self, release: Release, version: KeptVersion, turn: WholeLoad | ChangeSet
-    ) -> None:
+    def _give_up_debts(self, release: Release, version: KeptVersion) -> None:
+        """`--accept owed` gives up all that were there, and `--force` those that are in the way."""
         if Gate.OWED in self._gates.accept:
             lacked = release.lacked_by(version)
             deliveries.drop(release, [debt for debt in lacked if debt.id < self._entry.started])
         if Gate.OWED in self._passes:
             deliveries.drop(release, rules.owed_before(release, version))
 
-    def _in_the_way(self, release: Release, turn: WholeLoad | ChangeSet) -> list[Objection]:
-        objections = []
-        if hold := release.hold:
-            why = f" ({hold.reason})" if hold.reason else ""
-            text = f"the store is on hold since {hold.time}, by {hold.who}{why}"
-            objections.append(Objection(HOLD, text))
-        # A change set's turn is its place, which a later run of an earlier one does not pass.
-        if isinstance(turn, WholeLoad) and release.newest_build > self._entry.started:
-            text = "a build that started later has already been accepted"
-            objections.append(Objection(OVERTAKEN, text))
-        return objections
-
     def _verifies(self, version: str) -> bool:
         with suppress(NightkvError, FileNotFoundError):
             self._store.verify(version)
             return True
         return False
+
+
+def _held(release: Release) -> list[Objection]:
+    if not (hold := release.hold):
+        return []
+    why = f" ({hold.reason})" if hold.reason else ""
+    return [Objection(HOLD, f"the store is on hold since {hold.time}, by {hold.who}{why}")]
 
 
 def _check_same(existing: Manifest | KeptVersion, fingerprint: str, name: str) -> None:

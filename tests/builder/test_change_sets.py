@@ -116,16 +116,51 @@ def test_a_frame_is_known_by_its_rows_and_is_owed_if_it_fails(load, store):
 
 
 def test_a_killed_build_is_owed(load, store, tmp_path):
-    command = [NIGHTKV, "build", "load", store.location, "-", "--onto", "live"]
+    command = [NIGHTKV, "build", "load", store.location, "-", "--onto", "live", "--version", "mon"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
         wait_for(lambda: store.state().building)
         process.kill()
     tuesday = write_csv(tmp_path / "tuesday.csv", [("b", "tue")], ("key", "value"))
     options = "--value", "value", "--onto", "live"
     told = nightkv("build", "load", store.location, tuesday, *options, status=3).stderr
-    assert "- (started" in told and "--onto sun" in told and "publish " + store.location not in told
-    told = nightkv("build", "load", store.location, "-", *options, input="key,value\na,1").stderr
-    assert "takes the place of - (started" in told and "tuesday.csv" in told
+    assert (
+        "- as mon (started" in told
+        and "--onto sun" in told
+        and "publish " + store.location not in told
+    )
+    piped = "build", "load", store.location, "-", *options
+    nightkv(*piped, input="key,value\nc,wed", status=3)
+    told = nightkv(*piped, "--version", "mon", input="key,value\na,1").stderr
+    assert "takes the place of - as mon (started" in told and "tuesday.csv" in told
+
+
+def test_a_lazy_frame_that_fails_is_not_taken_for_the_next(load, store):
+    rows, options = pl.LazyFrame({"key": ["a"], "value": ["x"]}), BuildOptions(onto="live")
+    with pytest.raises(pl.exceptions.InvalidOperationError):
+        publish_frame(rows.cast({"value": pl.Int8}), store, value="value", options=options)
+    assert gates(publish_frame(rows, store, value="value", options=options)) == ["owed"]
+
+
+def test_a_change_set_that_is_refused_its_name_is_owed(load, store):
+    load("staged", WHOLE | {"i": "1"}, onto=None, version="mon", publish=False)
+    prune(store, Retention(unpublished=0))
+    with pytest.raises(RefusedError, match="pruned"):
+        load("monday", {"a": "mon"}, version="mon")
+    assert owed(store) == ["monday"] and load("monday").status == "published"
+
+
+def test_a_late_retry_does_not_undo_the_whole_load_that_took_its_place(load, store):
+    load("monday", {"a": "old"}, blocked=True)
+    load("whole", WHOLE | {"a": "new"}, onto=None)
+    assert (gates(load("monday")), owed(store), contents(store)["a"]) == (["repeat"], [], "new")
+
+
+def test_the_same_rows_on_another_night(load, store):
+    load("monday", {"a": "1"}, onto="sun", version="mon")
+    assert load("tuesday", {"a": "1"}, onto="mon", version="tue").status == "published"
+    load("wednesday", {"a": "5"}, blocked=True)
+    assert (gates(load("thursday", {"a": "1"})), load("monday").status) == (["repeat"], "unchanged")
+    assert (load("empty", {}, accept=["owed"]).status, owed(store)) == ("unchanged", [])
 
 
 def test_an_old_change_set_does_not_put_old_values_back(load, store):
@@ -169,11 +204,22 @@ def test_a_chain_of_names_catches_a_night_that_never_ran(load, store):
     assert load("monday", {}, onto="sun", version="mon").status == "published"
     with pytest.raises(RefusedError, match="follow tue, and the live version is mon"):
         load("wednesday", {"a": "wed"}, onto="tue", version="wed")
+    assert load("monday", onto="sun", version="mon").status == "unchanged"
     load("tuesday", {"a": "tue"}, onto="mon", version="tue")
+    assert owed(store) == ["wednesday"]
     assert load("wednesday", onto="tue", version="wed").status == "published"
-    with pytest.raises(RefusedError, match="follow tue"):
-        load("wednesday", onto="tue", version="wed")
+    assert load("wednesday", onto="tue", version="wed").status == "unchanged"
+    with pytest.raises(RefusedError, match="follow mon"):
+        load("tuesday", onto="mon", version="tue")
     assert (contents(store)["a"], owed(store)) == ("wed", [])
+
+
+@pytest.mark.parametrize("version", [None, "3b"])
+def test_to_drop_a_night_twice_drops_no_second_one(load, store, version):
+    load("3", {"a": "wrong"}), load("4", {"b": "4"}), rollback(store, "sun", hold=False)
+    for _ in range(2):
+        assert not load("empty", {}, onto="sun", version=version).blocked_by
+        assert owed(store) == ["4"]
 
 
 def test_a_whole_load_is_owed_too_and_keeps_its_place(load, store):

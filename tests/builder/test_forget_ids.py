@@ -67,6 +67,35 @@ def test_a_device_that_changed_hands(store):
     assert not traces("bert", store.location) and users(store, "v1") == {"cleo"}
 
 
+def test_a_device_that_a_second_user_has_logged_in_on_goes_alone(store):
+    built(store, [("anna", "tablet", "a")], version="v1")
+    built(store, [("anna", "tablet", "a"), ("bert", "tablet", "b")], version="v2")
+    forget(store, ["tablet"], visitors=True)
+    assert not traces("tablet", store.location)
+    assert (users(store, "v1"), users(store)) == ({"anna"}, {"anna", "bert"})
+
+
+@pytest.mark.parametrize("prefix", ["users/", "prod:user:"])
+def test_a_prefix_is_found_among_the_keys_of_one_table(store, prefix):
+    put(store, {f"{each}{n}": "v" for each in ("items/x", prefix) for n in range(500)})
+    with pytest.raises(NightkvError, match=f"'{prefix}42' is there"):
+        forget(store, ["42"])
+
+
+@pytest.mark.parametrize("tablet", ["tablet", "a tablet with a long name"])
+def test_a_forgotten_users_devices_in_later_builds(store, tablet):
+    rows = [("anna", tablet, "a"), ("", tablet, "b"), ("bert", tablet, "c"), ("cleo", "", "a")]
+    built(store, rows)
+    forget(store, ["anna"])
+    rows += [("", "new phone", "b"), ("anna", "new phone", "a")]
+    built(store, rows)
+    assert users(store) == {"bert", "cleo", tablet} and not traces("anna", store.location)
+    assert not traces("new phone", Path(store.location, "versions"))
+    forget(store, [tablet], visitors=True)
+    built(store, rows)
+    assert users(store) == {"bert", "cleo"} and not traces(tablet, store.location)
+
+
 def test_an_id_is_taken_exactly(store):
     built(store, [("u5", "", "a"), ("user/u5", "", "b"), ("other", "", "a")])
     for _ in range(2):

@@ -91,7 +91,7 @@ def test_a_token_that_comes_back_works_on_a_kept_connection(root, tokens):
     with serving(root, "--tokens", tokens) as server, server.connect() as kept:
         server.token = "w"
         assert server.ask("/v1/shop/keys/k", connection=kept).status == 200
-        for text, status in ((TOKENS.replace('"w"', '""'), 401), (TOKENS, 200)):
+        for text, status in ((TOKENS.replace('token = "w"', '# token = "w"'), 401), (TOKENS, 200)):
             tokens.write_text(text)
             wait_for(lambda status=status: server.ask("/v1").status == status)
             assert server.ask("/v1/shop/keys/k", connection=kept).status == status

@@ -14,6 +14,7 @@ from pathlib import Path
 import polars as pl
 
 from nightkv.builder import BuildOptions, Load, build, forget, publish_frame, undo_forgetting
+from nightkv.server import Reader
 from nightkv.store import NightkvError, NotFoundError, RefusedError, Store
 from nightkv.store.copying import copy_store
 from nightkv.store.releases import commands
@@ -38,7 +39,7 @@ class Input:
     is_frame: bool = False
     starts: list = field(default_factory=list)  # the records in which its runs began
     place: int | None = None  # if it has taken another's
-    was_tried: bool = False  # a whole load that has been live, or was blocked
+    tried: int | None = None  # the start of a whole load's run that went live, or was blocked
     is_excused: bool = False  # by an explicit option
 
     @property
@@ -54,6 +55,7 @@ def holds_for(seed, root, folder, steps):
             operator.finish(operator.load(operator.new_input(is_whole=True)))
             for _ in range(2):
                 operator.do_anything(steps // 2)
+                operator.check_replies()
                 operator.follow_the_advice()
                 operator.run_ordinary_nights()
             operator.undo_all()
@@ -103,11 +105,13 @@ class Operator:
         version = chance.choice(sorted(self.record["versions"]))
         flaw = chance.choice([None] * 5 + ["staged", "blocked", "fails", "named"])
         people = chance.sample(CUSTOMERS, 2)
+        explicit = [{"onto": self.record["live"]}, {"onto": version}, {"accept": ["owed"]}]
         chance.choice(
             [
                 lambda: self.load(self.new_input(is_whole=True), flaw),
                 *[lambda: self.load(self.new_input(), flaw)] * 3,
                 *[lambda: self.load(chance.choice(self.inputs[-3:]), flaw)] * 3,
+                lambda: self.load(self.new_input(), flaw, **chance.choice(explicit)),
                 lambda: self.start(f"publish {version}", commands.publish, store, version),
                 lambda: self.start("rollback", partial(commands.rollback, hold=False), store),
                 lambda: self.start("prune", prune, store, Retention(2, chance.randrange(2))),
@@ -149,6 +153,7 @@ class Operator:
             run = partial(build, job, self.store, path, options)
         command = self.start(f"load {given.name} {flaw or ''} {onto} {accept}", run)
         command.input = given
+        command.is_explicit = onto != "live" or "owed" in accept
         command.may_raise = NightkvError | OSError  # as when its base is pruned
         return command
 
@@ -182,22 +187,17 @@ class Operator:
         """Whatever has happened, what the messages say gets the store going again."""
         tonight = self.new_input()
         for _ in range(3 * len(self.inputs)):
-            if self.load_accepting(tonight).status != "blocked":
+            if (outcome := self.load_accepting(tonight)).status != "blocked":
                 break
-            debt = self.store.state().debts[0]
+            debt = outcome.owed[0]
+            assert str(debt) in outcome.objections[0]
             owed = self.by_start[debt.id]
             advice = self.chance.choice(["again"] * 6 + ["mend", "give up"])
             if advice == "again" and debt.paths.startswith(("/", "(")):
                 self.load_accepting(owed)
             elif advice == "mend":
-                mended = self.new_input()
-                mended.place = debt.place
-                for earlier in (each for each in self.inputs if each.starts):
-                    earlier.is_excused |= earlier is owed or earlier.first_start < debt.place
-                self.load_accepting(mended, onto=self.store.live())
+                self.load_accepting(self.new_input(), onto=self.store.live())
             else:
-                for earlier in self.inputs:
-                    earlier.is_excused |= earlier is not tonight
                 self.load_accepting(tonight, accept=["owed"])
         assert tonight.name in self.rows
         for debt in self.store.state().debts:  # a failed rerun of one that was live already
@@ -239,7 +239,8 @@ class Operator:
         command = Command(name, partial(function, *arguments))
         command.input, command.erases, command.erases_from_copy = None, set(), None
         command.may_raise = RefusedError | NotFoundError
-        command.has_begun = False
+        command.began = None
+        command.is_explicit = False
         self.running.append(command)
         self.diary.append(f"{command.pid} starts: {name}")
         return command
@@ -285,6 +286,11 @@ class Operator:
             folder = store.folder(name)
             assert {folder.locate(table.file) for table in store.manifest(name).tables} <= files
 
+    def check_replies(self):
+        with Reader(self.store.location, cache=str(self.folder / "reader")) as reader:
+            assert not any(reader.get_many(self.erased))
+            assert reader.value("last") == self.rows["last"]
+
     def customers_by_file(self, location):
         if is_url(location):
             with services.request(location) as (client, key):
@@ -316,26 +322,32 @@ class Operator:
         if given and action == "begin" and record["reason"] != "forget":
             self.on_begin(record, command)
         if given and given.is_whole and action == "block":
-            given.was_tried = True
+            given.tried = given.tried or command.began
+        if command.is_explicit:
+            self.excuse(record, command)
         before, self.record = self.record, record
         if record["live"] != before["live"]:
             rows, self.rows = self.rows, contents(self.store, record["live"])
             self.check_release(rows, record["live"].partition(".f")[0])
 
     def on_begin(self, record, command):
-        if command.has_begun:  # and `forget` has made it start again
+        if command.began:  # and `forget` has made it start again
             return
-        command.has_begun = True
+        command.began = record["number"]
         command.input.starts.append(record["number"])
         self.by_start[record["number"]] = command.input
-        # A frame has no path, so the next one takes the place of any that was never read.
-        for debt in self.record.get("deliveries", ()):
-            if debt not in record["deliveries"] and not debt["checksum"]:
-                lost = self.by_start[debt["id"]]
-                if lost is not command.input:
-                    assert lost.is_frame and command.input.is_frame and record["reason"]
-                    lost.is_excused = True
-                    command.input.place = min(debt["place"], command.input.first_start)
+
+    def excuse(self, record, command):
+        """What an explicit option gave up or replaced, and the whole loads that led up to that."""
+        left = {debt["id"] for debt in record["deliveries"]}
+        for debt in (each for each in self.record["deliveries"] if each["id"] not in left):
+            lost = self.by_start[debt["id"]]
+            if lost is not command.input:
+                lost.is_excused = True
+                for whole in (each for each in self.inputs if each.is_whole and each.tried):
+                    whole.is_excused |= whole.tried < debt["place"]
+        for own in (each for each in record["deliveries"] if each["id"] == command.began):
+            command.input.place = own["place"] if own["place"] < own["id"] else None
 
     def check_release(self, before, name):
         rows = self.rows
@@ -344,7 +356,7 @@ class Operator:
             return
         self.has_been_live[name] = rows
         last = next(each for each in self.inputs if each.name == rows["last"])
-        last.was_tried = True
+        last.tried = last.tried or max(last.starts)
         expected = last.rows if last.is_whole else before | last.rows
         assert self.but_named(rows) == self.but_named(expected), "an ID is lost, or has come back"
         if last.is_whole:
@@ -352,11 +364,17 @@ class Operator:
         whole = next(each for each in self.inputs if each.is_whole and each.name in rows)
         since = max(whole.starts)
         for other in (each for each in self.inputs if each.starts and not each.is_excused):
-            is_between = since < other.first_start < last.first_start
-            if is_between and (other.was_tried or not other.is_whole):
+            start = other.tried if other.is_whole else other.first_start
+            if start and since < start < last.first_start:
                 assert other.name in rows, f"{last.name} is live without {other.name}"
-        if last.name in before and not any(each.is_excused for each in self.inputs):
-            raise AssertionError(f"{last.name} has put old values back")
+        # After a mend, the nights that follow it are loaded again.
+        is_replay = any(
+            e.place and e.place < last.first_start and e.name in rows for e in self.inputs
+        )
+        is_replay |= any(  # or a whole load has come in between, and it has started anew
+            each.is_whole and last.starts[0] < max(each.starts, default=0) for each in self.inputs
+        )
+        assert is_replay or last.name not in before, f"{last.name} has put old values back"
 
     def but_named(self, rows):
         return {key: value for key, value in rows.items() if value and key not in self.named}

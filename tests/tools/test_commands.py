@@ -57,7 +57,7 @@ def test_a_bad_night(shop, store, tmp_path):
     assert "on hold" in nightkv(*load, "--force", status=3).stderr
     nightkv("resume", shop)
     assert "v3 is live" in nightkv(*load).stdout
-    assert "Nothing new was read" in nightkv(*load).stdout
+    assert "there is no new version" in nightkv(*load).stdout
     nightkv("hold", shop), nightkv("publish", shop, "v2")
     assert "wrong \\x1b[2J" in nightkv("history", shop).stdout
     assert nightkv("prune", shop, "--older-than", "0s", "--dry-run").stdout == "Would prune v1.\n"

@@ -236,9 +236,7 @@ def _verdict(store: Store, outcome: Outcome, seconds: float) -> str:
     if outcome.status == "published":
         return f"{name} is live. It took {seconds:.1f} s."
     if outcome.status == "unchanged":
-        return (
-            f"Nothing new was read: the tables equal those of {name}, so there is no new version."
-        )
+        return f"The tables equal those of {name}, so there is no new version."
     if outcome.status == "kept":
         return f"{name} is kept, and not published. {remedy}"
     gates = dict.fromkeys(each.gate for each in outcome.blocked_by if each.gate in Gate)

@@ -63,7 +63,7 @@ def dump(store: Store, prefix: str, version: str | None) -> None:
 @json_option
 def versions(store: Store, as_json: bool) -> None:
     """List the kept versions, newest first."""
-    store.state()
+    store.check_exists()
     state = store.log.current()
     summary = state.summary()
     manifests = {}
@@ -115,7 +115,7 @@ def history(store: Store, limit: int | None, as_json: bool) -> None:
     """Show who did what, when and why, newest first."""
     steps = [release.step() for release in islice(store.log.history(), limit)]
     if not steps:
-        store.state()  # which says that there is no such store
+        store.check_exists()
     if as_json:
         show_json(steps)
         return

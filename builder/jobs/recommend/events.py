@@ -87,7 +87,14 @@ class EventReader:
         is_rating = plain(self.weight or "") in map(plain, names.RATING)
         weight, rating = (None, self.weight) if is_rating else (self.weight, self.rating)
         return [
-            an_id("user", name=self.user, usual=names.USER, weak=names.WEAK_USER, is_subject=True),
+            an_id(
+                "user",
+                name=self.user,
+                usual=names.USER,
+                weak=names.WEAK_USER,
+                is_subject=True,
+                keeps_forgotten=bool(self.visitor),
+            ),
             an_id("item", name=self.item, usual=names.ITEM, weak=names.WEAK_ITEM, skip_empty=True),
             optional(
                 "time",

@@ -12,16 +12,24 @@ from ... import Dataset, Frames, Kept, TaskContext
 
 # Starts the name of one who gets no list: an order without a customer, or a visitor without an ID.
 NOBODY = "\0"
+_ERASED = NOBODY  # stands for any forgotten user
 
 
 def without_forgotten(forgotten: Forgotten, frames: Frames, context: TaskContext) -> Frames:
-    """A user who logs in on a forgotten visitor's device keeps their own events."""
+    """All that is left of a forgotten user is that somebody logged in on their other devices.
+
+    A user who logs in on a forgotten visitor's device keeps their own events.
+    """
     for rows in frames:
-        is_theirs = _flags(forgotten, rows["visitor"], visitors=True)
-        kept = rows.with_columns(rows["visitor"].set(is_theirs, None))
-        kept = kept.remove(is_theirs & rows["user"].is_null())
+        is_user = _flags(forgotten, rows["user"], visitors=False)
+        is_visitor = _flags(forgotten, rows["visitor"], visitors=True)
+        # Blank first, as a null would only mask the text, and the ledger would get it.
+        rows = rows.with_columns(rows["visitor"].set(is_visitor, "").set(is_visitor, None))
+        kept = rows.remove(is_user | (is_visitor & rows["user"].is_null()))
         context.skip(FORGOTTEN, len(rows) - len(kept))
-        yield kept
+        devices = rows["visitor"].filter(is_user).drop_nulls().unique(maintain_order=True)
+        logins = devices.to_frame().with_columns(user=pl.lit(_ERASED))
+        yield pl.concat([kept, logins], how="diagonal")
 
 
 def with_users(events: Kept, forgotten: Forgotten) -> tuple[Dataset, Kept]:
@@ -31,14 +39,12 @@ def with_users(events: Kept, forgotten: Forgotten) -> tuple[Dataset, Kept]:
     links = links.named("link visitors").keep()
     owners = links.map(lambda rows: rows.select("visitor", "owner"))
     unknown = events.map(lambda rows: rows.filter(pl.col("user").is_null()))
-    found = unknown.join(owners, "visitor", "left").map(
-        lambda rows: rows.with_columns(user="owner").drop("owner")
-    )
-    known = events.map(lambda rows: rows.drop_nulls("user"))
+    found = unknown.join(owners, "visitor", "left").transform(_as_their_owners)
+    known = events.map(lambda rows: rows.filter(pl.col("user") != _ERASED))
     return known.concat(found).map(lambda rows: rows.drop("visitor")), links
 
 
-def link_records(links: Kept) -> Dataset:
+def link_records(links: Dataset) -> Dataset:
     """From a visitor to the user's list, and back, for `forget`."""
 
     def back(rows: pl.DataFrame) -> pl.DataFrame:
@@ -47,13 +53,25 @@ def link_records(links: Kept) -> Dataset:
         return users.select(key=keys.VISITORS_OF.decode() + pl.col("user"), model=listed)
 
     def forward(rows: pl.DataFrame) -> pl.DataFrame:
-        has_list = pl.col("owner") == pl.col("visitor")
-        mark = pl.when(has_list).then(pl.lit(keys.OWN_LIST)).otherwise(pl.lit(keys.NO_LIST))
+        marks = pl.lit(keys.NO_USER)
+        for mark, holds in (
+            (keys.OWN_LIST, pl.col("owner") == pl.col("visitor")),
+            (keys.SHARED, pl.col("is_shared")),
+        ):
+            marks += pl.when(holds).then(pl.lit(mark)).otherwise(pl.lit(b""))
         key = keys.VISITOR.decode() + pl.col("visitor")
-        return rows.select(key=key, model=pl.col("user").cast(pl.Binary).fill_null(mark))
+        return rows.select(key=key, model=pl.col("user").cast(pl.Binary).fill_null(marks))
 
+    links = links.map(lambda rows: rows.filter(pl.col("owner") != _ERASED))
     linked = links.map(lambda rows: rows.drop_nulls("user"))
     return links.map(forward).concat(linked.reduce("user", back))
+
+
+def _as_their_owners(frames: Frames, context: TaskContext) -> Frames:
+    for rows in frames:
+        kept = rows.filter(pl.col("owner") != _ERASED)
+        context.skip(FORGOTTEN, len(rows) - len(kept))
+        yield kept.with_columns(user="owner").drop("owner")
 
 
 def _sightings(rows: pl.DataFrame) -> pl.DataFrame:
@@ -78,10 +96,12 @@ def _identified(forgotten: Forgotten, sightings: pl.DataFrame) -> pl.DataFrame:
     )
     # A device on which several people logged in belongs to none of them.
     visitors = visitors.with_columns(user=pl.when(pl.col("logins") == 1).then(user))
-    visitors = visitors.filter(user.is_not_null() | pl.col("is_anonymous"))
+    visitors = visitors.filter((pl.col("logins") > 0) | pl.col("is_anonymous"))
     is_taken = pl.col("is_taken") | _flags(forgotten, visitors["visitor"], visitors=False)
     stand_in = pl.when(is_taken).then(2 * NOBODY + visitor).otherwise(visitor)
-    return visitors.select(visitor, user, owner=user.fill_null(stand_in))
+    return visitors.select(
+        visitor, user, owner=user.fill_null(stand_in), is_shared=pl.col("logins") > 1
+    )
 
 
 def _flags(forgotten: Forgotten, names: pl.Series, *, visitors: bool) -> pl.Series:
