@@ -13,12 +13,12 @@ lazy from .dry_runs import open_flow, peek, run_in_memory
 lazy from .errors import BudgetError, InputError, JobError
 lazy from .forgetting import forget, undo_forgetting
 lazy from .frames import publish_frame
-lazy from .inputs.columns import Column
+lazy from .inputs.columns import Column, Condition
 lazy from .jobs.load import Load
 lazy from .jobs.recommend.evaluation import evaluate
 lazy from .jobs.recommend.job import Recommend
 lazy from .jobs.top import Top
-lazy from .options import BuildOptions, InputOptions, Sources
+lazy from .options import PLACEHOLDERS, BuildOptions, InputOptions, Sources
 lazy from .rows.batches import Frames, detached
 lazy from .rows.values import as_id, as_json, as_text, is_json, json_column
 lazy from .runtime.broadcast import Broadcast
@@ -27,10 +27,12 @@ lazy from .runtime.shuffle import buckets_of
 lazy from .runtime.task import TaskContext
 
 __all__ = [
+    "PLACEHOLDERS",
     "Broadcast",
     "BudgetError",
     "BuildOptions",
     "Column",
+    "Condition",
     "Dataset",
     "Flow",
     "Frames",

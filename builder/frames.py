@@ -1,7 +1,7 @@
 """Publishes a data frame that something else computed."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -10,22 +10,30 @@ from typing import Any
 import polars as pl
 from xxhash import xxh3_128_hexdigest
 lazy import pyarrow
+lazy from pyspark.sql.pandas.types import to_arrow_schema
 
 from ..store import Store
+from ..store.erasure.forgotten import Forgotten
 from ..store.manifest import ValueType
 from ..store.releases.outcome import Outcome
 from .api.dataset import Dataset
 from .api.flow import Flow
 from .builds import run_build
 from .errors import InputError
-from .inputs.columns import Column, Names, Pick
-from .inputs.formats.reader import nulls
-from .inputs.numbers import Proof
-from .inputs.times import as_time
+from .inputs.accounts import Accounts
+from .inputs.choice import choose
+from .inputs.columns import Column, Pick
+from .inputs.evidence import candidates_of
+from .inputs.file import InputFile
+from .inputs.formats.in_memory import InMemory
+from .inputs.formats.reader import FileReader
+from .inputs.inputs import check_malformed
+from .inputs.reading import selected
+from .inputs.survey import Portion, Surveyed
 from .jobs.load import Columns, Load, named
 from .options import BuildOptions, InputOptions, PathLike
 from .rows.batches import Frames
-from .rows.values import as_object, as_text, joined_key
+from .rows.values import INFINITIES
 from .runtime.runner import Plan
 from .runtime.task import TaskContext
 lazy from .engines.spark import SparkEngine
@@ -116,55 +124,51 @@ class DataFrame(Load):
     def __init__(self, frame: Any, value_type: ValueType | None, **parameters: Any) -> None:
         super().__init__(value_type, **parameters)
         self._frame = frame
-        self._picks: dict[str, Pick] = {}
 
-    def rows(self, flow: Flow, name: str) -> Dataset:
+    def rows(self, flow: Flow, name: str, columns: list[Column]) -> Dataset:
         frame, self._frame = self._frame, None  # the job travels to every task; the frame must not
-        if isinstance(frame, pl.DataFrame):
+        is_local = isinstance(frame, pl.DataFrame)
+        if is_local:
             flow.runner.accounts.checksum_given = _checksum(frame)
-        self._picks = picks = dict(self._picks_among(frame.columns))
+        reader, picks = _surveyed(frame if is_local else _no_rows_of(frame), columns, flow.reading)
         if self.value:
-            frame = frame.select(*dict.fromkeys(n for pick in picks.values() for n in pick.names))
-        select = partial(self._selected, flow.reading)
-        if isinstance(frame, pl.DataFrame):
+            needed = {reader.paths[name][0] for pick in picks.values() for name in pick.sources}
+            frame = frame.drop(*(name for name in frame.columns if name not in needed))
+        select = partial(_selected, reader, picks, columns)
+        if is_local:
             return flow.from_frame(frame).transform(select)
         assert isinstance(flow.runner.engine, SparkEngine)
         plan = Plan(flow.runner, "read", flow.runner.engine.tasks_over(frame))
         return Dataset(plan, lambda context: context.source).transform(select)
 
-    def _picks_among(self, names: list[str]) -> Iterator[tuple[str, Pick]]:
-        for column in (
-            Column("key", "key", named(self.key)),
-            Column("value", "any", named(self.value)),
-            Column("time", "time", named(self.time)),
-            Column("delete-when", "text", self.delete_when and self.delete_when.partition("=")[0]),
-        ):
-            if column.name:
-                if len(found := list(Names(names).candidates(column))) != 1:
-                    raise InputError(f"the frame has no column {column.name!r} among {names}")
-                yield column.role, found[0][1]
 
-    def _selected(self, reading: InputOptions, frames: Frames, context: TaskContext) -> Frames:
-        picks = self._picks
-        taken = {name for role, pick in picks.items() if role != "time" for name in pick.names}
-        for rows in frames:
-            context.tally.rows += len(rows)
-            own, others = {r: rows.select(p.names) for r, p in picks.items()}, rows.drop(taken)
-            columns = {"key": joined_key(own["key"])}
-            if "value" not in own:
-                columns["value"] = others.to_struct() if others.width else nulls(len(rows))
-            else:
-                is_joined = picks["value"].is_joined
-                columns["value"] = as_object(own["value"]) if is_joined else own["value"][:, 0]
-            if "time" in own:
-                time = own["time"][:, 0]
-                columns["time"] = as_time(time, reading, partial(_first_proof, time))
-            if "delete-when" in own:
-                columns["delete-when"] = as_text(own["delete-when"][:, 0])
-            self.skip("no key", columns["key"].null_count())
-            yield pl.DataFrame(columns).drop_nulls("key")
+def _no_rows_of(frame: Any) -> pl.DataFrame:
+    return pl.DataFrame(to_arrow_schema(frame.schema).empty_table())
 
 
-def _first_proof(column: pl.Series, proof: Proof) -> pl.Series:
-    found = proof(as_text(column)).drop_nulls().first()
-    return pl.repeat(found, len(column), dtype=pl.String, eager=True)
+def _surveyed(
+    frame: pl.DataFrame, columns: list[Column], options: InputOptions
+) -> tuple[FileReader, dict[str, Pick]]:
+    reader = InMemory([InputFile("the frame", "", 0, None)], options, [frame])
+    reader.survey(columns)
+    [picks] = choose(columns, [Surveyed(reader, candidates_of(reader, columns), 1)]).picks
+    return replace(reader, parts=[]), picks
+
+
+def _selected(
+    reader: FileReader,
+    picks: dict[str, Pick],
+    columns: list[Column],
+    frames: Frames,
+    context: TaskContext,
+) -> Frames:
+    accounts, tally = Accounts(), context.tally
+    for rows in frames:
+        tally.rows += len(rows)
+        portion = Portion(replace(reader, parts=[rows], proofs={}), rows, picks)
+        # Forgotten keys are left out when they are stored.
+        yield from selected(portion, accounts, tally, columns, Forgotten())
+    [account] = accounts.files
+    check_malformed(reader.files[0], account, reader.options.max_malformed)
+    tally.skipped.update({reason: rows for reason, rows in account.skipped.items() if rows})
+    tally.count(INFINITIES, accounts.infinities)

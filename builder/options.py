@@ -8,6 +8,9 @@ from ..store.releases.retention import Retention
 
 type PathLike = str | os.PathLike[str]
 type Sources = PathLike | Sequence[PathLike] | Mapping[str, PathLike | Sequence[PathLike]]
+type Escapes = Literal["backslash", "quoted", "none"]
+
+PLACEHOLDERS = ("NULL", "null", "\\N", "\\\\N", "undefined", "(not set)")
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,11 @@ class InputOptions:
     time_format: str | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     decimal_mark: Literal[".", ","] | None = None
-    placeholders: tuple[str, ...] = ("NULL", "null", "\\N", "undefined", "(not set)")  # for no ID
+    placeholders: tuple[str, ...] | None = None  # for no value; by default `PLACEHOLDERS`, in IDs
     max_malformed: float = 0.01  # as a share of each file's rows
     own_input: str | None = None  # the named input, if these options are that one's alone
+    escapes: Escapes | None = None  # where a backslash escapes
+    likely_mark: Literal[".", ","] | None = None  # the decimal mark, if a file leaves it open
 
     def flag(self, option: str) -> str:
         """As a message should spell it: `--encoding`, say, or `--catalogue-encoding`."""

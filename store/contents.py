@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 # Reasons for which rows are skipped.
 EMPTY, REPEATED_HEADER, MALFORMED, FORGOTTEN = "empty", "repeated header", "malformed", "forgotten"
+LEADING_ZERO = "a leading zero"
 ENTRIES = "[]"  # in a field's name, the entries of a list: `[].price`
 
 
@@ -15,9 +16,21 @@ class Field:
     type: str  # `number`, say, or `number|string`; empty if it is never filled
     nulls: float  # the share of objects in which it is absent, null or empty
     absent: float = 0
+    length: int | None = None  # the commonest, if it holds bytes or lists of floats
+    other_lengths: float = 0  # the share of those that have another
 
     def __str__(self) -> str:
         return f"{self.type or 'null'}" + f", {self.nulls:.0%} null" * (0.005 <= self.nulls < 1)
+
+
+@dataclass(frozen=True)
+class KeyForm:
+    """How a sample of a part's keys is spelled, after its prefix."""
+
+    keys: int
+    marks: dict[str, float]  # the share of keys with `capitals`, `a leading zero` and so on
+    shortest: int
+    longest: int
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,16 @@ class Part:
     keys: int
     value: Field  # the values as a whole
     fields: dict[str, Field] = field(default_factory=dict)
+    form: KeyForm | None = None  # format 2 has none
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        """The names of the outermost fields."""
+        return tuple(name for name in self.fields if self.parent_of(name) is None)
+
+    def parent_of(self, name: str) -> str | None:
+        above = name.rpartition(".")[0].removesuffix(ENTRIES)
+        return above if above in self.fields else None
 
 
 @dataclass(frozen=True)
@@ -41,6 +64,10 @@ class Changes:
     blank: int  # objects with no field filled
     misshapen: int  # vectors of another length than all that were there
     newest_event: str | None = None
+    unmatched: list[str] = field(default_factory=list)  # words for delete that were not taken so
+    kept: int = 0  # values that were marked as unchanged
+    unknown: int = 0  # those so marked that the base lacks
+    new_keys: dict[str, KeyForm] = field(default_factory=dict)  # those that it lacks, by part
 
     @property
     def rows(self) -> int:
@@ -48,7 +75,11 @@ class Changes:
 
     def __str__(self) -> str:
         done = f"{self.added:,} keys added, {self.replaced:,} replaced, {self.removed:,} removed"
-        return f"{done}; {self.absent:,} to remove were not there" if self.absent else done
+        if self.absent:
+            done += f"; {self.absent:,} to remove were not there"
+        if self.kept:
+            done += f"; {self.kept:,} marked as unchanged, and kept"
+        return done
 
 
 @dataclass(frozen=True)
@@ -63,6 +94,8 @@ class InputInfo:
     name: str = ""
     latest: int | None = None  # its latest time, in epoch seconds
     table: str | None = None  # the Delta table that it belongs to, as PATH@VERSION
+    found_as: str | None = None  # if its folders give it columns that `path` alone would not
+    known: float | None = None  # the share of its rows whose item the catalogue has
 
     @property
     def used(self) -> int:

@@ -1,11 +1,15 @@
 """What changed between two versions, in one pass over both and in constant memory."""
 
-from collections.abc import Iterator
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import batched, chain
 
 lazy from msgspec import json
 
-from .contents import Field, Part
+from .contents import part_of
+from .field_changes import FieldChange, PartSamples, sample_size
 from .manifest import Manifest
 from .model.keys import USER
 from .snapshot import Snapshot
@@ -13,6 +17,7 @@ from .store import Store
 
 type Pairs = Iterator[tuple[bytes, bytes]]
 type Change = tuple[bytes, bytes | None, bytes | None]  # a key, and its value before and after
+_RUN_BYTES = 1 << 20
 
 
 @dataclass
@@ -40,20 +45,63 @@ class Diff:
         default_factory=lambda: {"added": [], "removed": [], "changed": []}
     )
     movement: Movement | None = None
+    fields: dict[str, dict[str, FieldChange]] = field(default_factory=dict)  # by part
 
 
 def diff(store: Store, before: Manifest, after: Manifest, samples: int = 5) -> Diff:
     result, moved = Diff(), Movement()
     lists = moved if before.has_lists and after.has_lists else None
+    parts = _Parts(before, after)
     # With as many tables, each key is in the same one, which spares merging them all.
     is_alike = len(before.tables) == len(after.tables)
     for shard in range(len(after.tables)) if is_alike else [None]:
         olds, news = (_opened(store, manifest, shard).scan() for manifest in (before, after))
-        _compare(olds, news, result, lists, samples)
+        _compare(parts.sampling(0, olds), parts.sampling(1, news), result, parts, lists, samples)
+    result.fields = parts.changes()
     if moved.users:
         shares = (round(total / moved.users, 4) for total in (moved.overlap, moved.same_first))
         result.movement = Movement(moved.users, *shares)
     return result
+
+
+class _Parts:
+    """Samples of each part's values, taken as the two versions go by."""
+
+    def __init__(self, before: Manifest, after: Manifest) -> None:
+        self._manifests = before, after
+        self._parts = before.parts | after.parts
+        self._only = next(iter(self._parts), "")
+        self._samples = defaultdict[str, PartSamples](lambda: PartSamples(before, after))
+
+    def sampling(self, side: int, pairs: Pairs) -> Pairs:
+        """It takes one of each run, so that the other pairs cost next to nothing."""
+        manifest, choose = self._manifests[side], random.Random(0).choice
+
+        def noted(run: tuple[tuple[bytes, bytes], ...]) -> Iterable[tuple[bytes, bytes]]:
+            key, value = choose(run)
+            self._of(key).values[side].add(value)
+            return run
+
+        largest = max(table.largest_value for table in manifest.tables)
+        length = min(manifest.keys // sample_size(manifest), _RUN_BYTES // (largest + 1_000))
+        return chain.from_iterable(map(noted, batched(pairs, max(1, length), strict=False)))
+
+    def note(self, key: bytes, was: bytes | None, now: bytes) -> None:
+        if was is None:
+            self._of(key).added += 1
+        else:
+            self._of(key).changed.add((was, now))
+
+    def changes(self) -> dict[str, dict[str, FieldChange]]:
+        before, after = (manifest.parts for manifest in self._manifests)
+        return {
+            prefix: self._samples[prefix].changes(before[prefix], after[prefix])
+            for prefix in self._parts
+            if prefix in before and prefix in after
+        }
+
+    def _of(self, key: bytes) -> PartSamples:
+        return self._samples[part_of(key, self._parts) if len(self._parts) > 1 else self._only]
 
 
 def _opened(store: Store, manifest: Manifest, shard: int | None) -> Snapshot:
@@ -63,7 +111,9 @@ def _opened(store: Store, manifest: Manifest, shard: int | None) -> Snapshot:
     return Snapshot.of_table(folder, manifest, manifest.tables[shard])
 
 
-def _compare(olds: Pairs, news: Pairs, result: Diff, moved: Movement | None, samples: int) -> None:
+def _compare(
+    olds: Pairs, news: Pairs, result: Diff, parts: _Parts, moved: Movement | None, samples: int
+) -> None:
     counts, same = dict.fromkeys(result.samples, 0), 0
     old, new = next(olds, None), next(news, None)
     while old or new:
@@ -80,6 +130,8 @@ def _compare(olds: Pairs, news: Pairs, result: Diff, moved: Movement | None, sam
         else:
             kind = "added" if was is None else "removed" if now is None else "changed"
             counts[kind] += 1
+            if now is not None:
+                parts.note(key, was, now)
             if counts[kind] <= samples:
                 result.samples[kind].append((key, was, now))
         if moved and was and now and key.startswith(USER):
@@ -87,18 +139,3 @@ def _compare(olds: Pairs, news: Pairs, result: Diff, moved: Movement | None, sam
     for kind, count in (counts | {"same": same}).items():
         result.counts[kind] += count
     result.samples = {kind: sorted(found)[:samples] for kind, found in result.samples.items()}
-
-
-def part_changes(before: Manifest, after: Manifest) -> Iterator[str]:
-    """Each part's keys, and the fields that have changed. A version of format 1 has no parts."""
-    for prefix in before.parts | after.parts if before.parts and after.parts else ():
-        old, new = (m.parts.get(prefix) or Part(0, Field("", 1)) for m in (before, after))
-        yield f"part {prefix or '(keys with no prefix)'}: {old.keys:,} to {new.keys:,} keys"
-        olds, news = (
-            {"values": part.value} | {f"field {n}": f for n, f in part.fields.items()}
-            for part in (old, new)
-        )
-        for name in olds | news if old.keys and new.keys else ():
-            was, now = (str(fields.get(name, "absent")) for fields in (olds, news))
-            if was != now:
-                yield f"  {name}: {was} to {now}"

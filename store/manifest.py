@@ -39,6 +39,7 @@ class Manifest:
     settings: dict[str, Any] = field(default_factory=dict)
     parts: dict[str, Part] = field(default_factory=dict)  # by prefix; format 1 has none
     items: int | None = None  # that can be recommended
+    filled: dict[str, float] = field(default_factory=dict)  # of those, by the catalogue's column
     model: list[TableInfo] = field(default_factory=list)  # no part of the key space
     serving: Serving | None = None  # if there is a model
     sources: dict[str, Source] = field(default_factory=dict)  # by default, the sums of `inputs`

@@ -51,8 +51,8 @@ def _reading(manifest: Manifest, report: dict[str, Any]) -> Iterator[Line]:
     yield "used", some(manifest.rows_used, "row")
     for reason, rows in manifest.rows_skipped.items():
         yield "skipped", f"{rows:,}: {reason}"
-    for example in report.pop("malformed", ()):
-        yield "malformed", example
+    for label in ("malformed", "passed over"):
+        yield from ((label, text) for text in report.pop(label, ()))
     for setting in report.pop("without effect", ()):
         yield "no effect", f"{setting} matched nothing in this input"
     if columns := report.pop("columns", None):

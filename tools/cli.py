@@ -24,7 +24,9 @@ _MODULES = {
     "build": "build",
     "evaluate": "evaluate",
     **dict.fromkeys(("serve", "wait"), "serve"),
-    **dict.fromkeys(("get", "dump", "versions", "history", "diff", "verify"), "inspect"),
+    **dict.fromkeys(("get", "dump", "versions", "history"), "inspect"),
+    "diff": "diff",
+    "verify": "inspect",
     **dict.fromkeys(("rollback", "publish", "hold", "resume", "prune"), "release"),
     **dict.fromkeys(("forget", "copy"), "release"),
 }

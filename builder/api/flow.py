@@ -43,6 +43,8 @@ class Flow:
         self.counters: Counter[str] = runner.accounts.counters
         self.report: dict[str, Any] = {}  # anything put here goes into the manifest
         self.without_effect: list[str] = []  # settings that matched nothing, for the report
+        self.unmatched_deletes: list[str] = []  # words in a change set that seem to mean delete
+        self.filled: dict[str, float] = {}  # by a catalogue's column: the items that have a value
         self.newest_event: str | None = None
         self.timeline: Timeline | None = None
         self.parts: Sequence[str] | None = None  # key prefixes; by default they are found
@@ -110,6 +112,14 @@ class Flow:
     def say(self, label: str, text: str) -> None:
         """Add a line to the report. It is shown in place of `report[label]`."""
         self.report.setdefault("lines", []).append((label, text))
+
+    def hint(self, text: str) -> None:
+        """Add a note that the build shows, and does not store. So it may quote a row."""
+        self.runner.inputs.hints.append(text)
+
+    def note_known(self, name: str, known: pl.Series) -> None:
+        """Record, for the gates, how much of an input's sampled column is among these values."""
+        self.runner.inputs.note_known(name, known)
 
     def _reading(self, name: str, columns: Sequence[Column] | None) -> Plan:
         splits = self.runner.inputs.splits(name, columns, self.runner.each_source)

@@ -104,12 +104,28 @@ def spool(parcels: Iterable[Parcel], scratch: str) -> dict[tuple[int, int], list
 def serialise_batches(batches: Iterable[Any]) -> Iterator[Any]:
     """Rows to a few large values, which cross into an RDD many times faster."""
     for batch in batches:
-        data = pl.DataFrame(batch).write_ipc_stream(None).getvalue()
+        frame = pl.DataFrame(batch)
+        # Spark's times have no zone of their own. These have that of its session.
+        in_utc = frame.cast({name: _in_utc(dtype) for name, dtype in frame.schema.items()})
+        data = in_utc.write_ipc_stream(None).getvalue()
         yield pyarrow.record_batch({"batch": [data]})
 
 
 def shared_path(name: str, on_the_driver: str) -> str:
     return os.path.join(SparkFiles.getRootDirectory(), name) if TaskContext.get() else on_the_driver
+
+
+def _in_utc(dtype: Any) -> Any:
+    match dtype:
+        case pl.Datetime() if dtype.time_zone:
+            return pl.Datetime(dtype.time_unit, "UTC")
+        case pl.List():
+            return pl.List(_in_utc(dtype.inner))
+        case pl.Map():
+            return pl.Map(_in_utc(dtype.key), _in_utc(dtype.value))
+        case pl.Struct():
+            return pl.Struct({field.name: _in_utc(field.dtype) for field in dtype.fields})
+    return dtype
 
 
 def _unpack(path: str, parts: list[Any]) -> None:

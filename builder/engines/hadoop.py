@@ -6,6 +6,7 @@ So it can carry any format to the executors, where the usual readers then see th
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from pyspark import RDD
 from pyspark.sql import SparkSession, functions
 
 from ..errors import InputError
+from ..inputs.commits import void_files, write_of
 from ..inputs.file import TABLE_FORMATS, is_data
 from .routing import Stored
 
@@ -49,7 +51,10 @@ def read_files(session: SparkSession, source: str) -> RDD[Any]:
             f"{path} has one of Hadoop's own codecs, in which a cut would not show: "
             "use gzip or zstd"
         )
-    empty = [p for p in paths - {path for path, size in files.values() if size} if _is_wanted(p)]
+    void = _uncommitted(session, paths)
+    files = {number: file for number, file in files.items() if file[0] not in void}
+    filled = {path for path, size in files.values() if size}
+    empty = [path for path in paths - filled - void if _is_wanted(path)]
     largest = max([_SMALLEST_PARTITION, *(size + 1 for _, size in files.values())])
     # With these Spark never splits a file, and packs small ones together only if there are many.
     cost = largest if len(files) <= _MANY_FILES else 1 << 20
@@ -72,6 +77,24 @@ def _is_wanted(path: str) -> bool:
 
 def _as_url(path: str) -> str:
     return re.sub(r"^([^:]+):/(?!/)", r"\1:///", unquote(path))
+
+
+def _uncommitted(session: SparkSession, paths: set[str]) -> set[str]:
+    """Spark's listing hides the markers that tell."""
+    java: Any = session.sparkContext._jvm
+    void = set()
+    for folder in {path.rpartition("/")[0] for path in paths if write_of(path)}:
+        path = java.org.apache.hadoop.fs.Path(folder)
+        system = path.getFileSystem(session.sparkContext._jsc.hadoopConfiguration())
+        found = {status.getPath().getName(): status.getPath() for status in system.listStatus(path)}
+        names = void_files(folder, found, partial(_content, system, found))
+        void |= {f"{folder}/{name}" for name in names}
+    return void
+
+
+def _content(system: Any, paths: dict[str, Any], name: str) -> bytes:
+    with closing(system.open(paths[name])) as stream:
+        return bytes(stream.readAllBytes())
 
 
 def _check_no_table(session: SparkSession, folders: set[str]) -> None:

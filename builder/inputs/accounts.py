@@ -11,6 +11,7 @@ from ...store.contents import MALFORMED
 
 type Lines = Sequence[int] | pl.Series | NDArray[np.int64]
 _EXAMPLES = 5
+_SAMPLE_A_FILE, _SAMPLE_A_FRAME = 200, 4_000
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Account:
     malformed: list[tuple[int, str]] = field(default_factory=list)  # the first few: line and fault
     latest: int | None = None  # of its times
     filled: set[str] = field(default_factory=set)  # the optional roles that a used row has
+    sample: list[str] = field(default_factory=list)  # of the column that `is_sampled`
 
     def skip(self, reason: str, rows: int) -> None:
         self.skipped[reason] = self.skipped.get(reason, 0) + rows
@@ -31,6 +33,7 @@ class Account:
         self.malformed = sorted(self.malformed + other.malformed)[:_EXAMPLES]
         self.latest = max((t for t in (self.latest, other.latest) if t is not None), default=None)
         self.filled |= other.filled
+        self.sample = self.sample + other.sample
 
 
 class Accounts:
@@ -40,6 +43,7 @@ class Accounts:
         self.files = [Account() for _ in range(files)]
         self.starts = np.zeros(1, np.int64)  # each file's first line in that run
         self.shifts = [0]  # and what to add to a line to get its number in its own file
+        self.infinities = 0  # that became null
 
     def file_of(self, lines: Lines) -> NDArray[np.intp]:
         return np.searchsorted(self.starts, lines, "right") - 1
@@ -78,6 +82,12 @@ class Accounts:
             )
         for file, time in latest:
             self.files[file].add(Account(latest=time))  # type: ignore[arg-type]
+
+    def sample(self, lines: pl.Series, values: pl.Series) -> None:
+        step = 1 + len(lines) // min(_SAMPLE_A_FILE * len(self.files), _SAMPLE_A_FRAME)
+        files = self.file_of(lines.gather_every(step)).tolist()
+        for file, value in zip(files, values.gather_every(step).to_list(), strict=True):
+            self.files[file].sample.append(value)
 
     def _by_file(self, lines: Lines) -> Iterator[tuple[Account, int]]:
         counts = np.bincount(self.file_of(lines)).tolist() if len(self.files) > 1 else [len(lines)]

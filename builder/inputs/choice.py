@@ -9,6 +9,8 @@ from ...store.contents import plain
 from ..errors import InputError
 from .columns import Column, Pick
 from .evidence import BY_CONTENT, Candidate
+from .formats.reader import FileReader
+from .members import are_alike
 from .survey import Surveyed
 
 
@@ -45,14 +47,28 @@ def choose(columns: Sequence[Column], surveyed: list[Surveyed]) -> Choice:
             if best:
                 choice.picks[place][column.role] = best.pick
             elif column.is_needed and reader.paths and (is_strict or not ranks):
-                raise _in(each, column.missing(reader.paths, _advice(column, each)))
+                if not column.unless:
+                    raise _in(each, column.missing(reader.paths, _advice(column, each)))
+                reader.lacks += (column.role,)
         if column.if_absent and not ranks and any(each.reader.paths for each in surveyed):
             passed = "".join(f"; {name!r} does not fit" for name in judge.passed_over[:3])
             choice.hints.append(
                 f"no {column.role} column was found, so {column.if_absent}{passed}. "
                 f"Name one with --{column.role}"
             )
+    for column in (column for column in columns if column.is_object):
+        _agree_on_members(column, [each.reader for each in surveyed])
     return Choice(choice.picks, list(dict.fromkeys(choice.hints)))
+
+
+def _agree_on_members(column: Column, readers: list[FileReader]) -> None:
+    """As they were so far, or else as the first file has them. A JSON object's may be data."""
+    members = column.members
+    for reader in (reader for reader in readers if reader.declares_columns):
+        names = [name for name, path in reader.paths.items() if len(path) == 1]
+        names += reader.constant_names()
+        members = members or tuple(names)
+        reader.members = () if are_alike(names, members) else members
 
 
 class _Judge:
@@ -96,7 +112,7 @@ class _Judge:
             )
         if f"{best[0].pick.names[0]} (2)" in paths:
             raise _in(surveyed, f"two columns are named {best[0].pick.names[0]!r}: rename one")
-        if column.is_subject:
+        if column.is_subject and column.kind != "key":
             self._check_subject(surveyed, best[0], candidates, hints)
         return best[0]
 

@@ -6,12 +6,28 @@ from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple
 
+import polars as pl
+
 from ...store.contents import plain
 from ..errors import InputError
+from ..options import PLACEHOLDERS, InputOptions
 
 LINE = "__line"  # where a row stands in its file
 type Kind = Literal["text", "id", "time", "number", "key", "any", "json", "rest"]
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+
+
+class Condition(NamedTuple):
+    """A role's text is this word, but for case and the spaces around it."""
+
+    role: str
+    word: str
+
+    def words(self, rows: pl.DataFrame) -> pl.Series:
+        return rows[self.role].fill_null("").str.strip_chars().str.to_lowercase()
+
+    def holds(self, rows: pl.DataFrame) -> pl.Series:
+        return self.words(rows) == self.word
 
 
 @dataclass(frozen=True)
@@ -35,10 +51,13 @@ class Column:
     if_absent: str = ""  # what follows from that, for the report. It must then be so in all files
     longest: int | None = None  # in bytes; a row with more is malformed
     skip_empty: bool = False  # skip the rows in which it has no value
-    placeholders: bool = False  # an ID such as NULL is no value
+    placeholders: bool | tuple[str, ...] = False  # those of the options mean no value; or these
     is_subject: bool = False  # it says whose row this is, as `nightkv forget` must know
     keeps_forgotten: bool = False  # the job itself leaves out those whom `forget` was given
     stays: bool = False  # it is among the `rest` too
+    unless: Condition | None = None  # a file may lack the column if this holds in all its rows
+    members: tuple[str, ...] = ()  # the names that a value's members have had so far
+    is_sampled: bool = False  # each file's account keeps some of its values
 
     @property
     def groups(self) -> list[list[str]]:
@@ -49,6 +68,16 @@ class Column:
     @property
     def is_needed(self) -> bool:
         return self.kind != "rest" and (self.required or bool(self.name))
+
+    @property
+    def is_object(self) -> bool:
+        """Whether it may join several columns into one value."""
+        return self.kind == "rest" or (self.kind in ("any", "json") and "," in (self.name or ""))
+
+    def words_for_null(self, options: InputOptions) -> tuple[str, ...]:
+        if self.placeholders is True:
+            return PLACEHOLDERS if options.placeholders is None else options.placeholders
+        return self.placeholders or ()
 
     def is_weak(self, rank: float) -> bool:
         return not self.name and rank >= max(1, len(self.usual))
@@ -69,6 +98,10 @@ class Pick(NamedTuple):
     names: tuple[str, ...]  # the first with a value counts: a list's entry, then its whole row
     clock: str | None = None  # the time of day, if the names give only the date
     is_joined: bool = False  # all the names count, as the parts of a key or of an object
+
+    @property
+    def sources(self) -> list[str]:
+        return [*self.names, self.clock] if self.clock else list(self.names)
 
     def __str__(self) -> str:
         return ("," if self.is_joined else " or ").join(self.names) + (
@@ -95,12 +128,12 @@ class Names:
         if column.kind == "time" and column.name and not self.find(column.name):
             dates, clocks = (self.find(name) for name in column.name.partition(",")[::2])
             yield from ((0, Pick(date.names, clock.names[0])) for date in dates for clock in clocks)
-        if column.kind in ("key", "any", "json") and self.joins(column.name or ""):
-            parts = [self.find(name.strip()) for name in str(column.name).split(",")]
-            if all(len(found) == 1 for found in parts):
-                yield 0, Pick(tuple(found[0].names[0] for found in parts), is_joined=True)
-            return
         for rank, group in enumerate(column.groups):
+            if column.kind in ("key", "any", "json") and self.joins(group[0]):
+                parts = [self.find(name.strip()) for name in group[0].split(",")]
+                if all(len(found) == 1 for found in parts):
+                    yield rank, Pick(tuple(found[0].names[0] for found in parts), is_joined=True)
+                continue
             picks = dict.fromkeys(pick for name in group for pick in self.find(name))
             # A nested name counts only if the row itself has none of the group.
             whole = [p for p in picks if simple(p.names[-1]) in map(simple, group)]
@@ -120,7 +153,8 @@ class Names:
         return [Pick((each,)) for each in found or entries or outside]
 
     def suffice_for(self, columns: Iterable[Column]) -> bool:
-        return all(any(self.candidates(column)) for column in columns if column.is_needed)
+        needed = (column for column in columns if column.is_needed and not column.unless)
+        return all(any(self.candidates(column)) for column in needed)
 
 
 def simple(name: str) -> str:

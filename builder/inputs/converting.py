@@ -12,6 +12,7 @@ from ..rows.values import (
     as_object,
     as_text,
     check_exact,
+    count_infinities,
     is_json,
     joined_key,
     null_if_empty,
@@ -20,10 +21,11 @@ from .accounts import Accounts
 from .columns import LINE, Column, Kind, Pick
 from .file import naming
 from .formats.reader import FileReader
+from .members import respelled
+from .nulls import without_placeholders
 from .numbers import Proof, as_number
 from .times import as_time
-
-_NO_VALUE = ["", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "#N/A"]
+from .wrappers import unwrapped_column
 
 
 class Converter:
@@ -46,8 +48,7 @@ class Converter:
 
     def _values(self, rows: pl.DataFrame, column: Column, pick: Pick) -> pl.Series:
         if pick.is_joined:
-            parts = pl.DataFrame({name: self._of_one(rows, name, column) for name in pick.names})
-            return joined_key(parts) if column.kind == "key" else as_object(parts)
+            return self._joined(rows, column, pick)
         values = self._of_one(rows, pick.names[0], column)
         for name in pick.names[1:]:
             values = values.fill_null(self._of_one(rows, name, column))
@@ -57,14 +58,25 @@ class Converter:
             values += as_time(clock, options, lambda proof: proof(clock))
         return values
 
+    def _joined(self, rows: pl.DataFrame, column: Column, pick: Pick) -> pl.Series:
+        parts = pl.DataFrame({name: self._of_one(rows, name, column) for name in pick.names})
+        if column.kind != "key":
+            self._accounts.infinities += sum(map(count_infinities, parts))
+            return as_object(respelled(parts, self._reader.members))
+        if words := column.words_for_null(self._reader.options):
+            parts = pl.DataFrame([without_placeholders(part, words)[0] for part in parts])
+        return joined_key(parts)
+
     def _of_one(self, rows: pl.DataFrame, name: str, column: Column) -> pl.Series:
         source, reader, options = rows[name], self._reader, self._reader.options
         settle = partial(self._settled, rows, name, "any" if is_json(source) else "text")
+        if column.kind not in ("any", "json"):
+            source = unwrapped_column(source)
         match column.kind:
             case "time":
                 return as_time(source, options, settle)
             case "number":
-                return as_number(source, options.decimal_mark, settle, reader.commas_likely)
+                return as_number(source, options, settle, reader.commas_likely)
             case "key":
                 return as_key(source)
             case "id":
@@ -81,7 +93,7 @@ class Converter:
 
     def _settled(self, rows: pl.DataFrame, name: str, kind: Kind, proof: Proof) -> pl.Series:
         """For each row, the first proof that its file's column has."""
-        reader, spell = self._reader, as_text if kind == "text" else pl.Series.clone
+        reader, spell = self._reader, _as_plain_text if kind == "text" else pl.Series.clone
         if len(reader.files) > 1 or name not in reader.paths:  # then the frame has whole files
             files = pl.Series(self._accounts.file_of(rows[LINE]))
             first = pl.col("proof").drop_nulls().first().over(files)
@@ -97,9 +109,8 @@ class Converter:
         return pl.repeat(reader.proofs[key], len(rows), dtype=pl.String, eager=True)
 
 
-def is_given(source: pl.Series) -> pl.Series:
-    """False for the words that stand for no time or number."""
-    return ~as_text(source).str.strip_chars().is_in(_NO_VALUE).fill_null(True)
+def _as_plain_text(source: pl.Series) -> pl.Series:
+    return as_text(unwrapped_column(source))
 
 
 def _no_string(values: pl.Series) -> pl.Series:

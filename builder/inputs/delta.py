@@ -40,9 +40,12 @@ def delta_files(
         name, protocol = f"{location}@{table.version()}", table.protocol()
         actions = pl.DataFrame(table.get_add_actions(flatten=True))
         is_simple = protocol.min_reader_version == 1 or protocol.reader_features == ["timestampNtz"]
+        partitioned_by = table.metadata().partition_columns
+        # The log spells a binary partition's value as text.
+        is_simple &= all(actions.schema[f"partition.{n}"] != pl.Binary for n in partitioned_by)
         if not is_simple or actions.is_empty() or actions["path"].str.contains("://|^/").any():
             return [_scanned(table, name, new_file())]
-        partitions = {n: actions[f"partition.{n}"] for n in table.metadata().partition_columns}
+        partitions = {n: actions[f"partition.{n}"] for n in partitioned_by}
         # An older file lacks the columns that the table gained later.
         absent = dict.fromkeys(field.name for field in table.schema().fields)
         return sorted(

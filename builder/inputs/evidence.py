@@ -12,9 +12,11 @@ from ..rows.batches import stacked
 from ..rows.values import as_text
 from .accounts import Accounts
 from .columns import LINE, Column, Kind, Names, Pick
-from .converting import Converter, is_given
+from .converting import Converter
 from .formats.reader import FileReader
+from .nulls import is_given
 from .times import PLAUSIBLE, AmbiguousTimesError, check_no_doubt
+from .wrappers import unwrapped_column
 
 BY_CONTENT = 100  # the rank of a column that nothing but its content speaks for
 _MOST_LOOKED_AT = 200
@@ -42,7 +44,7 @@ def candidates_of(reader: FileReader, columns: Sequence[Column]) -> dict[str, li
     reader.find_more_paths(n for name in likelier for n in {name, *name.split(",")})
     found = _by_name(reader, columns)
     doubtful = [c for c in columns if _needs_a_look(c, found[c.role], reader)]
-    names = [n for c in doubtful for each in found[c.role] for n in _names_in(each.pick)]
+    names = [n for c in doubtful for each in found[c.role] for n in each.pick.sources]
     if any(not c.name and (c.kind == "time" or c.known) for c in doubtful):
         names += _scalars(reader)[:_MOST_LOOKED_AT]
     if not names:
@@ -86,13 +88,11 @@ def _scalars(reader: FileReader) -> list[str]:
     return [name for name in reader.paths if name not in reader.containers]
 
 
-def _names_in(pick: Pick) -> list[str]:
-    return [*pick.names, *filter(None, [pick.clock])]
-
-
 def _needs_a_look(column: Column, candidates: list[Candidate], reader: FileReader) -> bool:
     if column.kind in ("time", "number", "any"):  # so that what settles them is found only once
         return column.kind == "time" or len(reader.parts) > 1 or len(candidates) > 1
+    if column.kind == "key":
+        return False
     is_sure = len(candidates) == 1 and not column.is_weak(candidates[0].rank)
     return not column.name and (bool(column.known) or not is_sure)
 
@@ -105,6 +105,7 @@ def _sample(reader: FileReader, names: list[str], *, whole: bool) -> pl.DataFram
         rows = stacked(_spread(frame) for frame in frames)
     else:
         rows = reader.sample(own)
+    rows = pl.DataFrame(list(map(unwrapped_column, rows)))
     return rows.with_columns(**reader.constants(rows[LINE], accounts)) if len(rows) else rows
 
 
@@ -116,6 +117,8 @@ def _spread(frame: pl.DataFrame) -> pl.DataFrame:
 
 def _by_content(sample: pl.DataFrame, column: Column) -> Iterator[Candidate]:
     for source in sample if column.kind == "time" or column.known else ():
+        if source.name.rpartition(".")[0] in sample.columns:  # what a wrapper holds
+            continue
         if source.dtype == pl.Binary or not len(texts := as_text(source.filter(is_given(source)))):
             continue
         if column.known:

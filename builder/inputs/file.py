@@ -6,20 +6,22 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import takewhile
-from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
 
-import polars as pl
 from xxhash import xxh3_128
-lazy import fastexcel
 
 from ...store.errors import NightkvError, StorageError, is_out_of_room
 from ...store.storage import is_url
 from ..errors import InputError
+from .commits import void_files, write_of
+from .not_rows import telling_start
 lazy from ...store.storage.objects import open_object
+lazy from . import workbooks
 
+BELOW = "/./"  # in a path, marks the folder below which the file was found
 DELTA_LOG = "_delta_log"
 TABLE_FORMATS = {
     DELTA_LOG: "part of a Delta table: give the table's own folder",
@@ -48,26 +50,40 @@ class InputFile:
     table: str | None = None  # the Delta table that it belongs to, as PATH@VERSION
     partition: dict[str, Any] | None = None  # as that table's log gives it
     checksum: str = ""
+    depth: int = 0  # of the folder in which the search for it began
+    start: str = ""  # of its content, if only that can tell whether it is a side file
+
+    @property
+    def name(self) -> str:
+        return ((self.format == "zip" and self.part) or self.origin).rpartition("/")[2]
 
     @property
     def constants(self) -> dict[str, Any]:
         """The columns that folders such as `date=2026-01-01` stand for."""
         if self.partition is not None or "=" not in self.origin:
             return self.partition or {}
-        above = takewhile(lambda folder: "=" in folder[1:], reversed(self.origin.split("/")[:-1]))
-        pairs = (folder.partition("=") for folder in reversed(list(above)))
+        folders = self.origin.split("/")[:-1]
+        above = list(takewhile(_is_partition, reversed(folders[: self.depth])))
+        partitions = [*reversed(above), *filter(_is_partition, folders[self.depth :])]
+        pairs = (folder.partition("=") for folder in partitions)
         return {
             unquote(n): None if value == _HIVE_NULL else unquote(value) for n, _, value in pairs
         }
 
+    @property
+    def found_as(self) -> str | None:
+        """A path by which it has the same `constants` again, if its origin alone is none."""
+        steps = self.origin.split("/")
+        if self.constants == replace(self, depth=len(steps)).constants:
+            return None
+        return "/".join(steps[: self.depth]) + BELOW + "/".join(steps[self.depth :])
+
     def open(self) -> IO[bytes]:
         if self.format == "zip":
-            return zipfile.ZipFile(self._source()).open(str(self.part))
+            return zipfile.ZipFile(_source(self.path, self.stamp)).open(str(self.part))
         if self.format == "workbook":
-            return _as_csv(_workbook(self._source()), str(self.part))
-        source = self._source()
-        # Without its name, as only the content says how a file is compressed.
-        return open(os.open(source, os.O_RDONLY), "rb") if isinstance(source, str) else source
+            return io.BytesIO(_sheet(self.path, self.stamp, str(self.part)))
+        return _opened(self.path, self.stamp)
 
     def check_unchanged(self) -> None:
         if self.format == "store" or is_url(self.path):
@@ -92,13 +108,14 @@ class InputFile:
             raise InputError(
                 "it has one of Hadoop's own codecs, which can't be read: use gzip or zstd"
             )
-        if self.format or not start.startswith((_ZIP, _OLD_WORKBOOK)):
-            self.checksum = checksum
+        is_document = self.name.lower().endswith((".doc", ".docx"))
+        if self.format or is_document or not start.startswith((_ZIP, _OLD_WORKBOOK)):
+            self.checksum, self.start = checksum, telling_start(self.name, start)
             return [self]
         sizes = {}
         if start.startswith(_ZIP):
-            with zipfile.ZipFile(self._source()) as archive:
-                sizes = {each.filename: each.file_size for each in archive.infolist()}
+            with zipfile.ZipFile(_source(self.path, self.stamp)) as archive:
+                sizes = _members(archive)
         for marker in {step for name in sizes for step in name.split("/")} & TABLE_FORMATS.keys():
             raise InputError(
                 f"it has a folder {marker}, so its files can't just be read: unpack it"
@@ -107,12 +124,8 @@ class InputFile:
             names = (n for n in sorted(sizes) if not n.endswith("/") and is_data(*n.split("/")))
             inside = [each for n in names for each in self._part("zip", n, sizes[n]).unpacked()]
         else:
-            book = _workbook(self._source())
-            sheets = [
-                name
-                for name in book.sheet_names
-                if name == self.part or book.load_sheet(name, n_rows=1).visible == "visible"
-            ]
+            with self.open() as stream:
+                sheets = workbooks.sheets_in(stream, self.part)
             inside = [self._part("workbook", name, self.size, checksum + name) for name in sheets]
         if wanted := [file for file in inside if self.part in (None, file.part)]:
             return wanted
@@ -121,13 +134,6 @@ class InputFile:
     def _part(self, format: str, name: str, size: int, content: str = "") -> InputFile:
         checksum, origin = xxh3_128(content.encode()).hexdigest(), f"{self.origin}@{name}"
         return replace(self, origin=origin, size=size, format=format, part=name, checksum=checksum)
-
-    def _source(self) -> Any:
-        if not is_url(self.path):
-            return self.path
-        if self.stamp is None:
-            return BROUGHT[self.path]
-        return open_object(self.path, self.stamp)
 
 
 def stamp_of(status: os.stat_result) -> object:
@@ -167,23 +173,33 @@ def _checksum(stream: IO[bytes]) -> tuple[bytes, str]:
     return start, checksum.hexdigest()
 
 
-def _workbook(source: Any) -> Any:
-    return fastexcel.read_excel(
-        Path(source).read_bytes() if isinstance(source, str) else source.read()
-    )
+def _is_partition(folder: str) -> bool:
+    return "=" in folder[1:]
 
 
-def _as_csv(workbook: Any, sheet: str) -> IO[bytes]:
-    """As text, a sheet goes the way of any CSV file, titles and all."""
-    cells = workbook.load_sheet(sheet, header_row=None, dtypes="string").to_polars()
-    cells = pl.DataFrame(list(map(_as_shown, cells)))
-    return io.BytesIO(cells.write_csv(include_header=False).encode() if cells.width else b"")
+def _source(path: str, stamp: Any) -> Any:
+    """A local path, or a stream."""
+    if not is_url(path):
+        return path
+    return BROUGHT[path] if stamp is None else open_object(path, stamp)
 
 
-def _as_shown(cells: pl.Series) -> pl.Series:
-    """A clock has no date, and a number has 15 digits: any more would be made up."""
-    cells = cells.str.replace(r"^1899-12-3[01] (\d\d:)", "$1")
-    long = cells.filter(cells.str.contains(r"^[1-9]\d{15,}$")).unique()
-    shown = {text: f"{float(text):.14E}" for text in long}
-    is_numeric = shown and all(f"{float(short):.0f}" == text for text, short in shown.items())
-    return cells.replace(shown) if is_numeric else cells
+def _opened(path: str, stamp: Any) -> IO[bytes]:
+    source = _source(path, stamp)
+    return open(source, "rb") if isinstance(source, str) else source
+
+
+def _members(archive: zipfile.ZipFile) -> dict[str, int]:
+    """Their sizes, by name."""
+    sizes = {each.filename: each.file_size for each in archive.infolist()}
+    for folder in {name[: name.rfind("/") + 1] for name in sizes if write_of(name)}:
+        names = [name.removeprefix(folder) for name in sizes if name.startswith(folder)]
+        for name in void_files(folder, names, lambda name: archive.read(folder + name)):  # noqa: B023
+            sizes.pop(folder + name, None)
+    return sizes
+
+
+@lru_cache(1)  # a survey opens its file several times
+def _sheet(path: str, stamp: Any, name: str) -> bytes:
+    with _opened(path, stamp) as stream:
+        return workbooks.as_csv(stream, name)

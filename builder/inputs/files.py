@@ -18,8 +18,10 @@ from ...store.numbered import file_name
 from ...store.storage import bucket_url, is_url, open_storage
 from ...store.store import is_store
 from ..errors import InputError
+from .commits import void_files, write_of
+from .compression import uncompressed_name
 from .delta import delta_files
-from .file import DELTA_LOG, TABLE_FORMATS, InputFile, is_data, stamp_of
+from .file import BELOW, DELTA_LOG, TABLE_FORMATS, InputFile, is_data, stamp_of
 lazy from ...store.storage.objects import find_objects, is_pattern
 lazy from .download import download, origin_of
 
@@ -29,7 +31,6 @@ _HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]+:/").match
 _FIRST_RECORD = f"releases/{file_name(1)}"
 # A folder with one of these has files that are deleted or unfinished, as only its log tells.
 _ICEBERG = re.compile(r"(?:^|/)metadata/[^/]*\.metadata\.json(?:\.gz)?$")
-_COMPRESSED = re.compile(r"\.(gz|zst|zstd|bz2|xz)$")
 _PART_OF = re.compile(r"(?i)(.*?\.(?:zip|xlsx?))@(.+)")
 
 
@@ -43,27 +44,26 @@ def find_files(source: str, new_file: NewFile, elsewhere: Elsewhere) -> list[Inp
         return [_spooled("-", sys.stdin.buffer, new_file())]
     if source.startswith(("http://", "https://")):
         return [_downloaded(source, new_file())]
+    top, source = source.partition(BELOW)[0], source.replace(BELOW, "/")
     if is_url(source) and (url := bucket_url(source)):
-        files = list(_in_bucket(url, new_file))
+        files = _committed(list(_in_bucket(url, new_file)))
     elif _HAS_SCHEME(source) and not os.path.exists(source):
         files = elsewhere(source)
     else:
-        files = list(_on_disk(source, new_file))
+        files = _committed(list(_on_disk(source, new_file)))
     if not files:
         raise InputError(f"there is no input file at {source}")
+    depth = _depth_of(top)
+    for file in files:
+        file.depth = depth
     return files
-
-
-def uncompressed_name(origin: str) -> str:
-    return _COMPRESSED.sub("", origin)
 
 
 def check_no_twins(files: list[InputFile]) -> None:
     """A file that was unpacked beside its archive would count twice."""
     known: dict[object, InputFile] = {}
     for file in files:
-        name = (file.part or file.origin).rpartition("/")[2]
-        for key in (uncompressed_name(file.origin), (name, file.checksum)):
+        for key in (uncompressed_name(file.origin), (file.name, file.checksum)):
             twin = known.setdefault(key, file)
             is_packed = isinstance(key, str) or (twin.format == "zip") != (file.format == "zip")
             if twin.origin != file.origin and is_packed:
@@ -71,6 +71,26 @@ def check_no_twins(files: list[InputFile]) -> None:
                     f"{twin.origin} and {file.origin} look like one file, packed and unpacked, "
                     "whose rows would count twice: remove or rename one"
                 )
+
+
+def _depth_of(source: str) -> int:
+    """How many steps of a path lead to the folder that was named, or in which a pattern starts."""
+    path = source.rstrip("/") if is_url(source) else os.path.abspath(source)
+    steps = path.split("/")
+    return len(steps if os.path.exists(path) else _fixed(steps))
+
+
+def _fixed(steps: list[str]) -> list[str]:
+    return list(takewhile(lambda name: not glob.has_magic(name), steps))
+
+
+def _committed(files: list[InputFile]) -> list[InputFile]:
+    written = (file for file in files if write_of(file.name) and not file.table)
+    void = set()
+    for folder in {file.path.rpartition("/")[0] for file in written}:
+        storage = open_storage(folder)
+        void |= set(map(storage.locate, void_files(folder, storage.names(), storage.read)))
+    return [file for file in files if file.path not in void]
 
 
 def _on_disk(source: str, new_file: NewFile) -> Iterator[InputFile]:
@@ -81,7 +101,7 @@ def _on_disk(source: str, new_file: NewFile) -> Iterator[InputFile]:
         yield from whole
         return
     else:
-        fixed = len(list(takewhile(lambda name: not glob.has_magic(name), source.split("/"))))
+        fixed = len(_fixed(source.split("/")))
         matches = sorted(glob.glob(source, recursive=True))
         paths = [path for path in matches if is_data(*path.split("/")[fixed:])]
     check_above = lru_cache(None)(_check_above)

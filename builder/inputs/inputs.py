@@ -7,6 +7,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, Protocol
 
+import polars as pl
+
 from ...store.contents import MALFORMED, InputInfo
 from ...store.erasure.forgotten import Forgotten
 from ..errors import InputError
@@ -17,15 +19,17 @@ from .choice import choose
 from .columns import Column
 from .file import InputFile, naming
 from .files import Elsewhere, check_no_twins, find_files
+from .formats import ending_of, wants_columns
 from .formats.logs import AccessLog
 from .formats.reader import FileReader
+from .not_rows import side_files
 from .survey import Portion, Split, Surveyed, bundles_of, survey
 from .times import PLAUSIBLE
 
 _EXAMPLES = 10
 _FILES_A_TASK, _BYTES_A_TASK = 1_000, 16 << 20
 _TELLING_ROWS = 10  # fewer may well all lack a value
-_OPTIONS = ("separator", "quotes", "columns", "encoding", "unnest", "item_pattern")
+_OPTIONS = ("separator", "quotes", "escapes", "columns", "encoding", "unnest", "item_pattern")
 _OPTIONS_OF_KINDS = {
     "time_format": {"time"},
     "date_order": {"time"},
@@ -63,10 +67,12 @@ class Inputs:
         """`sources` has paths, globs and URLs by input name. The main input's name is empty."""
         self.options, self.forgotten = options, forgotten or Forgotten()
         self.hints: list[str] = []
+        self.passed_over: list[str] = []
         self._sample = sample
         self._find = partial(find_files, new_file=new_file, elsewhere=elsewhere)
         self._inputs: dict[str, _Input] = {}
         self.names = self._inputs.keys()
+        self._known: dict[int, float] = {}  # by the `id` of the file
         self._parts = self._parts_reused = 0
         for name, listed in sources.items():
             self.add(name, listed, options)
@@ -151,9 +157,10 @@ class Inputs:
         given.accounts = accounts = defaultdict[int, Account](Account)
         for split, tally in zip(splits, tallies, strict=True):
             for file, account in zip(files := split.files, tally.accounts, strict=False):
-                accounts[id(file)].add(account) if id(file) in accounts else accounts.setdefault(
-                    id(file), account
-                )
+                if id(file) in accounts:
+                    accounts[id(file)].add(account)
+                else:
+                    accounts[id(file)] = account
             if len(files) == 1:
                 accounts[id(files[0])].add(Account(-tally.skipped.total(), dict(tally.skipped)))
             else:
@@ -161,7 +168,7 @@ class Inputs:
         self._parts += sum(len(split.files) for split in splits)
         self._parts_reused += sum(len(splits[number].files) for number in reused)
         for file, account in self._accounted(given):
-            _check_malformed(file, account, given.options.max_malformed)
+            check_malformed(file, account, given.options.max_malformed)
         for column in (column for column in given.columns if column.if_absent):
             _check_held_everywhere(column, given)
         return unplaced
@@ -175,8 +182,19 @@ class Inputs:
                 file.check_unchanged()
                 rows = account.used + sum(account.skipped.values())
                 facts = file.size, file.checksum, rows, account.skipped, name, account.latest
-                infos.append(InputInfo(file.origin, *facts, file.table))
+                known = self._known.get(id(file))
+                infos.append(InputInfo(file.origin, *facts, file.table, file.found_as, known))
         return infos
+
+    def note_known(self, name: str, known: pl.Series) -> None:
+        """Record how much of each file's sampled column is among these."""
+        accounts = self._inputs[name].accounts or {}
+        files = [file for file, account in accounts.items() for _ in account.sample]
+        values = pl.Series(
+            [v for account in accounts.values() for v in account.sample], dtype=pl.String
+        )
+        found = pl.DataFrame({"file": files, "share": values.is_in(known.implode())})
+        self._known |= dict(found.group_by("file").agg(pl.mean("share").round(3)).rows())
 
     def facts_of(self, name: str) -> dict[str, Any]:
         """The names taken for each role, the roles that no option named, and tables' versions."""
@@ -212,6 +230,7 @@ class Inputs:
         return {
             "without effect": self._without_effect(readers),
             "columns": columns,
+            "passed over": _some(self.passed_over),
             "hints": list(dict.fromkeys(self.hints)),
             "malformed": list(islice(faults, _EXAMPLES)),
             "read_tasks": self._parts,
@@ -222,12 +241,26 @@ class Inputs:
         self, given: _Input, columns: Sequence[Column] | None, each: Each
     ) -> list[list[Surveyed]]:
         _unpack(given, each)
+        if wants_columns(columns) or any(map(ending_of, given.files)):
+            self._pass_over_side_files(given)
         bundles = list(bundles_of(given.files))
         by_bundle = each("survey", partial(survey, options=given.options, columns=columns), bundles)
         files = iter(given.files)
         for found in (found for bundle in by_bundle for found in bundle):
             found.reader.files = list(islice(files, found.files))
         return by_bundle
+
+    def _pass_over_side_files(self, given: _Input) -> None:
+        kinds = side_files([(file.name, file.start) for file in given.files])
+        found = [(file, kind) for file, kind in zip(given.files, kinds, strict=True) if kind]
+        if given.options.format == "lines" or (all(kinds) and given.options.format):
+            return
+        if all(kinds):
+            file, kind = found[0]
+            advice = "" if given.options.own_input else ". If it has rows, give its --format"
+            raise InputError(f"{file.origin} is {kind}, and no file of rows{advice}")
+        given.files = [file for file, kind in zip(given.files, kinds, strict=True) if not kind]
+        self.passed_over += [f"{file.origin} is {kind}" for file, kind in found]
 
     def _accounted(self, given: _Input) -> Iterator[tuple[InputFile, Account]]:
         accounts = given.accounts or {}
@@ -271,7 +304,7 @@ def _unpacked(files: list[InputFile]) -> list[InputFile]:
     return unpacked
 
 
-def _check_malformed(file: InputFile, account: Account, limit: float) -> None:
+def check_malformed(file: InputFile, account: Account, limit: float) -> None:
     bad = account.skipped.get(MALFORMED, 0)
     if bad and bad > limit * (rows := account.used + sum(account.skipped.values())):
         raise InputError(
@@ -299,6 +332,11 @@ def _check_held_everywhere(column: Column, given: _Input) -> None:
                     f"other files do. Mend it, or put it in a folder named {role}=VALUE, or say "
                     f"--{role} none"
                 )
+
+
+def _some(lines: list[str]) -> list[str]:
+    more = len(lines) - _EXAMPLES
+    return [*lines[:_EXAMPLES], f"and {more:,} more"] if more > 1 else lines
 
 
 def _examples(file: InputFile, account: Account) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 from ..errors import InputError
+from ..options import InputOptions
 from ..rows.values import as_text
 
 # Tells, for each text, which convention it proves; null if it could follow either.
@@ -16,8 +17,9 @@ _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 def as_number(
-    column: pl.Series, mark: str | None, settle: Settle, commas_likely: bool
+    column: pl.Series, options: InputOptions, settle: Settle, commas_likely: bool
 ) -> pl.Series:
+    mark = options.decimal_mark
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         numbers = column.cast(pl.Float64)
     else:
@@ -26,24 +28,28 @@ def as_number(
         is_plain = mark != "," and numbers.null_count() == text.null_count()
         if not is_plain or (not mark and text.str.contains(_EITHER_WAY).any()):
             text = _bare(text)
-            has_comma = _marks(text, settle, commas_likely) == "," if not mark else mark == ","
+            has_comma = (mark or _marks(text, options, settle, commas_likely)) == ","
             numbers = pl.select(
                 pl.when(has_comma).then(_read(text, ",")).otherwise(_read(text, "."))
             ).to_series()
     return numbers.set(~numbers.is_finite().fill_null(True), None)
 
 
-def _marks(text: pl.Series, settle: Settle, commas_likely: bool) -> pl.Series:
+def _marks(
+    text: pl.Series, options: InputOptions, settle: Settle, commas_likely: bool
+) -> pl.Series:
     marks, doubtful = _proof(text), text.str.contains(_EITHER_WAY).fill_null(False)
     if doubtful.any():
         marks = marks.fill_null(settle(_proof))
+        if options.likely_mark:
+            marks = marks.fill_null(options.likely_mark)
         unsettled = text.filter(doubtful & marks.is_null())
         for example in (
             unsettled if commas_likely else unsettled.filter(unsettled.str.contains(","))
         ):
             raise InputError(
                 f"{example!r} in the column {text.name!r} could be a fraction or thousands: "
-                "say which with --decimal-mark"
+                f"say which with {options.flag('decimal-mark')}"
             )
     return marks
 

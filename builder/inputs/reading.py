@@ -8,16 +8,20 @@ import polars as pl
 
 from ...store.contents import FORGOTTEN
 from ...store.erasure.forgotten import Forgotten
+from ..options import InputOptions
 from ..rows.batches import Frames
 from ..rows.tally import Tally
+from ..rows.values import INFINITIES
 from .accounts import Accounts
 from .columns import LINE, Column, Kind
-from .converting import Converter, is_given
+from .converting import Converter
 from .file import InputFile, naming
-from .formats.reader import REST, Record, nulls
+from .formats.reader import REST, FileReader, Record, nulls
+from .nulls import is_given, without_placeholders
 from .survey import Portion, Split
+from .wrappers import unwrapped_column
 
-_ADVICE = {"time": " (see --time-format)", "number": " (see --decimal-mark)"}
+_OPTION_OF_KIND = {"time": "time-format", "number": "decimal-mark"}
 
 
 def frames(split: Split, tally: Tally, columns: Sequence[Column], forgotten: Forgotten) -> Frames:
@@ -25,7 +29,7 @@ def frames(split: Split, tally: Tally, columns: Sequence[Column], forgotten: For
     for portion, accounts in _portions(split, tally):
         with naming(portion.reader.files[0]):
             found = (
-                _selected(portion, accounts, tally, columns, forgotten)
+                selected(portion, accounts, tally, columns, forgotten)
                 if columns
                 else _whole(portion, accounts)
             )
@@ -44,12 +48,47 @@ def records(split: Split, tally: Tally) -> Iterator[Record]:
     return islice(chain.from_iterable(batches()), split.sample)  # no Python between two records
 
 
+def selected(
+    portion: Portion,
+    accounts: Accounts,
+    tally: Tally,
+    columns: Sequence[Column],
+    forgotten: Forgotten,
+) -> Frames:
+    reader, part, picks = portion
+    names: dict[str, Kind] = {}
+    taken: set[str] = set()
+    for column in columns:
+        pick = picks.get(column.role)
+        sources = [REST] if column.kind == "rest" else pick.sources if pick else []
+        names |= {name: column.kind for name in sources if names.get(name) not in ("any", "json")}
+        taken.update(() if column.stays else sources)
+    lacking = [column for column in columns if column.role in reader.lacks]
+    converter = Converter(reader, accounts)
+    for source in reader.select(part, accounts, names, taken):
+        source = source.with_columns(**reader.constants(source[LINE], accounts))
+        rows = _Rows(source, reader.options, accounts, forgotten)
+        for column in columns:
+            if pick := picks.get(column.role):
+                rows.add(column, source[pick.names[0]], converter.values(source, column, pick))
+            else:
+                rows.columns[column.role] = (
+                    source[REST] if column.kind == "rest" else _nothing(column, len(source))
+                )
+        for column in columns:
+            rows.sift(column, tally)
+        used = rows.used(columns)
+        _check_not_needed(lacking, used, reader)
+        yield used
+
+
 def _portions(split: Split, tally: Tally) -> Iterator[tuple[Portion, Accounts]]:
     for portion in split.portions:
         accounts, files = Accounts(len(portion.reader.files)), portion.reader.files
         tally.accounts += accounts.files
         tally.locate = partial(_place, files, accounts)
         yield portion, accounts
+        tally.count(INFINITIES, accounts.infinities)
         for file in files:
             file.check_unchanged()
     tally.locate = None
@@ -66,59 +105,37 @@ def _whole(portion: Portion, accounts: Accounts) -> Frames:
         yield frame.with_columns(**portion.reader.constants(lines, accounts))
 
 
-def _selected(
-    portion: Portion,
-    accounts: Accounts,
-    tally: Tally,
-    columns: Sequence[Column],
-    forgotten: Forgotten,
-) -> Frames:
-    reader, part, picks = portion
-    names: dict[str, Kind] = {}
-    taken: set[str] = set()
-    for column in columns:
-        pick = picks.get(column.role)
-        sources = [REST] if column.kind == "rest" else [*pick.names, pick.clock] if pick else []
-        names |= {
-            name: column.kind for name in sources if name and names.get(name) not in ("any", "json")
-        }
-        taken.update(() if column.stays else filter(None, sources))
-    converter = Converter(reader, accounts)
-    for source in reader.select(part, accounts, names, taken):
-        source = source.with_columns(**reader.constants(source[LINE], accounts))
-        rows = _Rows(source, accounts, forgotten)
-        for column in columns:
-            if pick := picks.get(column.role):
-                rows.add(column, source[pick.names[0]], converter.values(source, column, pick))
-            else:
-                rows.columns[column.role] = (
-                    source[REST] if column.kind == "rest" else _nothing(column, len(source))
-                )
-        for column in columns:
-            rows.sift(column, reader.options.placeholders, tally)
-        yield rows.used(columns)
-
-
 def _nothing(column: Column, rows: int) -> pl.Series:
     return nulls(rows).cast({"time": pl.Int64, "number": pl.Float64}.get(column.kind, pl.String))
+
+
+def _check_not_needed(lacking: list[Column], rows: pl.DataFrame, reader: FileReader) -> None:
+    for column in lacking:
+        assert column.unless
+        if not column.unless.holds(rows).all():
+            raise column.missing(reader.paths, reader.advice())
 
 
 class _Rows:
     """One frame on its way to the job. A row that is left out is accounted for once."""
 
-    def __init__(self, source: pl.DataFrame, accounts: Accounts, forgotten: Forgotten) -> None:
-        self._forgotten = forgotten
+    def __init__(
+        self, source: pl.DataFrame, options: InputOptions, accounts: Accounts, forgotten: Forgotten
+    ) -> None:
         self.columns: dict[str, pl.Series] = {}
+        self._options, self._forgotten = options, forgotten
         self._lines, self._accounts = source[LINE], accounts
         self._is_kept = pl.repeat(True, len(source), eager=True)
 
     def add(self, column: Column, source: pl.Series, values: pl.Series) -> None:
         self.columns[column.role] = values
-        if column.kind in _ADVICE and values.has_nulls():
-            for bad in self._taken_out(values.is_null() & is_given(source)):
+        if column.kind in _OPTION_OF_KIND and values.has_nulls():
+            is_meant = is_given(unwrapped_column(source), self._options.placeholders)
+            for bad in self._taken_out(values.is_null() & is_meant):
                 # The ledger keeps this, and in a row that is out of order it may be a forgotten ID.
                 cell = "the value" if self._forgotten else f"{source[bad[0]]!r:.60}"
-                fault = f"{cell} in {source.name!r} is not a {column.kind}{_ADVICE[column.kind]}"
+                option = self._options.flag(_OPTION_OF_KIND[column.kind])
+                fault = f"{cell} in {source.name!r} is not a {column.kind} (see {option})"
                 self._accounts.reject(self._lines[bad], fault)
         if column.longest:
             sizes = values.bin.size() if values.dtype == pl.Binary else values.str.len_bytes()
@@ -126,13 +143,12 @@ class _Rows:
                 fault = f"{source.name!r} has {sizes[bad[0]]:,} bytes, past {column.longest:,}"
                 self._accounts.reject(self._lines[bad], fault)
 
-    def sift(self, column: Column, placeholders: Sequence[str], tally: Tally) -> None:
+    def sift(self, column: Column, tally: Tally) -> None:
         values = self.columns[column.role]
-        if column.placeholders and (
-            count := int((stands_in := _is_among(values, placeholders)).sum())
-        ):
-            tally.counters[f"placeholders such as NULL for the {column.role}"] += count
-            values = self.columns[column.role] = values.set(stands_in, None)
+        if words := column.words_for_null(self._options):
+            values, count = without_placeholders(values, words)
+            tally.count(f"placeholders such as NULL for the {column.role}", count)
+            self.columns[column.role] = values
         if column.is_subject and not column.keeps_forgotten and (forgotten := self._forgotten):
             names = values.drop_nulls().unique()
             flags = pl.Series(forgotten.flags(names.cast(pl.Binary).to_list()), dtype=pl.Boolean)
@@ -154,6 +170,8 @@ class _Rows:
                 )
             if column.kind == "time":
                 self._accounts.date(lines, values)
+            if column.is_sampled:
+                self._accounts.sample(lines, values)
         return frame
 
     def _taken_out(self, flags: pl.Series) -> Iterator[pl.Series]:
@@ -161,10 +179,3 @@ class _Rows:
         if flags.any() and len(rows := (flags & self._is_kept).arg_true()):
             self._is_kept = self._is_kept.scatter(rows, False)
             yield rows
-
-
-def _is_among(values: pl.Series, words: Sequence[str]) -> pl.Series:
-    flags = pl.repeat(False, len(values), eager=True)
-    for word in words:  # for a few words, this is many times quicker than `is_in`
-        flags |= values.eq_missing(word)
-    return flags

@@ -1,5 +1,6 @@
 """A first look at an input's files: their formats and layouts, and how to share them out."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from .formats.json_records import Json
 from .formats.line_based import TextReader, is_small, small_text
 from .formats.reader import FileReader
 
-_MANY_FILES, _SMALL_FILE, _FILES_A_BUNDLE = 100, 256 << 10, 400
+_SMALL_FILE, _USUAL_BUNDLE = 256 << 10, CHUNK // 4
 
 
 @dataclass(frozen=True)
@@ -79,20 +80,18 @@ class Split:
 
 def bundles_of(files: list[InputFile]) -> Iterator[Bundle]:
     """Where a bundle ends depends on content, so that a new file leaves the others as they were."""
+    usual = 1 if len(files) <= 100 else 20 if len(files) <= 2_000 else 400
     bundle: list[InputFile] = []
     size = 0
     for file in files:
-        is_alone = len(files) <= _MANY_FILES or file.size > _SMALL_FILE
-        if bundle and (is_alone or size + file.size > CHUNK):
+        is_alone = file.size > _SMALL_FILE
+        if bundle and (is_alone or size + file.size > CHUNK or len(bundle) == 4 * usual):
             yield Bundle(bundle)
             bundle, size = [], 0
         bundle.append(file)
         size += file.size
-        if (
-            is_alone
-            or int(file.checksum[:8], 16) % _FILES_A_BUNDLE == 0
-            or len(bundle) > 4 * _FILES_A_BUNDLE
-        ):
+        draw = zlib.crc32(file.checksum.encode()) / 2**32
+        if is_alone or draw < max(1 / usual, file.size / _USUAL_BUNDLE):
             yield Bundle(bundle)
             bundle, size = [], 0
     if bundle:

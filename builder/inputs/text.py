@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from xopen import xopen
 
 from ..errors import InputError
 from ..options import InputOptions
 from ..rows.memory import CHUNK, MIB
+from .compression import COMPRESSED, unpacking
 from .file import InputFile
 
 MAX_RECORD = 128 * MIB
@@ -33,13 +33,9 @@ class Chunk(NamedTuple):
 @contextmanager
 def open_text(file: InputFile, options: InputOptions, skip: int = 0) -> Iterator[Text]:
     """Without the first `skip` bytes of its UTF-8. A byte-order mark overrides the encoding."""
-    # A parallel zstd starts with a frame that nothing recognises.
-    is_zstd = file.origin.endswith((".zst", ".zstd"))
-    with (
-        file.open() as raw,
-        xopen(raw, "rb", threads=0, format="zst" if is_zstd else None) as unpacked,
-    ):
-        if unpacked is raw and file.size < 4 and file.origin.endswith((".gz", ".xz", ".bz2")):
+    with file.open() as raw, unpacking(raw) as unpacked:
+        # An engine that brings a file may have unpacked it.
+        if unpacked is raw and file.size < 4 and file.stamp and COMPRESSED.search(file.origin):
             raise EOFError(f"an archive of {file.size} bytes")
         start = unpacked.read(HEAD)
         stream: IO[bytes] = unpacked if len(start) == HEAD else io.BytesIO(start)

@@ -1,11 +1,12 @@
 """`load`: rows that are already keys and values."""
 
+import struct
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 import polars as pl
 
 from ...store import clock
@@ -13,6 +14,7 @@ from ...store.limits import MAX_KEY_BYTES, show_key
 from ...store.manifest import ValueType
 from .. import (
     Column,
+    Condition,
     Dataset,
     Flow,
     Frames,
@@ -24,9 +26,28 @@ from .. import (
     is_json,
     json_column,
 )
+from .deletes import names_of_old_key, other_words_for
 
 # A column's name, or several to join. A dict gives them by input, with "" for all the others.
 type Columns = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
+_MOST_WORDS = 100  # of the column that --delete-when names, from each frame
+_NULL_MARKS = "cells stored as the text \\N (if that means null, give --placeholders '\\N')"
+
+
+class _Table(NamedTuple):
+    """What the tasks that store one input must know."""
+
+    prefix: bytes
+    has_value: bool
+    is_change_set: bool
+    has_objects: bool  # as its live values
+    notes_nulls: bool
+
+
+@dataclass
+class _Seen:
+    times: list[int] = field(default_factory=list)  # each frame's latest
+    words: set[str] = field(default_factory=set)  # in the column that marks deletes
 
 
 class Load(Job):
@@ -55,60 +76,126 @@ class Load(Job):
             for name in {*given} - {"", *flow.inputs} if isinstance(given, Mapping) else ():
                 raise InputError(f"there is no input {name!r}: give it as {name}=PATH")
         flow.parts = [f"{name}/" for name in flow.inputs if name]
-        flow.when_stored = partial(_note_newest, flow)
+        flow.when_stored = partial(self._report, flow)
         return [self._pairs_of(flow, name) for name in flow.inputs or [""]]
 
-    def _pairs_of(self, flow: Flow, name: str) -> Dataset:
-        prefix = f"{name}/".encode() if name else b""
-        store = partial(self._stored, prefix, bool(named(self.value, name)), flow.is_change_set)
-        return self.rows(flow, name).transform(store)
-
-    def rows(self, flow: Flow, name: str) -> Dataset:
-        """With the columns `key` and `value`, and perhaps `time` and `delete-when`."""
-        key, value, time = (named(given, name) for given in (self.key, self.value, self.time))
-        kind: Any = "rest" if not value else "json" if self.value_type else "any"
-        longest, is_whole = MAX_KEY_BYTES - len(f"{name}/") * bool(name), not any(flow.inputs)
-        columns = [
-            Column(
-                "key", "key", key or "key", longest=longest, skip_empty=True, is_subject=is_whole
-            ),
-            Column("value", kind, value, skip_empty=bool(value) and not flow.is_change_set),
-        ]
-        if time:
-            columns.append(Column("time", "time", time, stays=True))
-        if self.delete_when:
-            columns.append(Column("delete-when", "text", self.delete_when.partition("=")[0]))
+    def rows(self, flow: Flow, name: str, columns: list[Column]) -> Dataset:
         return flow.read(name, columns)
 
-    def _stored(
-        self, prefix: bytes, has_value: bool, are_changes: bool, frames: Frames, task: TaskContext
-    ) -> Frames:
-        newest = None
+    @property
+    def _deletes(self) -> Condition | None:
+        if not self.delete_when:
+            return None
+        return Condition("delete-when", self.delete_when.partition("=")[2].strip().lower())
+
+    def _pairs_of(self, flow: Flow, name: str) -> Dataset:
+        prefix, base = f"{name}/" if name else "", flow.previous if flow.is_change_set else None
+        live = base.parts.get(prefix) if base else None
+        table = _Table(
+            prefix.encode(),
+            has_value=bool(named(self.value, name)),
+            is_change_set=flow.is_change_set,
+            has_objects=bool(live and live.value.type == "object"),
+            notes_nulls=flow.reading.placeholders is None and flow.reading.escapes != "none",
+        )
+        columns = self._columns(flow, name, live.members if live else ())
+        return self.rows(flow, name, columns).transform(partial(self._stored, table))
+
+    def _columns(self, flow: Flow, name: str, members: tuple[str, ...]) -> list[Column]:
+        """`key` and `value`, and perhaps `time`, `delete-when` and `old key`."""
+        key, value, time = (named(given, name) for given in (self.key, self.value, self.time))
+        deletes, has_placeholders = self._deletes, bool(flow.reading.placeholders)
+        old_names = names_of_old_key(key or "key") if deletes else ()
+        a_key = partial(
+            Column,
+            kind="key",
+            longest=MAX_KEY_BYTES - len(f"{name}/") * bool(name),
+            placeholders=has_placeholders,
+            is_subject=not any(flow.inputs),
+        )
+        kind: Any = "rest" if not value else "json" if self.value_type else "any"
+        columns = [
+            a_key(
+                "key",
+                name=key or "key",
+                skip_empty=not old_names,
+                unless=deletes if old_names else None,
+            ),
+            Column(
+                "value",
+                kind,
+                value,
+                skip_empty=bool(value) and not flow.is_change_set,
+                placeholders=has_placeholders,
+                unless=deletes,
+                members=members,
+            ),
+        ]
+        if time:
+            columns.append(Column("time", "time", time, stays=True, unless=deletes))
+        if self.delete_when:
+            columns.append(
+                Column("delete-when", "text", self.delete_when.partition("=")[0].strip())
+            )
+        if old_names:
+            columns.append(a_key("old key", usual=old_names, required=False))
+        return columns
+
+    def _stored(self, table: _Table, frames: Frames, task: TaskContext) -> Frames:
+        task.set_result(seen := _Seen())
         for rows in frames:
             if "time" in rows and (latest := rows["time"].max()) is not None:
-                task.set_result(newest := max(newest or latest, latest))
-            if prefix:
-                rows = rows.with_columns(key=pl.Series([prefix]) + rows["key"].cast(pl.Binary))
-            if not has_value and rows["value"].dtype == pl.String:  # only keys, so this is a set
+                seen.times.append(int(latest))  # type: ignore[arg-type]
+            if deletes := self._deletes:
+                seen.words.update(deletes.words(rows).unique().sort().head(_MOST_WORDS))
+                rows = self._with_deletes(rows, deletes, table)
+            if table.notes_nulls:
+                task.count(_NULL_MARKS, _count_null_marks(rows))
+            if table.prefix:
+                rows = rows.with_columns(
+                    key=pl.Series([table.prefix]) + rows["key"].cast(pl.Binary)
+                )
+            if not table.has_value and rows["value"].dtype == pl.String:  # only keys: this is a set
                 rows = rows.with_columns(value=pl.lit("{}" if self.value_type == "json" else ""))
-            is_gone = self._is_gone(rows) if has_value or are_changes else None
+            is_gone = self._is_gone(rows) if table.has_value or table.is_change_set else None
             if is_gone is not None and is_gone.any():
-                if are_changes:
+                if table.is_change_set:
                     yield rows.filter(is_gone).select("key")
                 else:
                     self.skip("no value", int(is_gone.sum()))
                 rows = rows.filter(~is_gone)
             yield self._typed(rows.select("key", "value"))
 
+    def _with_deletes(self, rows: pl.DataFrame, deletes: Condition, table: _Table) -> pl.DataFrame:
+        """With the column `is_deleted`, and only the rows that say what becomes of a key."""
+        rows = rows.with_columns(is_deleted=deletes.holds(rows))
+        if "old key" in rows:
+            old = pl.when("is_deleted").then(pl.col("old key").cast(pl.Binary))
+            rows = rows.with_columns(pl.col("key").cast(pl.Binary).fill_null(old))
+            self.skip("no key", rows["key"].null_count())
+            rows = rows.drop_nulls("key")
+        if table.has_objects:  # an update that does not bring its row is no delete
+            is_update = ~rows["is_deleted"] & (deletes.words(rows) != "")
+            is_bare = is_update & _is_null(rows["value"])
+            self.skip("no value", int(is_bare.sum()))
+            rows = rows.filter(~is_bare)
+        return rows
+
     def _is_gone(self, rows: pl.DataFrame) -> pl.Series:
         """A row without a value has no key in a whole load, and so removes its key in a change."""
-        is_gone = rows["value"].is_null()
-        if is_json(rows["value"]) and self.value_type in ("text", "bytes"):
-            is_gone |= rows["value"].ext.storage().eq_missing("null")
-        if self.delete_when:
-            wanted = self.delete_when.partition("=")[2].lower()
-            is_gone |= rows["delete-when"].fill_null("").str.to_lowercase() == wanted
-        return is_gone
+        values = rows["value"]
+        is_gone = _is_null(values) if self.value_type in ("text", "bytes") else values.is_null()
+        return is_gone | rows["is_deleted"] if "is_deleted" in rows else is_gone
+
+    def _report(self, flow: Flow, seen: list[_Seen]) -> None:
+        times = [time for each in seen for time in each.times]
+        flow.newest_event = clock.stamp(max(times)) if times else None
+        words = sorted({word for each in seen for word in each.words})
+        if (deletes := self._deletes) and words:
+            flow.unmatched_deletes = other_words_for(deletes.word, words)
+            if deletes.word not in words:
+                listed = ", ".join(repr(word[:20]) for word in words[:10])
+                flow.hint(f"no row matches --delete-when: its column has {listed}")
 
     def _typed(self, rows: pl.DataFrame) -> pl.DataFrame:
         if not is_json(rows["value"]):
@@ -128,14 +215,23 @@ def named(columns: Columns, input_name: str = "") -> str | None:
     return given if given is None or isinstance(given, str) else ",".join(given)
 
 
-def _note_newest(flow: Flow, times: list[int]) -> None:
-    flow.newest_event = clock.stamp(max(times)) if times else None
+def _is_null(values: pl.Series) -> pl.Series:
+    if not is_json(values):
+        return values.is_null()
+    return values.ext.storage().fill_null("null") == "null"
+
+
+def _count_null_marks(rows: pl.DataFrame) -> int:
+    values = rows["value"]
+    cells = values.struct.unnest() if values.dtype == pl.Struct else [values]
+    texts = (column for column in (rows["key"], *cells) if column.dtype == pl.String)
+    return sum(int((column == "\\N").sum()) for column in texts)
 
 
 def _as_bytes(key: bytes, text: str) -> bytes:
     """JSON spells bytes as a string in base64, as `dump` does, or as a list of floats."""
     try:
         value = msgspec.json.decode(text, type=bytes | list[float])
-    except msgspec.DecodeError as error:
+        return value if isinstance(value, bytes) else struct.pack(f"<{len(value)}f", *value)
+    except (msgspec.DecodeError, OverflowError) as error:
         raise InputError(f"the value of {show_key(key)} is not bytes: {error}") from None
-    return value if isinstance(value, bytes) else np.array(value, "<f4").tobytes()

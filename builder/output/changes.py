@@ -21,6 +21,7 @@ from ..runtime.spill import Span
 from ..runtime.task import Task, TaskContext
 from .parts import Counts, PartCounter, parts_of
 from .tables import Written, ordered, shards_for, shuffled, spans_of, tasks_over, write_tables
+from .unchanged import with_old_values
 
 _BLANK = r'^\{(?:"[^"]*":(?:null|""),?){2,}\}$'
 
@@ -43,18 +44,22 @@ def write_changed_tables(
     kind, source, olds = value_type or old.value_type, base.folder, old.tables
     names = None if prefixes is None else sorted({*prefixes, *old.parts} - {""})
 
-    def write(context: TaskContext) -> tuple[TableInfo, Counts, Counts, Counter[str]]:
-        whole, new = (PartCounter(names, kind, len(olds)) for _ in range(2))
+    def write(context: TaskContext) -> tuple[TableInfo, Counts, Counts, Counts, Counter[str]]:
+        whole, new, strangers = (PartCounter(names, kind, len(olds)) for _ in range(3))
         counts, largest = Counter[str](), olds[context.source].largest_value
 
-        def news() -> Frames:
-            for frame in filter(len, ordered(context)):
-                values = next(new.counting([frame.drop_nulls("value")]))["value"]
-                counts.update(given=len(values), removals=len(frame) - len(values))
-                counts["of another size"] += int((values.bin.size() != largest).sum())
-                if kind == "json":
-                    counts["blank"] += int(values.cast(pl.String).str.contains(_BLANK).sum())
-                yield frame
+        def revised(news: pl.DataFrame, old_values: pl.Series) -> pl.DataFrame:
+            news = news.with_columns(with_old_values(news["value"], old_values, kind, counts))
+            is_known, is_given = old_values.is_not_null(), news["value"].is_not_null()
+            new.add(given := news.filter(is_given))
+            strangers.add(news.filter(~is_known).with_columns(value=pl.lit(b"0")))
+            counts["replaced"] += int((is_known & is_given).sum())
+            counts["removed"] += int((is_known & ~is_given).sum())
+            counts.update(given=len(given), removals=len(news) - len(given))
+            counts["of another size"] += int((given["value"].bin.size() != largest).sum())
+            if kind == "json":
+                counts["blank"] += int(given["value"].cast(pl.String).str.contains(_BLANK).sum())
+            return news
 
         def measured(frames: Iterable[pl.DataFrame], name: str, *columns: str) -> Frames:
             for frame in frames:
@@ -62,12 +67,13 @@ def write_changed_tables(
                 yield frame
 
         before = measured(batches_of(source, olds[context.source]), "old values", "value")
-        after = measured(changed(before, news(), counts), "new pairs", "key", "value")
+        merged = changed(before, filter(len, ordered(context)), revised)
+        after = measured(merged, "new pairs", "key", "value")
         table = write_table(folder, context.source, whole.counting(after), compress=compress)
-        return table, whole.result(), new.result(), counts
+        return table, whole.result(), new.result(), strangers.result(), counts
 
     done = runner.each("write tables", write, tasks_over(exchange, spans_of(len(olds), Span())))
-    tables, whole_parts, new_parts, each_counts = map(list, zip(*done, strict=True))
+    tables, whole_parts, new_parts, strange_parts, each_counts = map(list, zip(*done, strict=True))
     counts: Any = sum(each_counts, Counter())
     written = Written(tables, [], kind, parts_of(whole_parts), exchange.results)
     if shards_for(counts["new pairs"], sum(table.keys for table in tables)) != len(tables):
@@ -86,4 +92,7 @@ def write_changed_tables(
         absent=counts["removals"] - counts["removed"],
         blank=counts["blank"],
         misshapen=counts["of another size"] * (kind == "bytes" and has_one_size),
+        kept=counts["kept"],
+        unknown=counts["unknown"],
+        new_keys={name: part.form for name, part in parts_of(strange_parts).items() if part.form},
     )

@@ -5,22 +5,23 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
 
 from ...store.contents import ENTRIES, Field, Part
 from ...store.manifest import ValueType
+from ..inputs.nulls import NO_VALUE
 from ..rows.batches import Frames, detached
 from ..rows.memory import CHUNK
+from .key_forms import form_of
 
 _MOST_PARTS = 16
 _PART_NAME = re.compile(rb"(?![^/]*\d{3})[A-Za-z_][\w.=:-]{0,40}/")  # a word, and no ID or date
 _SAMPLE_VALUES, _SAMPLE_BYTES, _FEWEST = 2_000, 400_000, 50
 _DEPTH = 3
 _UNNAMED = "/"  # stands for prefixes that are no names, and so rules parts out
-_NO_VALUE = frozenset({"", "null", "NULL", "\\N", "NaN", "nan", "N/A"})
 _TYPES = {bool: "boolean", int: "number", float: "number", str: "string", bytes: "bytes"}
 _TYPES |= {list: "array", dict: "object"}
 
@@ -32,6 +33,7 @@ class Shape:
     values: int = 0
     types: Counter[str] = field(default_factory=Counter)  # of those that are filled
     members: dict[str, Shape] = field(default_factory=dict)
+    lengths: Counter[int] = field(default_factory=Counter)  # of those that may be vectors
 
     @classmethod
     def of(cls, values: list[Any], depth: int = _DEPTH) -> Shape:
@@ -44,19 +46,26 @@ class Shape:
             elif type(value) is list and type(value[0]) is dict:
                 members[ENTRIES] += value
         types = Counter(map(_TYPES.__getitem__, map(type, filled)))
-        return cls(len(values), types, {n: cls.of(m, depth - 1) for n, m in members.items()})
+        shapes = {name: cls.of(member, depth - 1) for name, member in members.items()}
+        vectors = filter(_is_vector, filled) if types["array"] or types["bytes"] else ()
+        return cls(len(values), types, shapes, Counter(map(len, vectors)))
 
     def add(self, other: Shape) -> None:
         self.values += other.values
         self.types += other.types
+        self.lengths += other.lengths
         for name, member in other.members.items():
             self.members.setdefault(name, Shape()).add(member)
 
     def as_field(self, among: int) -> Field:
         filled = self.types.total()
         usual = sorted(kind for kind, count in self.types.items() if count >= filled / 20)
-        shares = (round(1 - count / among, 4) for count in (filled, self.values))
-        return Field("|".join(usual), *shares)
+        nulls, absent = (round(1 - count / among, 4) for count in (filled, self.values))
+        if 2 * self.lengths.total() <= filled:
+            return Field("|".join(usual), nulls, absent)
+        [(length, count)] = self.lengths.most_common(1)
+        others = round(1 - count / self.lengths.total(), 4)
+        return Field("|".join(usual), nulls, absent, length, others)
 
     def fields(self, among: int, above: str = "") -> Iterator[tuple[str, Field]]:
         """Nested ones have dotted names. An object keyed by items, say, has no fields."""
@@ -71,7 +80,15 @@ class Shape:
                 yield from member.fields(among, f"{above}{name}.")
 
 
-type Counts = dict[str, tuple[int, Shape]]  # one table's keys and their shape, by prefix
+class Count(NamedTuple):
+    """One table's share of a part."""
+
+    keys: int
+    shape: Shape
+    sample: list[bytes]  # of its keys
+
+
+type Counts = dict[str, Count]  # by prefix
 
 
 class PartCounter:
@@ -85,20 +102,22 @@ class PartCounter:
         self._samples: dict[str, pl.DataFrame] = {}
 
     def counting(self, frames: Iterable[pl.DataFrame]) -> Frames:
-        """Pass sorted frames of `key`, `value` and `hash` through."""
         for frame in frames:
-            if self._finds:
-                self._find_prefixes(frame["key"])
-            rest = frame
-            for prefix in self._prefixes:
-                inside = rest["key"].bin.starts_with(prefix)
-                self._add(prefix.decode(), rest.filter(inside))
-                rest = rest.filter(~inside)
-            self._add("", rest)
+            self.add(frame)
             yield frame
 
+    def add(self, rows: pl.DataFrame) -> None:
+        """With the columns `key`, `value` and `hash`, in order of key."""
+        if self._finds:
+            self._find_prefixes(rows["key"])
+        for prefix in self._prefixes:
+            inside = rows["key"].bin.starts_with(prefix)
+            self._add(prefix.decode(), rows.filter(inside))
+            rows = rows.filter(~inside)
+        self._add("", rows)
+
     def result(self) -> Counts:
-        return {prefix: (keys, self._shape(prefix)) for prefix, keys in self._keys.items()}
+        return {prefix: self._count(prefix) for prefix in self._keys}
 
     def _find_prefixes(self, keys: pl.Series) -> None:
         keys = keys.filter(keys.bin.contains(b"/"))
@@ -119,7 +138,7 @@ class PartCounter:
         self._keys[prefix] += len(rows)
         ranks, wanted = rows["hash"] % (1 << 48), max(_FEWEST, _SAMPLE_VALUES // self._tables)
         chosen = ranks <= ranks.bottom_k(wanted).max()
-        new = pl.DataFrame([rows["value"].filter(chosen), ranks.filter(chosen)])
+        new = pl.DataFrame([c.filter(chosen) for c in (rows["key"], rows["value"], ranks)])
         sample = pl.concat([self._samples.get(prefix, new.clear()), new]).sort("hash").head(wanted)
         sizes = sample["value"].bin.size().cast(pl.Int64).cum_sum()
         fitting = max(
@@ -129,9 +148,11 @@ class PartCounter:
         )
         self._samples[prefix] = detached(sample.head(int(fitting)))
 
-    def _shape(self, prefix: str) -> Shape:
-        values = self._samples[prefix]["value"] if prefix in self._samples else ()
-        return Shape.of(list(map(self._decoded, values)))
+    def _count(self, prefix: str) -> Count:
+        if (sample := self._samples.get(prefix)) is None:
+            return Count(self._keys[prefix], Shape(), [])
+        shape = Shape.of(list(map(self._decoded, sample["value"])))
+        return Count(self._keys[prefix], shape, sample["key"].to_list())
 
     def _decoded(self, value: bytes) -> Any:
         if self._value_type == "json" and len(value) <= CHUNK:
@@ -143,19 +164,35 @@ class PartCounter:
 def parts_of(tables: list[Counts]) -> dict[str, Part]:
     prefixes = sorted({prefix for table in tables for prefix in table})
     are_names = len(prefixes) <= _MOST_PARTS and _UNNAMED not in prefixes
-    keys, shapes = Counter[str](), defaultdict[str, Shape](Shape)
+    counts = defaultdict[str, list[Count]](list)
     for prefix in prefixes:
-        for count, shape in (table[prefix] for table in tables if prefix in table):
-            keys[prefix * are_names] += count
-            shapes[prefix * are_names].add(shape)
+        counts[prefix if are_names else ""] += [
+            table[prefix] for table in tables if prefix in table
+        ]
     return {
-        prefix: Part(keys[prefix], shape.as_field(shape.values), dict(shape.fields(shape.values)))
-        for prefix, shape in shapes.items()
-        if keys[prefix]
+        prefix: _part(prefix, own) for prefix, own in counts.items() if any(c.keys for c in own)
     }
+
+
+def _part(prefix: str, counts: list[Count]) -> Part:
+    shape = Shape()
+    for count in counts:
+        shape.add(count.shape)
+    keys = [key.removeprefix(prefix.encode()) for count in counts for key in count.sample]
+    return Part(
+        sum(count.keys for count in counts),
+        shape.as_field(shape.values),
+        dict(shape.fields(shape.values)),
+        form_of(keys),
+    )
+
+
+def _is_vector(value: Any) -> bool:
+    """A list of whole numbers is likelier to hold IDs."""
+    return type(value) is bytes or (type(value) is list and float in map(type, value))
 
 
 def _is_filled(value: Any) -> bool:
     if type(value) is str:
-        return value not in _NO_VALUE
+        return value not in NO_VALUE
     return bool(value) or type(value) in (bool, int, float)

@@ -14,6 +14,8 @@ from ..options import BuildOptions, InputOptions
 
 MODULE = "nightkv_job"  # the name under which a job's file is loaded
 DATA_FRAME = "(a data frame)"
+# That recorded the default as if it had been given.
+_PLACEHOLDERS_OF_FORMAT_2 = ("NULL", "null", "\\N", "undefined", "(not set)")
 
 
 def describe(job: Job, options: BuildOptions) -> tuple[str, dict[str, Any]]:
@@ -46,6 +48,8 @@ def _spelled(value: Any) -> Any:
 def options_of(past: Manifest, options: BuildOptions) -> BuildOptions:
     settings = past.settings
     reading = msgspec.convert(settings["reading"], InputOptions)
+    if reading.placeholders == _PLACEHOLDERS_OF_FORMAT_2:
+        reading = replace(reading, placeholders=None)
     return replace(
         options, reading=reading, compress=settings["compress"], partitions=settings["partitions"]
     )
@@ -54,7 +58,7 @@ def options_of(past: Manifest, options: BuildOptions) -> BuildOptions:
 def sources_of(past: Manifest) -> dict[str, list[str]]:
     sources: dict[str, list[str]] = {}
     for file in past.inputs:
-        sources.setdefault(file.name, []).append(file.table or file.path)
+        sources.setdefault(file.name, []).append(file.table or file.found_as or file.path)
     return sources
 
 

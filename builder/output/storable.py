@@ -1,6 +1,8 @@
 """Turns what a job gives into the bytes to store."""
 
+import re
 from collections.abc import Iterable, Iterator
+from math import inf
 from typing import Any
 
 import msgspec
@@ -14,7 +16,16 @@ from ..api.job import Job
 from ..api.pairs import Pair, Pairs
 from ..errors import InputError, JobError
 from ..rows.batches import Frames, binary_frames
-from ..rows.values import KEY_SEPARATOR, as_json, as_text, is_json, json_column
+from ..rows.tally import Tally
+from ..rows.values import (
+    INFINITIES,
+    KEY_SEPARATOR,
+    as_json,
+    as_text,
+    count_infinities,
+    is_json,
+    json_column,
+)
 from ..runtime.task import TaskContext
 
 MODEL = "model"
@@ -39,7 +50,7 @@ def _rows(
 
     def frames(context: TaskContext) -> Frames:
         rows: Any = produce(context)
-        for frame in _pair_frames(rows, value_type or "json") if is_pairs else rows:
+        for frame in _pair_frames(rows, value_type or "json", context.tally) if is_pairs else rows:
             if are_changes and frame.columns == ["key"]:
                 removed = frame.with_columns(value=pl.lit(None, pl.Binary))
                 yield removed.with_columns(key=_keys(removed))
@@ -54,6 +65,8 @@ def _rows(
                     f"the value {values[row]!r:.200} has an empty key, as a blank cell gives it: "
                     "leave such rows out, and count them with self.skip"
                 )
+            if kind != "bytes":
+                context.tally.count(INFINITIES, _lost_infinities(frame.drop("key"), kind))
             if len(frame):
                 context.tally.value_types.add(kind)
             yield pl.DataFrame({"key": keys, "value": values.cast(pl.Binary)})
@@ -79,7 +92,7 @@ def _values(
     is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
     if not is_text and values.dtype != pl.Binary:
         if wanted == "bytes":
-            return wanted, _as_float32(_present(values, keys), keys)
+            return wanted, _packed(_present(values, keys), keys)
         return wanted or "json", as_json(values) if wanted in (None, "json") else _text(
             values, keys
         )
@@ -90,7 +103,14 @@ def _values(
     return kind, _checked_json(texts, keys) if kind == "json" else texts
 
 
-def _as_float32(vectors: pl.Series, keys: pl.Series) -> pl.Series:
+def _lost_infinities(values: pl.DataFrame, kind: ValueType) -> int:
+    """A float alone can be stored as the text `inf`."""
+    if kind == "text" and values.columns == ["value"] and values["value"].dtype.is_float():
+        return 0
+    return sum(map(count_infinities, values))
+
+
+def _packed(vectors: pl.Series, keys: pl.Series) -> pl.Series:
     inner = getattr(vectors.dtype, "inner", None)
     if inner is None or not inner.is_float():
         raise JobError(
@@ -98,6 +118,8 @@ def _as_float32(vectors: pl.Series, keys: pl.Series) -> pl.Series:
             f"{vectors.dtype}: store them as json or text"
         )
     lists = vectors.cast(pl.List(pl.Float32))
+    if count_infinities(lists) > count_infinities(vectors):
+        raise JobError("a list has a number too large for float32: store the lists as json")
     for row in lists.list.eval(pl.element().is_null()).list.any().arg_true():
         raise JobError(f"the list of {show_key(keys[row])} has a null, which float32 can't hold")
     data = lists.explode(empty_as_null=False).to_numpy().astype("<f4").tobytes()
@@ -133,13 +155,16 @@ def _checked_json(texts: pl.Series, keys: pl.Series) -> pl.Series:
     return texts.str.strip_chars()
 
 
-def _pair_frames(pairs: Iterable[Pair], value_type: ValueType) -> Frames:
+def _pair_frames(pairs: Iterable[Pair], value_type: ValueType, tally: Tally) -> Frames:
     encode = msgspec.json.Encoder(enc_hook=_plain).encode if value_type == "json" else _bytes
 
     def encoded() -> Iterator[tuple[bytes, bytes]]:
         for key, value in pairs:
             try:
-                yield key.encode() if type(key) is str else _key(key), encode(value)
+                stored = encode(value)
+                if value_type == "json" and b"null" in stored:
+                    tally.count(INFINITIES, _infinities_in(value))
+                yield key.encode() if type(key) is str else _key(key), stored
             except (TypeError, ValueError) as error:
                 raise JobError(
                     f"the pair with the key {key!r:.200} can't be stored: {error}"
@@ -147,6 +172,15 @@ def _pair_frames(pairs: Iterable[Pair], value_type: ValueType) -> Frames:
 
     for frame in binary_frames(encoded(), ("key", "value")):
         yield frame.with_columns(json_column(frame["value"])) if value_type == "json" else frame
+
+
+def _infinities_in(value: Any) -> int:
+    """MessagePack keeps them, and is far quicker than a walk through the value."""
+    try:
+        packed = _pack(value)
+    except OverflowError:  # it has no integers beyond 64 bits
+        return len(re.findall(r"\binf\b", repr(value)))
+    return packed.count(_pack(inf)) + packed.count(_pack(-inf))
 
 
 def _key(key: Any) -> bytes:
@@ -168,3 +202,6 @@ def _plain(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise TypeError(f"JSON has no form for a {type(value).__name__}")
     return value.tolist()
+
+
+_pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode

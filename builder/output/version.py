@@ -53,7 +53,7 @@ def write_version(
     if base and base.manifest.settings.get("compress"):
         options = replace(options, compress=True)
     name, settings = recipe.describe(job, options)
-    flow.previous, flow.is_change_set = previous, bool(base)
+    flow.previous, flow.is_change_set = base.manifest if base else previous, bool(base)
     with reporting_job_errors():
         rows = storable(job, flow)
     if forgotten and not inputs.leave_out_forgotten:
@@ -91,6 +91,7 @@ def write_version(
         settings=settings,
         parts=parts,
         items=flow.items,
+        filled=flow.filled,
         model=model,
         serving=flow.serving,
         marks_visitors=bool(flow.serving and flow.serving.has_visitors),
@@ -104,7 +105,9 @@ def write_version(
         work_dir=options.work_dir and os.path.abspath(options.work_dir),
     )
     if base:
-        changes = replace(changes, newest_event=built.newest_event)
+        changes = replace(
+            changes, newest_event=built.newest_event, unmatched=flow.unmatched_deletes
+        )
         newest = filter(None, (built.newest_event, base.manifest.newest_event))
         built = replace(built, newest_event=max(newest, default=None), changes=changes)
     return built

@@ -22,6 +22,10 @@ class Tally:
     def clear(self) -> None:
         vars(self).update(vars(Tally()))
 
+    def count(self, name: str, amount: int) -> None:
+        if amount:
+            self.counters[name] += amount
+
     def skip(self, reason: str, rows: int = 1) -> None:
         if rows:
             self.skipped[reason] += rows

@@ -9,6 +9,7 @@ from ..errors import InputError
 
 JSON = pl.Extension("arrow.json", pl.String(), "")  # text that is known to be JSON
 KEY_SEPARATOR = b":"
+INFINITIES = "infinite numbers that became null, as JSON has none"
 _EXACT_FLOATS = {pl.Float16(): 2.0**11, pl.Float32(): 2.0**24, pl.Float64(): 2.0**53}
 _ROUNDED = r"^\d(?:[.,]\d+)?[eE]\+\d\d$"
 
@@ -123,6 +124,20 @@ def as_json(column: pl.Series) -> pl.Series:
     else:
         texts = as_json(column.bin.encode("base64") if dtype == pl.Binary else as_text(column))
     return texts.fill_null("null").alias(column.name)
+
+
+def count_infinities(column: pl.Series) -> int:
+    """At any depth. `as_json` makes each a null."""
+    dtype = column.dtype
+    if isinstance(dtype, pl.Struct):
+        return sum(map(count_infinities, column.struct.unnest()))
+    if isinstance(dtype, pl.Map):
+        return count_infinities(column.map.values())
+    if isinstance(dtype, pl.List | pl.Array) and (
+        dtype.inner.is_float() or dtype.inner.is_nested()
+    ):
+        return count_infinities(_entries(column))
+    return int(column.is_infinite().sum()) if dtype.is_float() else 0
 
 
 def _is_json(dtype: Any) -> bool:

@@ -19,6 +19,7 @@ from ..errors import JobError
 from ..rows.batches import Frames, batched, stacked
 from ..rows.memory import SHUFFLE_BUFFER
 from ..rows.tally import Tally
+from ..rows.values import INFINITIES, as_json, count_infinities
 from . import shuffle
 from .broadcast import Broadcast, mapped_array
 from .machine import available_cores
@@ -53,7 +54,12 @@ class TaskContext:
         return available_cores()
 
     def count(self, counter: str, amount: int = 1) -> None:
-        self.tally.counters[counter] += amount
+        self.tally.count(counter, amount)
+
+    def as_json(self, column: pl.Series) -> pl.Series:
+        """As the function of that name, and counts what JSON can't hold."""
+        self.count(INFINITIES, count_infinities(column))
+        return as_json(column)
 
     def skip(self, reason: str, rows: int = 1) -> None:
         self.tally.skip(reason, rows)

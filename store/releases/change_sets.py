@@ -1,14 +1,27 @@
 """The gates that judge a change set by its own rows."""
 
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..contents import EMPTY, FORGOTTEN, REPEATED_HEADER, Part, plain
+from ..contents import (
+    EMPTY,
+    ENTRIES,
+    FORGOTTEN,
+    LEADING_ZERO,
+    REPEATED_HEADER,
+    Changes,
+    KeyForm,
+    Part,
+    plain,
+)
 from ..manifest import Manifest
 from ..storage import Storage
+from .fields import emptied, other_lengths
 from .objections import Gate, Objection
 
 _NO_CHANGES = (EMPTY, REPEATED_HEADER, FORGOTTEN)  # reasons to skip a row that lose nothing
+_TELLING_ROWS, _TELLING_KEYS = 20, 100  # of the changes, and of the live version
 
 
 class Base(NamedTuple):
@@ -16,7 +29,9 @@ class Base(NamedTuple):
     manifest: Manifest
 
 
-def change_set_objections(built: Manifest, base: Manifest) -> Iterator[Objection]:
+def change_set_objections(
+    built: Manifest, base: Manifest, least_overlap: float
+) -> Iterator[Objection]:
     """Faults that touch too few keys for the gates on the whole version to see."""
     changes = built.changes
     assert changes
@@ -31,9 +46,18 @@ def change_set_objections(built: Manifest, base: Manifest) -> Iterator[Objection
     if deletes and changes.blank and not changes.removed + changes.absent:
         text = f"no row matches --delete-when, and {changes.blank:,} have nothing but a key"
         yield Objection(Gate.DELETE_WHEN, text)
-    if changes.misshapen and base.keys > 1:
-        text = f"{changes.misshapen:,} of the changes have another length than all live values"
-        yield Objection(Gate.VECTOR_LENGTH, text)
+    for word in changes.unmatched:
+        option = shlex.quote(f"{deletes.partition('=')[0]}={word}")
+        text = f"some rows have {word!r}, and so delete nothing: give --delete-when {option}"
+        yield Objection(Gate.DELETE_WHEN, text)
+    if changes.unknown:
+        text = (
+            f"{changes.unknown:,} values are marked as unchanged, and the live version lacks them"
+        )
+        yield Objection(Gate.UNCHANGED_VALUE, text)
+    yield from _other_vectors(changes, base)
+    if changes.replaced + changes.removed < least_overlap * changes.rows:
+        yield from _other_spellings(changes, base)
     for name in built.sources.keys() & base.sources.keys():
         new, old = (each.sources[name].columns.get("key") for each in (built, base))
         if new and old and not {*map(plain, new)} & {*map(plain, old)}:
@@ -41,6 +65,44 @@ def change_set_objections(built: Manifest, base: Manifest) -> Iterator[Objection
             yield Objection(Gate.COLUMNS, text)
     if base.parts:  # format 1 has none
         yield from _other_parts(changes.parts, base.parts)
+
+
+def _other_vectors(changes: Changes, base: Manifest) -> Iterator[Objection]:
+    if changes.misshapen and base.keys > 1:
+        text = f"{changes.misshapen:,} of the changes have another length than all live values"
+        yield Objection(Gate.VECTOR_LENGTH, text)
+        return
+    for prefix, part in changes.parts.items():
+        if prefix in base.parts:
+            yield from other_lengths(part, base.parts[prefix])
+
+
+def _other_spellings(changes: Changes, base: Manifest) -> Iterator[Objection]:
+    """A night of nothing but new keys is ordinary, if they look like the old ones."""
+    for prefix, new in changes.new_keys.items():
+        part = base.parts.get(prefix)
+        if not (part and part.form) or part.keys < _TELLING_KEYS or new.keys < _TELLING_ROWS:
+            continue
+        if difference := _difference(new, part.form):
+            known = changes.replaced + changes.removed
+            yield Objection(
+                Gate.MIN_OVERLAP,
+                f"the live version has {known:,} of the {changes.rows:,} changed keys, and the "
+                f"others are spelled unlike its own: {difference}",
+            )
+
+
+def _difference(new: KeyForm, old: KeyForm) -> str | None:
+    for mark, share in new.marks.items():
+        if share > 0.5 and mark not in old.marks:
+            return f"they have {mark}"
+    for mark, share in old.marks.items():
+        # Padded numbers lose their zero as they grow.
+        if share > 0.99 and mark not in new.marks and mark != LEADING_ZERO:
+            return f"they lack {mark}"
+    if new.shortest < old.shortest == old.longest:
+        return f"they are shorter than {old.shortest} characters"
+    return None
 
 
 def _other_parts(changed: dict[str, Part], whole: dict[str, Part]) -> Iterator[Objection]:
@@ -54,17 +116,27 @@ def _other_parts(changed: dict[str, Part], whole: dict[str, Part]) -> Iterator[O
 
 def _other_fields(changes: Part, whole: Part) -> Iterator[str]:
     """A change replaces a whole value. Only fields that a side always has can be compared."""
-    new, old = ({n: f for n, f in p.fields.items() if "." not in n} for p in (changes, whole))
-    for name, field in old.items():
-        if not field.absent and name not in new:
-            yield f"the changes lack the field {name!r}"
-        elif (
-            name in new
-            and field.type
-            and new[name].type
-            and not {*field.type.split("|")} & {*new[name].type.split("|")}
-        ):
-            yield f"the field {name!r} is a {new[name].type} in the changes, and not a {field.type}"
-    if old and not any(field.absent for field in old.values()):
-        for name in (name for name, field in new.items() if name not in old and not field.absent):
-            yield f"only the changes have the field {name!r}: is it meant for --delete-when?"
+    is_telling = changes.keys >= _TELLING_ROWS and whole.keys >= _TELLING_KEYS
+    if is_telling and (fill := emptied(changes.value, whole.value)):
+        yield f"the changes' values are {fill}"
+    for name, old in whole.fields.items():
+        if (new := changes.fields.get(name)) is None:
+            if _is_missed(name, changes, whole):
+                yield f"the changes lack the field {name!r}"
+        elif is_telling and (fill := emptied(new, old)):
+            yield f"in the changes the field {name!r} is {fill}"
+        elif old.type and new.type and not {*old.type.split("|")} & {*new.type.split("|")}:
+            yield f"the field {name!r} is a {new.type} in the changes, and not a {old.type}"
+    if whole.members and not any(whole.fields[name].absent for name in whole.members):
+        for name in changes.members:
+            if name not in whole.fields and not changes.fields[name].absent:
+                yield f"only the changes have the field {name!r}: is it meant for --delete-when?"
+
+
+def _is_missed(name: str, changes: Part, whole: Part) -> bool:
+    """Whether the changes have the object in which the live version always has this field."""
+    parent, is_entry = whole.parent_of(name), ENTRIES in name
+    if parent is None:
+        return not whole.fields[name].absent and bool(changes.value.type or not is_entry)
+    is_always_there = whole.fields[name].absent <= (0 if is_entry else whole.fields[parent].nulls)
+    return is_always_there and parent in changes.fields and bool(changes.fields[parent].type)

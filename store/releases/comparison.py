@@ -12,11 +12,11 @@ from ..errors import DamagedError
 from ..manifest import Manifest
 from ..snapshot import Snapshot
 from ..store import Store
+from .fields import emptied, other_lengths
 from .objections import Gate, Objection
 
 _SMALL_PART = 100  # keys; such a part may change in any way short of vanishing
 _LANDMARKS, _RUN = 24, 12  # a part's keys are sampled in runs, which a bucket reads cheaply
-_MOSTLY_FILLED, _MOSTLY_NULL = 0.2, 0.8  # as shares of nulls
 _LEAST_SLIDE = 0.1  # even a window that has moved on altogether should hold a tenth as much
 _ROLES = ("user", "item", "time", "event")
 
@@ -72,7 +72,11 @@ class Comparison:
             return
         for prefix in self._parts or [""] * (live.parts.keys() == built.parts.keys()):
             old, new = live.parts.get(prefix), built.parts.get(prefix)
-            if not (old and new) or old.keys < _SMALL_PART:
+            if not (old and new):
+                continue
+            if not built.onto:  # a change set's own rows tell more
+                yield from other_lengths(new, old, _under(prefix))
+            if old.keys < _SMALL_PART:
                 continue
             if change := _change(new.value, old.value, new.keys):
                 yield Objection(Gate.FIELDS, f"its values{_under(prefix)} are {change}")
@@ -128,8 +132,8 @@ def _change(new: Field | None, old: Field, keys: int) -> str | None:
     if new is None:
         was_common = old.absent < 0.5 or (old.absent < 0.98 and (1 - old.absent) * keys > 20)
         return "gone" if was_common else None
-    if old.nulls < _MOSTLY_FILLED and new.nulls > _MOSTLY_NULL:
-        return f"{1 - new.nulls:.0%} filled, and {1 - old.nulls:.0%} in the live version"
+    if fill := emptied(new, old):
+        return fill
     old_types, new_types = ({*filter(None, field.type.split("|"))} for field in (old, new))
     # A type that is rare among others comes and goes with the sample.
     is_other = new_types != old_types if len(old_types) == 1 else new_types.isdisjoint(old_types)

@@ -15,6 +15,7 @@ from ..store import Store
 from .comparison import Comparison
 from .objections import Gate, Objection
 from .record import Release
+from .shop import shop_objections
 
 _STRAY_EVENTS, _STRAY_SHARE = 5, 0.005  # up to either is the odd wrong clock
 _FEW_ROWS, _MANY_ROWS = 10, 100
@@ -32,6 +33,10 @@ class Gates:
     def __post_init__(self) -> None:
         if unknown := set(self.accept) - set(Gate):
             raise ValueError(f"there is no gate {min(unknown)!r}; there are: {', '.join(Gate)}")
+
+    @property
+    def least_overlap(self) -> float:
+        return self.min_overlap if self.min_share else 0
 
     def of_the_user(self, store: Store, built: Manifest, version: str) -> Iterator[Objection]:
         """Those that run on unchanged tables too. `version` is the one that has the tables."""
@@ -85,8 +90,9 @@ class Gates:
         objections += [
             *_of_new_files(built, beside.live),
             *beside.shrunken(self.min_share),
-            *beside.replaced(self.min_overlap if self.min_share else 0, kept.renewed),
+            *beside.replaced(self.least_overlap, kept.renewed),
             *beside.reshaped(),
+            *shop_objections(store, built, beside.live),
         ]
         return objections, beside.renewed()
 

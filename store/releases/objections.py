@@ -17,6 +17,10 @@ class Gate(StrEnum):
     OLDER = "older"
     STRAY_TIMES = "stray-times"
     UNUSABLE_FILE = "unusable-file"
+    VECTOR_LENGTH = "vector-length"
+    CATALOGUE = "catalogue"
+    UNKNOWN_ITEMS = "unknown-items"
+    BESTSELLER = "bestseller"
     DAMAGED_LIVE = "damaged-live"
 
     MAX_LAG = "max-lag"
@@ -25,7 +29,7 @@ class Gate(StrEnum):
 
     SKIPPED_ROWS = "skipped-rows"
     DELETE_WHEN = "delete-when"
-    VECTOR_LENGTH = "vector-length"
+    UNCHANGED_VALUE = "unchanged-value"
     PARTS = "parts"
     OWED = "owed"
     REPEAT = "repeat"

@@ -59,7 +59,8 @@ class Verdict:
         holder = self._twin(store.state()) or built.version
         own = list(self._gates.of_the_user(store, built, holder))
         if built.onto:
-            own += change_set_objections(built, store.manifest(store.name_of(built.onto)))
+            base = store.manifest(store.name_of(built.onto))
+            own += change_set_objections(built, base, self._gates.least_overlap)
         outcome = change_once_clean(store, lambda release: self._decide(release, own))
         if outcome.version == built.version and outcome.is_kept:
             # What dead workers left. The name is ours for good by now.

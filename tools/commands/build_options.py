@@ -1,6 +1,7 @@
 """The options that the builds and `evaluate` share, and their way into the library's own."""
 
 import codecs
+import re
 from dataclasses import fields
 from typing import Any
 
@@ -28,6 +29,8 @@ lazy from ...store.releases.retention import Retention
 
 option = click.option
 _FORMATS = ("csv", "tsv", "jsonl", "parquet", "lines", "access-log", "lmdb", "store")
+_ESCAPES = click.Choice(["backslash", "quoted", "none"])
+_MARKS = click.Choice([".", ","])
 
 
 def _is_for_builds(key: str) -> bool:
@@ -41,7 +44,9 @@ def _is_for_builds(key: str) -> bool:
 def _separator(text: str) -> str:
     if not text or set(text) & set('"\r\n'):
         raise ValueError("a separator is one or more characters, and no quote or line break")
-    return "\t" if text in ("tab", "\\t") else text
+    if re.fullmatch(r"\\(t|x[0-9a-fA-F]{2}|[0-7]{3}|u[0-9a-fA-F]{4})", text):
+        return codecs.decode(text, "unicode_escape")
+    return "\t" if text == "tab" else text
 
 
 def _encoding(name: str) -> str:
@@ -73,12 +78,17 @@ reading_options = together(
     option(
         "--separator",
         type=Parsed("text", _separator),
-        help="Comma, semicolon, tab and pipe need not be named.",
+        help="Comma, semicolon, tab, pipe and \\x01 need not be named.",
     ),
     option(
         "--quotes",
         type=click.Choice(["csv", "none"]),
         help="With none, a quote is a character like any other.",
+    ),
+    option(
+        "--escapes",
+        type=_ESCAPES,
+        help="Where a backslash escapes: everywhere, as in a database's dump; in quotes; nowhere.",
     ),
     option("--columns", type=NAMES, help="The columns' names, for files without a header."),
     option("--encoding", type=Parsed("name", _encoding), help="If not UTF-8: cp1252, say."),
@@ -92,11 +102,12 @@ reading_options = together(
         help="For unusual times: as for strftime, or epoch, or serial.",
     ),
     option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read 03/04/2026."),
-    option("--decimal-mark", type=click.Choice([".", ","]), help="How to read 1,234."),
+    option("--decimal-mark", type=_MARKS, help="How to read 1,234."),
     option(
         "--placeholders",
         type=NAMES,
-        help="IDs that mean no value; '' for none.  [default: NULL,null,\\N,undefined,(not set)]",
+        help="Words that mean no value; '' for none. Without it, `load` has none, and IDs have "
+        "NULL,null,\\N,\\\\N,undefined,(not set).",
     ),
     option(
         "--max-malformed",
@@ -242,6 +253,8 @@ recommend_options = together(
     ),
     option("--catalogue-separator", type=Parsed("text", _separator), help="As --separator."),
     option("--catalogue-quotes", type=click.Choice(["csv", "none"]), help="As --quotes."),
+    option("--catalogue-escapes", type=_ESCAPES, help="As --escapes."),
+    option("--catalogue-decimal-mark", type=_MARKS, help="As --decimal-mark."),
     option("--facets", type=NAMES, help="Catalogue columns to filter by."),
     option("--group", metavar="COL", help="The catalogue column that variants share."),
     option("--boost", metavar="COL", help="A catalogue number that multiplies an item's scores."),

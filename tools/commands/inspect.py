@@ -9,7 +9,6 @@ from itertools import islice
 import click
 
 from ...store import NightkvError, NotFoundError, Store
-from ...store.limits import show_key
 from ...store.numbered import file_name
 from ...store.releases.record import REPAIR
 from ...store.report import part_lines
@@ -17,8 +16,6 @@ from ...store.sizes import show_size
 from ..console import say, say_debts, show, show_json, table
 from ..parameters import POSITIVE, json_option, store_argument
 from ..usage import command
-lazy from ...store.diff import diff as compare
-lazy from ...store.diff import part_changes
 lazy from ...store.json_values import pairs_as_json
 
 version_option = click.option("--version", help="Read this version, not the live one.")
@@ -132,71 +129,6 @@ def history(store: Store, limit: int | None, as_json: bool) -> None:
 
 @command()
 @store_argument
-@click.argument("before", required=False)
-@click.argument("after", required=False)
-@click.option(
-    "--samples",
-    type=click.IntRange(min=0),
-    default=3,
-    show_default=True,
-    help="Keys to show of each kind.",
-)
-@json_option
-def diff(store: Store, before: str | None, after: str | None, samples: int, as_json: bool) -> None:
-    """Count and sample the keys that were added, removed and changed.
-
-    AFTER is the live version by default, and BEFORE its rollback target.
-    """
-    state, after = store.state(), after or store.live()
-    before = before or next(filter(None, [state.rollback_target, *state.published[1:]]), None)
-    if before is None:
-        raise NotFoundError("the live version has no earlier good one: name two versions")
-    was, now = (store.manifest(store.name_of(name)) for name in (before, after))
-    found = compare(store, was, now, samples)
-    if as_json:
-        shown = {
-            kind: [
-                {"key": _text(key), "before": _text(old), "after": _text(new)}
-                for key, old, new in changes
-            ]
-            for kind, changes in found.samples.items()
-        }
-        movement = found.movement and vars(found.movement)
-        show_json(
-            {
-                "before": before,
-                "after": after,
-                **found.counts,
-                "samples": shown,
-                "lists": movement,
-                "parts": {"before": was.parts_as_json(), "after": now.parts_as_json()},
-            }
-        )
-        return
-    show(
-        f"{before} to {after}: "
-        + ", ".join(f"{count:,} {kind}" for kind, count in found.counts.items())
-    )
-    for line in part_changes(was, now):
-        show(line)
-    if moved := found.movement:
-        show(
-            f"The lists of {moved.users:,} users in both kept {moved.overlap:.0%} of their items, "
-            f"and {moved.same_first:.0%} kept their first."
-        )
-    for kind, changes in found.samples.items():
-        for key, old, new in changes:
-            show(f"{kind} {show_key(key)}")
-            pairs = enumerate(zip(old or b"", new or b"", strict=False))
-            shorter = min(len(old or b""), len(new or b""))
-            start = max(0, next((at for at, (a, b) in pairs if a != b), shorter) - 30)
-            for sign, value in (("-", old), ("+", new)):
-                if value is not None:  # from just before they differ
-                    show(f"  {sign} {'...' * bool(start)}{show_key(value[start:])}")
-
-
-@command()
-@store_argument
 @click.option("--version", help="Check only this version.")
 @json_option
 def verify(store: Store, version: str | None, as_json: bool) -> None:
@@ -237,7 +169,3 @@ def _verify_log(store: Store, tell: Callable[[str], None]) -> tuple[list[str], l
     faults += [f"{store.log.folder.locate(file_name(n))} is missing" for n in sorted(missing)[:10]]
     tell(f"release log: {len(sound):,} of {records[0].number:,} records are sound")
     return faults, list(state.versions)
-
-
-def _text(data: bytes | None) -> str | None:
-    return None if data is None else data[:4096].decode(errors="backslashreplace")

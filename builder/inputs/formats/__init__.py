@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ...errors import InputError
 from ...options import InputOptions
 from ..columns import Column
+from ..compression import uncompressed_name
 from ..file import InputFile
-from ..files import uncompressed_name
+from ..not_rows import check_readable
 from ..text import HEAD, open_text
 from .columnar import Arrow, Orc, Parquet
 from .databases import Lmdb, Version
@@ -29,19 +30,15 @@ _READERS: dict[str, type[FileReader]] = {
 _ENDINGS = {"csv": "csv", "tsv": "csv", "psv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
 _ENDINGS |= {"json": "jsonl", "parquet": "parquet"}
 _COLUMNAR: dict[bytes, type[FileReader]] = {b"PAR1\x15": Parquet, b"ARROW1\0": Arrow, b"ORC": Orc}
-_NOT_READ = {  # by where a file has which bytes
-    (257, b"ustar"): "a tar archive: unpack it",
-    (0, b"Obj\x01"): "an Avro file: export it as Parquet or JSON",
-    (0, b"7z\xbc\xaf"): "a 7-Zip archive: unpack it",
-    (0, b"SQLite format 3\0"): "an SQLite database: export the table as CSV",
-    (0, b"PK\x03\x04"): "an archive within an archive: unpack it",
-    (0, b"\x1f\x8b"): "an archive within an archive: unpack it",
-    (0, b"\xff\xff\xff\xff"): "an Arrow stream: save it as an Arrow file, or as Parquet",
-}
 
 
 def ending_of(file: InputFile) -> str | None:
     return _ENDINGS.get(uncompressed_name(file.origin.lower()).rpartition(".")[2])
+
+
+def wants_columns(columns: Sequence[Column] | None) -> bool:
+    """Or else any text will do."""
+    return any(column.name != "line" for column in columns or ())
 
 
 def reader_for(file: InputFile, options: InputOptions, columns: Sequence[Column]) -> FileReader:
@@ -50,9 +47,7 @@ def reader_for(file: InputFile, options: InputOptions, columns: Sequence[Column]
     if options.format in ("lmdb", "store"):
         raise InputError(f"--format {options.format} takes a folder, and this is a file")
     with open_text(file, options) as text:
-        for (at, magic), what in _NOT_READ.items():
-            if text.start.startswith(magic, at):
-                raise InputError(f"it is {what}")
+        check_readable(text.start, wants_columns(columns) and not options.format)
         for magic, reader in _COLUMNAR.items():
             if text.start.startswith(magic) and b"\0" in text.start:
                 return reader([file], options)
@@ -65,6 +60,6 @@ def _by_content(head: bytes, options: InputOptions, columns: Sequence[Column]) -
         return "csv"
     if is_json(head):
         return "jsonl"
-    if [column.name for column in columns] == ["line"]:
+    if columns and not wants_columns(columns):
         return "lines"
     return "access-log" if layout_of(head) else "csv" if columns else "lines"

@@ -30,9 +30,10 @@ class Columnar(FileReader):
     def survey(self, columns: Sequence[Column]) -> None:
         with self._opened() as file:
             self.parts = self._parts(file)
-            nested = [field.name for field in self._schema(file) if "map<" in str(field.type)]
-            self.paths = {name: (name,) for name in self._schema(file).names}
-            for field in self._schema(file):
+            fields = list(map(self._schema(file).field, self._names(file)))
+            nested = [field.name for field in fields if "map<" in str(field.type)]
+            self.paths = {field.name: (field.name,) for field in fields}
+            for field in fields:
                 with suppress(InputError):  # a type that can't be read matters only if it is wanted
                     self._learn(self._no_rows(file, [field.name]))
             if nested:
@@ -40,7 +41,7 @@ class Columnar(FileReader):
 
     def frames(self, part: Any, accounts: Accounts, names: list[str] | None = None) -> Frames:
         with self._opened() as file:
-            own, unnest = self._schema(file).names, self.options.unnest or ""
+            own, unnest = self._names(file), self.options.unnest or ""
             wanted = {*(names or own[:1]), unnest, unnest.partition(".")[0]}
             names = [name for name in own if names is None or name in wanted]
             empty = self._no_rows(file, names)
@@ -49,6 +50,13 @@ class Columnar(FileReader):
                 for frame in sliced(batch, 2 * CHUNK) if len(batch) else [batch]:
                     yield unnested(numbered(frame, row), self.options.unnest)
                     row += len(frame)
+
+    def _names(self, file: Any) -> list[str]:
+        """A table's file may have columns that are no part of the table, such as `_change_type`."""
+        names: list[str] = self._schema(file).names
+        if columns := self.files[0].partition:
+            return [name for name in names if name in columns]
+        return names
 
     def _learn(self, frame: pl.DataFrame) -> None:
         self.learn_paths(unnested(frame, self.options.unnest))

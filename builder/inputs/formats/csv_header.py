@@ -1,7 +1,8 @@
-"""Finds a delimited file's separator and header."""
+"""Finds a delimited file's separator, header and footer."""
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
@@ -10,7 +11,10 @@ from typing import NamedTuple
 from ..columns import Column, Names
 from ..text import MAX_RECORD
 
-SEPARATORS = ",\t;|"
+SEPARATORS = ",\t;|\x01"  # the last is Hive's
+# What a database's own client prints around the rows.
+_UNDERLINE = re.compile(r"\s*-+\s*").fullmatch
+_FOOTER = re.compile(rb"(?m)^(?:\(\d+ rows?(?: affected)?\)|\d+ rows? selected\.|\\\.)\s*\Z")
 _SAMPLE_ROWS = 200
 csv.field_size_limit(MAX_RECORD)
 
@@ -70,6 +74,23 @@ def find_header(rows: list[Row], columns: Sequence[Column]) -> Row:
     if by_names and (by_names.end > by_width.end or by_names.width > 1):
         return by_names
     return by_width
+
+
+def end_of(header: Row, rows: list[Row]) -> int:
+    """Its last line, which may be dashes under each name."""
+    below = next((row for row in rows if row.end == header.end + 1), None)
+    if (
+        below
+        and all(map(_UNDERLINE, below.cells))
+        and "--" in "".join(map(str.strip, below.cells[:1]))
+    ):
+        return below.end
+    return header.end
+
+
+def without_footer(data: bytes) -> bytes:
+    found = _FOOTER.search(data, max(0, len(data) - 64))
+    return data[: found.start()] if found else data
 
 
 def column_names(cells: list[str]) -> list[str]:

@@ -65,6 +65,11 @@ class Grammar:
             yield record, list(map(self._regular, self._fields(record))) if found else None
             at += len(record)
 
+    def width_at(self, data: bytes, at: int) -> int | None:
+        """That of the record that starts there, unless it has a bad quote."""
+        found = self._record(data, at)
+        return len(self._fields(found[0])) if found else None
+
     def last_record_end(self, data: bytes) -> int:
         end = after_last_line(data)
         if not self._quoted or b'"' not in data:

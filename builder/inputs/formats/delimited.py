@@ -12,8 +12,9 @@ from ....store.contents import EMPTY, REPEATED_HEADER, plain
 from ...rows.batches import Frames
 from ..accounts import Accounts
 from ..columns import LINE, Column
-from ..text import Chunk, count_lines, is_utf8, with_last_newline
-from . import csv_header, csv_records
+from ..text import Chunk, is_utf8, with_last_newline
+from . import csv_doubts, csv_header, csv_records
+from .escapes import MASKED_NEWLINE, Dialect, has_escapes, masked_newlines
 from .line_based import Stretch, TextReader
 
 _STAND_IN = b"\x1f"  # for a separator of several bytes, which Polars doesn't take
@@ -27,7 +28,7 @@ class Delimited(TextReader):
     quoted: bool = True
     spaced: bool = False  # each separator is followed by a space
 
-    takes = ("encoding", "separator", "quotes", "columns")
+    takes = ("encoding", "separator", "quotes", "escapes", "columns")
 
     @property
     def commas_likely(self) -> bool:
@@ -42,41 +43,44 @@ class Delimited(TextReader):
     def learn(self, head: bytes, columns: Sequence[Column]) -> int:
         options, names = self.options, list(self.options.columns or ())
         start = found.end() if names and (found := _DIRECTIVES.match(head)) else 0
+        head = self._in_place(head)
         text = head[start:].decode(errors="surrogateescape")
-        is_sheet = self.files[0].format == "workbook"
-        known = "," if is_sheet else options.separator or "\t" * (options.format == "tsv")
+        has_quotes = options.escapes == "quoted" or options.quotes == "csv"
+        if options.escapes == "backslash" and not has_quotes:
+            text = text.replace('"', "'")  # so that none is taken to open a field
+        known = "," if self._is_sheet else options.separator or "\t" * (options.format == "tsv")
         self.separator = known or csv_header.find_separator(text, columns, len(names))
-        self.quoted = is_sheet or (len(self.separator.encode()) == 1 and options.quotes != "none")
+        has_quotes |= options.quotes is None and options.escapes != "backslash"
+        self.quoted = self._is_sheet or (has_quotes and len(self.separator.encode()) == 1)
         rows, end = csv_header.sample_rows(text, self.separator), 0
         if rows and not names:
             header = csv_header.find_header(rows, columns)
-            names, end = csv_header.column_names(header.cells), header.end
+            names, end = csv_header.column_names(header.cells), csv_header.end_of(header, rows)
             if not is_utf8("".join(names).encode(errors="surrogateescape")):
                 raise self.encoding_error("its header")
         self.paths = {name: (name,) for name in csv_header.column_names(names)}
         lines = head[start:].split(b"\n")
+        if options.escapes == "backslash" and not options.quotes:
+            csv_doubts.check_not_quoted(self, lines[end : end + 50])
         sample = b"\n".join(lines[max(0, end - 1) : end + 50]).decode(errors="replace")
         self.spaced = 0 < sample.count(self.separator) == sample.count(f"{self.separator} ")
         return min(len(head), start + sum(len(line) + 1 for line in lines[:end]))
 
     def cut(self, data: bytes) -> int:
-        return self._grammar.last_record_end(data)
+        return self.grammar.last_record_end(self._in_place(data))
 
     def admits(self, text: bytes) -> bool:
-        rows = with_last_newline(text[len(self.header) :])
-        return (
-            super().admits(text)
-            and (
-                self.header.endswith(b"\n")
-                or rows.partition(b"\n")[0].count(self.separator.encode()) == len(self.paths) - 1
-            )
-            and not self.spaced
-            and (
-                not self.quoted
-                or b'"' not in rows
-                or bool(csv_records.measure(rows, self._byte[0], True))
-            )
-        )
+        rows = self._in_place(with_last_newline(text[len(self.header) :]))
+        width = rows.partition(b"\n")[0].count(self.separator.encode()) + 1
+        if self.spaced or not super().admits(text) or csv_header.without_footer(rows) != rows:
+            return False
+        if not self.header.endswith(b"\n") and width != len(self.paths):
+            return False
+        if self._may_escape and has_escapes(rows) and any(csv_doubts.likely_dialects(self, rows)):
+            return False
+        if not self.quoted or b'"' not in rows:
+            return True
+        return bool(csv_records.measure(rows, self.byte[0], True))
 
     def frames(self, part: Stretch, accounts: Accounts, names: list[str] | None = None) -> Frames:
         if not self.paths:
@@ -88,28 +92,64 @@ class Delimited(TextReader):
         ]
         yield self._parsed((b"", np.empty(0, np.int64)), wanted)  # so that its columns are known
         for chunk in self.chunks(part, accounts):
-            if len(separator := self.separator.encode()) > 1:
-                chunk = chunk._replace(data=chunk.data.replace(separator, _STAND_IN))
-            frame = self._parsed(self._sound(chunk, accounts), wanted)
-            if self.quoted and self.options.quotes is None and b'"' in chunk.data:
-                self._refuse_swallowed_rows(chunk, frame[LINE], accounts)
-            yield self._without_repeated_headers(frame, accounts)
+            chunk = chunk._replace(data=self.with_one_byte(csv_header.without_footer(chunk.data)))
+            if not chunk.data:
+                continue
+            rows = self.rows_of(chunk, wanted, accounts)
+            if self._may_escape and len(self.files) == 1:  # `admits` has looked at any others
+                read = [name for name in wanted if names is None or name in names]
+                csv_doubts.check_escapes(self, chunk, rows.select(*read, LINE), accounts)
+            may_be_stray = self.quoted and not (
+                self.options.quotes or self._dialect or self._is_sheet
+            )
+            if may_be_stray and b'"' in chunk.data:
+                csv_doubts.check_quotes(self, chunk, rows[LINE], accounts)
+            yield self._without_repeated_headers(rows, accounts)
+
+    def rows_of(self, chunk: Chunk, names: list[str], accounts: Accounts) -> pl.DataFrame:
+        if not (dialect := self._dialect):
+            return self._parsed(self._sound(chunk, accounts), names)
+        sound = self._sound(chunk._replace(data=dialect.masked(chunk.data)), accounts)
+        rows = self._parsed(sound, names)
+        return rows.with_columns(map(dialect.decoded, rows.drop(LINE)))
+
+    def with_one_byte(self, data: bytes) -> bytes:
+        separator = self.separator.encode()
+        return data.replace(separator, _STAND_IN) if len(separator) > 1 else data
 
     @property
-    def _byte(self) -> bytes:
+    def byte(self) -> bytes:
         return separator if len(separator := self.separator.encode()) == 1 else _STAND_IN
 
     @property
-    def _grammar(self) -> csv_records.Grammar:
-        return csv_records.Grammar(self._byte, self.quoted, self.spaced)
+    def grammar(self) -> csv_records.Grammar:
+        return csv_records.Grammar(self.byte, self.quoted, self.spaced)
+
+    @property
+    def _is_sheet(self) -> bool:
+        return self.files[0].format == "workbook"
+
+    @property
+    def _may_escape(self) -> bool:
+        return self.options.escapes is None and not self._is_sheet
+
+    @property
+    def _dialect(self) -> Dialect | None:
+        escapes = self.options.escapes
+        if escapes is None or escapes == "none" or self._is_sheet:
+            return None
+        return Dialect(escapes, self.byte)
+
+    def _in_place(self, data: bytes) -> bytes:
+        return dialect.masked_in_place(data) if (dialect := self._dialect) else data
 
     def _parsed(self, sound: Sound, names: list[str]) -> pl.DataFrame:
         # With a header in front, Polars can't mistake the first bytes for a BOM or an archive.
         numbers = {str(number): name for number, name in enumerate(self.paths)}
         frame = pl.read_csv(
-            self._byte.join(map(str.encode, numbers)) + b"\n" + sound[0],
+            self.byte.join(map(str.encode, numbers)) + b"\n" + sound[0],
             columns=[number for number, name in numbers.items() if name in set(names)],
-            separator=self._byte.decode(),
+            separator=self.byte.decode(),
             quote_char='"' if self.quoted else None,
             infer_schema=False,
             empty_string_is_null=False,
@@ -119,11 +159,13 @@ class Delimited(TextReader):
 
     def _sound(self, chunk: Chunk, accounts: Accounts) -> Sound:
         data = chunk.data
-        records = csv_records.measure(data, self._byte[0], self.quoted)
+        records = csv_records.measure(data, self.byte[0], self.quoted)
         if records is None or self.spaced or not is_utf8(data):
             return self._one_by_one(chunk, accounts)
         ends, widths, lines = records
         starts, lines = np.append(0, ends[:-1]), lines + chunk.line
+        if self._dialect:
+            lines += np.searchsorted(masked_newlines(data), starts)
         odd = np.flatnonzero((widths != len(self.paths)) | self._may_be_blank(data, starts))
         if len(odd) > len(ends) // 20:
             return self._one_by_one(chunk, accounts)
@@ -147,15 +189,15 @@ class Delimited(TextReader):
 
     @property
     def _blanks(self) -> bytes:
-        return self._byte + b" \t\r\n" + b'"' * self.quoted
+        return self.byte + b" \t\r\n" + b'"' * self.quoted
 
     def _one_by_one(self, chunk: Chunk, accounts: Accounts) -> Sound:
         """Name the bad records, and write the others as Polars expects them."""
         width, blanks, line = len(self.paths), self._blanks, chunk.line
         sound, lines, empty = [], [], []
-        for record, fields in self._grammar.records(chunk.data):
+        for record, fields in self.grammar.records(chunk.data):
             if fields is None:
-                accounts.reject([line], f"a stray quote (see {self.options.flag('quotes')} none)")
+                accounts.reject([line], self._stray_quote(record))
             elif not record.strip(blanks):
                 empty.append(line)
             elif len(fields) < width or b"".join(fields[width:]).strip(blanks):
@@ -163,32 +205,16 @@ class Delimited(TextReader):
             elif not is_utf8(record):
                 raise self.fail(line, accounts, self.encoding_error)
             else:
-                sound.append(self._byte.join(fields[:width]) + b"\n")
+                sound.append(self.byte.join(fields[:width]) + b"\n")
                 lines.append(line)
-            line += record.count(b"\n")
+            line += record.count(b"\n") + record.count(MASKED_NEWLINE)
         accounts.skip(EMPTY, empty)
         return b"".join(sound), np.array(lines, np.int64)
 
-    def _refuse_swallowed_rows(self, chunk: Chunk, starts: pl.Series, accounts: Accounts) -> None:
-        """Two stray quotes make valid CSV, with all the rows between them as one field."""
-        bounds = np.append(starts.to_numpy() - chunk.line, count_lines(chunk.data))
-        long = np.flatnonzero(np.diff(bounds) > 1)
-        if len(self.paths) < 2 or not len(long) or self.files[0].format == "workbook":
-            return
-        lines, grammar = chunk.data.split(b"\n"), self._grammar
-        for first, end in zip(bounds[long], bounds[long + 1], strict=True):
-            if lines[first].count(self._byte) == len(self.paths) - 1:
-                record, _ = next(grammar.records(b"\n".join(lines[first:end]) + b"\n"))
-                counts = [line.count(self._byte) for line in record.split(b"\n")[:-1]]
-                if len(counts) > 1 and set(counts) == {len(self.paths) - 1}:
-                    quotes = self.options.flag("quotes")
-                    fault = (
-                        f"makes one field of {len(counts):,} lines that look like rows: "
-                        f"give {quotes} none if it is stray, or {quotes} csv"
-                    )
-                    raise self.fail(
-                        chunk.line + first, accounts, f"the quote on {{}} {fault}".format
-                    )
+    def _stray_quote(self, record: bytes) -> str:
+        if b'\\"' in record and not self.options.escapes:
+            return f"a quote behind a backslash (see {self.options.flag('escapes')} quoted)"
+        return f"a stray quote (see {self.options.flag('quotes')} none)"
 
     def _without_repeated_headers(self, frame: pl.DataFrame, accounts: Accounts) -> pl.DataFrame:
         """Files joined with `cat` repeat their header."""

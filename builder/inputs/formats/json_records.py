@@ -1,7 +1,7 @@
 """JSON objects as rows. Nested fields have dotted names, and msgspec makes every value."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -20,6 +20,7 @@ from ...rows.values import as_text, check_exact, json_column
 from ..accounts import Accounts
 from ..columns import LINE, Column, Kind, simple
 from ..text import HEAD, Chunk, is_utf8, open_text
+from ..wrappers import check_not_binary, unwrapped
 from .json_documents import as_lines
 from .line_based import Stretch, TextReader, lines_of
 from .reader import REST, Path, Record, nulls, unnested
@@ -81,12 +82,12 @@ class Json(TextReader):
                 raise self.encoding_error("it") from None
 
     def find_more_paths(self, names: Iterable[str]) -> None:
-        wanted = sorted({simple(name.rpartition(".")[2]) for name in names})
+        wanted = sorted({simple(step) for name in names for step in name.split(".")})
         spellings = "|".join("[_ -]?".join(map(re.escape, name)) for name in wanted)
         for chunk in self._all_chunks() if wanted else ():
             if is_utf8(chunk.data):
                 lines = lines_of(chunk)["line"]
-                mentions = lines.str.extract_all(rf'(?i)"\$?(?:{spellings})"\s*:')
+                mentions = lines.str.extract_all(rf'(?i)"\$?(?:{spellings})"\s*:(?:\s*\{{)?')
                 firsts = (mentions.list.len() > 0) & mentions.list.join("").is_first_distinct()
                 self._learn_from([line.encode() for line in lines.filter(firsts).head(500)])
 
@@ -185,7 +186,7 @@ class Json(TextReader):
         for key, value in row.items():
             path = (*above, key.removesuffix("_base64") if key == "key_base64" else key)
             self.paths.setdefault(name := ".".join(path), path)
-            if value is not None and not isinstance(value, dict | list):
+            if value is not None and not isinstance(unwrapped(value), dict | list):
                 self.scalars[name] = None
                 self.containers.discard(name)
             elif value is not None and name not in self.scalars:
@@ -215,7 +216,7 @@ class Json(TextReader):
                 if not (is_text or is_utf8(line)):
                     _OBJECTS.decode_lines(line.decode(errors="replace"))
                     raise self.fail(number, accounts, self.encoding_error)
-                found = [] if line.strip() == b"null" else _decoded(line, decoder.decode_lines)
+                found = [] if line.strip() == b"null" else _decoded(line, decoder, accounts)
             except (msgspec.DecodeError, RecursionError) as error:
                 accounts.reject([number] * (1 + line.count(b"}{")), str(error))
                 continue
@@ -246,12 +247,16 @@ def _count_if_braced(data: bytes) -> int | None:
     return len(ends) if (last == ord("}")).all() else None
 
 
-def _decoded(line: bytes, decode: Callable[[bytes], list[Any]]) -> list[Any]:
+def _decoded(line: bytes, decoder: Decoder, accounts: Accounts) -> list[Any]:
     try:
-        return decode(line)
+        return decoder.decode_lines(line)
     except msgspec.DecodeError:
         bare = line.removeprefix(b"\xef\xbb\xbf")  # files joined with `cat` repeat their marks
-        return decode(_NOT_A_NUMBER.sub(lambda found: found[1] or b"null", bare))
+        objects = decoder.decode_lines(_NOT_A_NUMBER.sub(lambda found: found[1] or b"null", bare))
+        accounts.infinities += sum(
+            found[0].endswith(b"y") for found in _NOT_A_NUMBER.finditer(bare)
+        )
+        return objects
 
 
 def _pieces(chunk: Chunk) -> Iterator[Chunk]:
@@ -311,6 +316,10 @@ def _as_text(name: str, cells: list[Any], kind: Kind) -> pl.Series:
     if Raw in types:
         cells = [msgspec.json.decode(cell) if type(cell) is Raw else cell for cell in cells]
         types = set(map(type, cells))
+    if dict in types and (inner := list(map(unwrapped, cells))) != cells:
+        return _as_text(name, inner, kind)
+    if dict in types and kind in ("id", "key"):
+        check_not_binary(name, cells)
     if types <= {int, type(None)}:
         with suppress(TypeError, OverflowError):
             return pl.Series(name, cells, pl.Int64).cast(pl.String)

@@ -18,7 +18,9 @@ from .line_based import Stretch, TextReader, lines_of
 _QUOTED = r'(?:[^"\\]|\\.)*'
 _LAYOUTS = {
     # Apache's and nginx's common and combined formats, with any fields that follow them.
-    "combined": r"^(?:\S+:\d+ )?(?P<client>\S+) \S+ (?P<login>.+?) \[(?P<time>[^\]]+)\] "
+    # In the client's place may stand X-Forwarded-For, whose first address is the client's.
+    "combined": r"^(?:\S+:\d+ )?(?P<client>[^\s,]+)(?:, ?[^\s,]+)* \S+ (?P<login>.+?) "
+    r"\[(?P<time>[^\]]+)\] "
     rf'"(?P<request>{_QUOTED})" (?P<status>\d{{3}}) (?P<size>\S+)'
     rf'(?: "(?P<referrer>{_QUOTED})" "(?P<agent>{_QUOTED})"(?P<more> .*)?| [^"].*)?$',
     "load balancer": r"^(?:\w+ )?(?P<time>\d{4}-\S+Z) \S+ \[?(?P<client>\S+?)\]?:\d+ (?:\S+ ){4}"
@@ -106,10 +108,11 @@ class AccessLog(TextReader):
         columns = {name: pl.col(name) for name in rows.columns}
         request = pl.col("request").str.splitn(" ", 3).struct
         columns |= {"method": request[0], "url": request[1].str.replace(r"^https?://[^/]*", "")}
+        columns["client"] = pl.when(pl.col("client") != "-").then("client")
         if "more" in columns:  # behind a proxy, the first address that it was forwarded for
             forwarded = pl.col("more").str.extract(rf'"{_ADDRESS}(?:,[^"]*)?"')
-            columns["client"] = forwarded.fill_null(pl.col("client"))
-        return rows.with_columns(is_sound=pl.col("client").is_not_null()), columns
+            columns["client"] = forwarded.fill_null(columns["client"])
+        return rows.with_columns(is_sound=pl.col("time").is_not_null()), columns
 
     def _declared(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, pl.Expr]]:
         is_cloudfront = "x-edge-location" in self.fields

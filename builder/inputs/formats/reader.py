@@ -14,6 +14,8 @@ from ...rows.batches import Frames
 from ..accounts import Accounts
 from ..columns import LINE, Column, Kind
 from ..file import InputFile
+from ..members import in_order, respelled
+from ..wrappers import is_wrapper
 
 type Record = tuple[int, dict[str, Any]]  # with its line
 type Path = tuple[str, ...]
@@ -35,6 +37,8 @@ class FileReader(ABC):
     paths: dict[str, Path] = field(default_factory=dict)  # by name; nested names have dots
     containers: set[str] = field(default_factory=set)  # the names of objects and lists
     proofs: dict[tuple[str, str], Any] = field(default_factory=dict)  # such as of its date order
+    lacks: tuple[str, ...] = ()  # roles that only some of its rows can do without
+    members: tuple[str, ...] = ()  # how a value spells and orders its columns, if not as it does
 
     takes: ClassVar[tuple[str, ...]] = ()  # the reading options that bear on it
     declares_columns: ClassVar[bool] = True  # or else rows may lack some
@@ -61,7 +65,7 @@ class FileReader(ABC):
         """What else to try when a column is not found."""
         if (unnest := self.options.unnest) and not any(f"{unnest}." in n for n in self.paths):
             return f". --unnest found no list of objects in {unnest!r}"
-        if self.containers:
+        if self.containers and not self.options.own_input:
             return (
                 ". Name a field of an object with a dot. For a list of events or items within each "
                 "row, give --unnest LIST, or --unnest LIST.LIST for one within another"
@@ -94,6 +98,8 @@ class FileReader(ABC):
                 )
                 others = others.drop(_PANDAS_INDEX, strict=False)
                 others = others.with_columns(**self.constants(frame[LINE], accounts, taken))
+                if self.members:
+                    others = in_order(respelled(others, self.members), self.members)
                 columns[REST] = others.to_struct() if others.width else nulls(len(frame))
             yield pl.DataFrame(columns | {LINE: frame[LINE]})
 
@@ -123,7 +129,7 @@ class FileReader(ABC):
         for column in frame:
             name = ".".join(path := (*above, column.name))
             self.paths[name] = path
-            if column.dtype.is_nested():
+            if column.dtype.is_nested() and not is_wrapper(column.dtype):
                 self.containers.add(name)
             if column.dtype == pl.Struct:
                 self.learn_paths(column.struct.unnest(), path)

@@ -10,12 +10,25 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ....store.model.keys import FACET, facet_key
-from ... import Broadcast, Column, Flow, InputError, InputOptions, as_json, json_column
+from ....store.report import some
+from ... import (
+    PLACEHOLDERS,
+    Broadcast,
+    Column,
+    Flow,
+    Frames,
+    InputError,
+    InputOptions,
+    TaskContext,
+    as_json,
+    json_column,
+)
 from ..usual_names import ITEM, WEAK_ITEM
+from .events import CATALOGUE
 from .reporting import say_catalogue
 from .summary import LogSummary
 
-CATALOGUE = "catalogue"  # the input's name
+_BLANKS = ["null", '""']  # as JSON
 _LONGEST_VALUE = 900  # characters of a facet's value, which is part of a key
 
 
@@ -27,6 +40,12 @@ class Described(NamedTuple):
     facets: list[str]
     group: str | None
     boost: str | None
+
+    @property
+    def scalars(self) -> dict[str, str]:
+        """The roles of the group's and the boost's column, by name."""
+        roles = {self.group: "group", self.boost: "boost"}
+        return {name: role for name, role in roles.items() if name}
 
 
 @dataclass(frozen=True)
@@ -61,6 +80,7 @@ def read_catalogue(
     logged = items.join(listed, "item", how="left", maintain_order="left")
     if flow.has(CATALOGUE):
         _account(flow, len(listed), logged)
+        flow.note_known("", listed["item"])
     # A group's number is that of its first logged item.
     firsts = logged.drop_nulls("group").group_by("group").agg(first=pl.col("number").min())
     logged = logged.join(firsts, "group", how="left", maintain_order="left")
@@ -97,33 +117,40 @@ def _listed(flow: Flow, described: Described, options: InputOptions) -> pl.DataF
     if taken := {"item", "score", "because"} & set(copied):
         raise InputError(f"a catalogue column can't be copied under the name {min(taken)!r}")
     usual, an_id = (*ITEM, "id handle"), partial(Column, kind="id", placeholders=True)
+    # Not the logs' own placeholders, as their 0 for a guest may be a price here.
+    a_value = partial(Column, kind="any", placeholders=options.placeholders != () and PLACEHOLDERS)
     columns = [
         an_id("catalogue-item", name=item, usual=usual, weak=WEAK_ITEM, skip_empty=True),
-        *(Column(f"catalogue-columns {name}", "any", name) for name in copied),
-        *(Column(f"facets {name}", "any", name) for name in facets),
+        *(a_value(f"catalogue-columns {name}", name=name) for name in copied),
+        *(a_value(f"facets {name}", name=name) for name in facets),
         *([an_id("group", name=group)] if group else []),
         *([Column("boost", "number", boost)] if boost else []),
     ]
     in_json = [column.role for column in columns if column.kind == "any"]
 
-    def as_texts(rows: pl.DataFrame) -> pl.DataFrame:
-        texts = {role: as_json(rows[role]) for role in in_json}
-        return rows.with_columns(**texts).rename({"catalogue-item": "item"})
+    def as_texts(frames: Frames, task: TaskContext) -> Frames:
+        for rows in frames:
+            texts = {role: task.as_json(rows[role]) for role in in_json}
+            yield rows.with_columns(**texts).rename({"catalogue-item": "item"})
 
-    rows = flow.read(CATALOGUE, columns, options).map(as_texts).keep().collect("the catalogue")
+    read = flow.read(CATALOGUE, columns, options).transform(as_texts)
+    rows = read.keep().collect("the catalogue")
     absent = pl.DataFrame(schema=dict.fromkeys(["item", "group", *in_json], pl.String))
     rows = pl.concat([absent.with_columns(boost=1.0), rows], how="diagonal_relaxed")
     cells = pl.col(in_json)
-    filled = cells.filter(~cells.is_in(["null", '""'])).last().fill_null(cells.last())
+    filled = cells.filter(~cells.is_in(_BLANKS)).last().fill_null(cells.last())
     listed = rows.group_by("item", maintain_order=True).agg(
         pl.col("group", "boost").drop_nulls().last(), *[filled] * bool(in_json)
     )
     flow.report["catalogue"] = {"items": len(listed), "repeated": len(rows) - len(listed)}
+    if len(rows) > len(listed):
+        _note_disagreements(flow, rows, described)
     for name, number in listed.filter(pl.col("boost") < 0).select("item", "boost").head(1).rows():
         raise InputError(f"the boost of {name!r} is {number:g}, and a boost is 0 or more")
     shown = {name: json_column(listed[f"catalogue-columns {name}"]) for name in copied}
     entries = as_json(pl.DataFrame({"item": listed["item"]} | shown).to_struct())
     values = [_facet_values(name, listed[f"facets {name}"]) for name in facets]
+    _note_fill(flow, listed, described, values)
     factor = pl.col("boost").fill_null(1)
     return listed.select(
         "item",
@@ -132,6 +159,35 @@ def _listed(flow: Flow, described: Described, options: InputOptions) -> pl.DataF
         entry=entries.str.strip_suffix("}"),
         facets=pl.concat_list(values) if values else pl.lit([], pl.List(pl.String)),
     )
+
+
+def _note_fill(
+    flow: Flow, listed: pl.DataFrame, described: Described, facets: list[pl.Series]
+) -> None:
+    counts = {name: listed[role].count() for name, role in described.scalars.items()}
+    for name, values in zip(described.facets, facets, strict=True):
+        counts[name] = int((values.list.len() > 0).sum())
+    for name, count in counts.items():
+        flow.filled[name] = round(count / max(1, len(listed)), 4)
+        if len(listed) and not count:
+            flow.say("note", f"the catalogue's column {name!r} has no value for any item")
+
+
+def _note_disagreements(flow: Flow, rows: pl.DataFrame, described: Described) -> None:
+    """A shop may repeat an item for each of its languages."""
+    roles = {name: f"catalogue-columns {name}" for name in described.copied}
+    roles |= {name: f"facets {name}" for name in described.facets}
+    roles |= described.scalars
+    repeated = rows.filter(pl.col("item").is_duplicated())
+    for name, role in roles.items():
+        filled = repeated.filter(~pl.col(role).cast(pl.String).is_in(_BLANKS))
+        items = filled.unique(["item", role], maintain_order=True)["item"]
+        if len(torn := items.filter(items.is_duplicated()).unique(maintain_order=True)):
+            flow.say(
+                "note",
+                f"the catalogue's repeated rows disagree in {name!r} for "
+                f"{some(len(torn), 'item')}, such as {torn[0]!r}. The last row counts",
+            )
 
 
 def _facet_values(facet: str, cells: pl.Series) -> pl.Series:

@@ -14,6 +14,7 @@ from .. import usual_names
 from .visitors import NOBODY, with_users, without_forgotten
 
 VIEW, CART, PURCHASE = 1.0, 3.0, 5.0
+CATALOGUE = "catalogue"  # the input's name
 UNLIKED = "rows that are no sign of liking"
 _NAMES = {
     VIEW: "view views viewed click clicks clicked pv pageview productview productviewed viewitem "
@@ -65,7 +66,8 @@ class EventReader:
     event_weights: dict[str, float]
 
     def read(self, flow: Flow, name: str = "") -> Events:
-        rows = flow.read(name, [c for c in self._columns() if c.required or c.name != "none"])
+        columns = self._columns(has_catalogue=flow.has(CATALOGUE))
+        rows = flow.read(name, [c for c in columns if c.required or c.name != "none"])
         roles = {role for role in _OPTIONAL if flow.has(name, role)}
         if self.visitor and flow.forgotten:
             rows = rows.transform(partial(without_forgotten, flow.forgotten))
@@ -80,7 +82,7 @@ class EventReader:
             flow.report["unknown events"] = dict(unknown.most_common(_UNKNOWN_REPORTED))
         return Events(by_user, links, set[str]().union(*(each.names for each in seen)), roles)
 
-    def _columns(self) -> list[Column]:
+    def _columns(self, has_catalogue: bool) -> list[Column]:
         an_id = partial(Column, kind="id", longest=LONGEST_ID, placeholders=True)
         optional, names = partial(Column, required=False), usual_names
         known = frozenset({*_WEIGHTS, *map(plain, self.event_weights)})
@@ -95,7 +97,14 @@ class EventReader:
                 is_subject=True,
                 keeps_forgotten=bool(self.visitor),
             ),
-            an_id("item", name=self.item, usual=names.ITEM, weak=names.WEAK_ITEM, skip_empty=True),
+            an_id(
+                "item",
+                name=self.item,
+                usual=names.ITEM,
+                weak=names.WEAK_ITEM,
+                skip_empty=True,
+                is_sampled=has_catalogue,
+            ),
             optional(
                 "time",
                 "time",
@@ -126,7 +135,10 @@ class EventReader:
             if "event" in roles:
                 strength, bought = self._by_event(rows, seen)
             else:  # a rating is no purchase, unless it stands beside a quantity or an order
-                strength, bought = pl.lit(PURCHASE), pl.lit(roles - {"time"} != {"rating"})
+                strength, bought = (
+                    pl.lit(PURCHASE),
+                    pl.lit(roles - {"time", "visitor"} != {"rating"}),
+                )
             amount = pl.col("weight") if "weight" in roles else pl.lit(None, pl.Float64)
             amount = pl.when(bought | (amount != 0)).then(amount)  # a view has no quantity
             more: dict[str, pl.Expr] = {

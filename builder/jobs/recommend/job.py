@@ -9,8 +9,8 @@ from ....store.contents import Serving, plain
 from ....store.limits import check_name
 from ....store.model.keys import ITEM, POPULAR, USER
 from ... import Dataset, Flow, Frames, InputOptions, Job, JobError, Kept, TaskContext, as_id
-from .catalogue import CATALOGUE, Catalogue, Described, read_catalogue
-from .events import EventReader, Events
+from .catalogue import Catalogue, Described, read_catalogue
+from .events import CATALOGUE, EventReader, Events
 from .facets import catalogue_records
 from .histories import Exclude, HistoryMaker
 from .holdout import tuning_stage
@@ -56,6 +56,8 @@ class Recommend(Job):
     catalogue_encoding: str | None = None
     catalogue_separator: str | None = None
     catalogue_quotes: Literal["csv", "none"] | None = None
+    catalogue_escapes: Literal["backslash", "quoted", "none"] | None = None
+    catalogue_decimal_mark: Literal[".", ","] | None = None
     facets: list[str] | None = None
     group: str | None = None
     boost: str | None = None
@@ -106,8 +108,7 @@ class Recommend(Job):
             rows = rows.concat(flow.from_frame(catalogue_records(trained.listed, popularity)))
         if events.links and events.links.rows:
             rows = rows.concat(link_records(events.links))
-        resident = summary.resident + catalogue.table.resident
-        return rows.named("score").holding(resident, "the catalogue")
+        return _holding_all(rows.named("score"), summary, catalogue)
 
     def reader(self) -> EventReader:
         columns = self.user, self.item, self.time, self.event, self.weight, self.rating, self.order
@@ -127,6 +128,8 @@ class Recommend(Job):
 
     def train(self, flow: Flow, events: Events, maker: HistoryMaker) -> Trained:
         catalogue, listed = self._catalogue(flow, maker.summary)
+        # The last stage needs the most memory. If that is lacking, say so now.
+        _holding_all(flow.from_frame(pl.DataFrame()), maker.summary, catalogue)
         pinned, stage = self._pinned(), maker.apply(events.by_user).named("histories")
         night = [events.by_user.rows, maker.summary.item_count, flow.newest_event]
         live = self._live_settings(flow, night) if self.tune else {}
@@ -210,6 +213,9 @@ class Recommend(Job):
             # A file without a header is taken to be written like the logs.
             separator=self.catalogue_separator or (logs.separator if header else None),
             quotes=self.catalogue_quotes,
+            escapes=self.catalogue_escapes,
+            decimal_mark=self.catalogue_decimal_mark,
+            likely_mark=logs.decimal_mark,
             columns=tuple(header) if header else None,
             encoding=self.catalogue_encoding,
             placeholders=logs.placeholders,
@@ -230,13 +236,18 @@ class Recommend(Job):
                 )
             highest = 3 if name.endswith(("power", "sharpness")) else 1e12
             highest = 256 if name == "tastes" else highest
-            if not (name.endswith("half_life") if value is None else 0 <= value <= highest):
-                raise JobError(f"{name} can't be {value}: it lies between 0 and {highest:g}")
+            lowest, highest = (1, 10_000) if name == "neighbours" else (0, highest)
+            if not (name.endswith("half_life") if value is None else lowest <= value <= highest):
+                raise JobError(f"{name} can't be {value}: it lies between {lowest} and {highest:g}")
         if self.neighbours and pinned.get("neighbours", self.neighbours) != self.neighbours:
             raise JobError("--neighbours and --pin neighbours disagree: give one of them")
         if neighbours := self.neighbours or pinned.get("neighbours"):
             pinned["neighbours"] = int(neighbours)
         return pinned | ({"tastes": int(pinned["tastes"])} if "tastes" in pinned else {})
+
+
+def _holding_all(rows: Dataset, summary: LogSummary, catalogue: Catalogue) -> Dataset:
+    return rows.holding(summary.resident + catalogue.table.resident, "the list of items")
 
 
 def _by_order(

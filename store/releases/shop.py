@@ -1,0 +1,85 @@
+"""The gates that look at what a shop's pages would show."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from statistics import median
+from typing import Any
+
+from ..contents import InputInfo
+from ..errors import DamagedError
+from ..manifest import Manifest
+from ..model.keys import POPULAR
+from ..store import Store
+from .objections import Gate, Objection
+lazy from ..json_values import as_python
+
+_TELLING_ROWS = 50  # of a file, or of all logs
+_LEAD, _LEAP = 4, 3
+
+
+def shop_objections(store: Store, built: Manifest, live: Manifest) -> Iterator[Objection]:
+    if built.serving and live.serving:
+        yield from _emptied_columns(built, live)
+        yield from _unknown_items(built, live)
+        with suppress(DamagedError):  # a rebuild is how a damaged version is replaced
+            yield from _sudden_bestseller(store, built, live)
+
+
+def _emptied_columns(built: Manifest, live: Manifest) -> Iterator[Objection]:
+    for name, share in built.filled.items():
+        before = live.filled.get(name, 0)
+        # A column that few items have, such as `on sale`, comes and goes.
+        if before >= 0.5 and share < before / 2:
+            yield Objection(
+                Gate.CATALOGUE,
+                f"the catalogue has {name!r} for {share:.0%} of its items, and had it for "
+                f"{before:.0%} in the live version",
+            )
+
+
+def _unknown_items(built: Manifest, live: Manifest) -> Iterator[Objection]:
+    new = built.inputs_not_in(live)
+    checksums = {file.checksum for file in new}
+    olds = [file for file in built.inputs if file.checksum not in checksums]
+    shares = sorted(_known_shares(olds) or _known_shares(live.inputs))
+    # Files of some kinds, such as all page views, always have less than others.
+    usual = shares[len(shares) // 4] if shares else 0
+    strange = [file for file in new if file.known is not None and file.known < usual / 4]
+    is_whole_night = len(strange) == sum(file.known is not None for file in new)
+    strange = [file for file in strange if is_whole_night or file.used >= _TELLING_ROWS]
+    if usual >= 0.1 and sum(file.used for file in strange) >= _TELLING_ROWS:
+        more = f", as of {len(strange) - 1:,} more files" if len(strange) > 1 else ""
+        yield Objection(
+            Gate.UNKNOWN_ITEMS,
+            f"the catalogue knows the items of {strange[0].known:.0%} of the rows of the new input "
+            f"{strange[0].path}{more}; of earlier ones it knows {usual:.0%}",
+        )
+
+
+def _known_shares(files: list[InputInfo]) -> list[float]:
+    return [file.known for file in files if file.known is not None]
+
+
+def _sudden_bestseller(store: Store, built: Manifest, live: Manifest) -> Iterator[Objection]:
+    now, before = _leads(store, built), _leads(store, live)
+    if not (now and before) or live.rows_used < _TELLING_ROWS:
+        return
+    item, lead = next(iter(now.items()))
+    earlier = before.get(item, min(before.values()))
+    if lead >= _LEAD and lead >= _LEAP * earlier:
+        was = f"it had {earlier:.1f} times" if item in before else "it was not in that list"
+        yield Objection(
+            Gate.BESTSELLER,
+            f"{item!r} leads `popular` with {lead:.1f} times the usual score of the first ten, and "
+            f"in the live version {was}. If those orders are not real, see --block-items",
+        )
+
+
+def _leads(store: Store, manifest: Manifest) -> dict[str, float]:
+    """The most popular items, with their scores as multiples of the median."""
+    with store.snapshot(manifest.version) as snapshot:
+        entries: list[dict[str, Any]] = as_python(snapshot.get(POPULAR), "json") or []
+    scores = {entry["item"]: entry["score"] for entry in entries[:10]}
+    if len(scores) < 3 or not (usual := median(scores.values())):
+        return {}
+    return {item: score / usual for item, score in scores.items()}
