@@ -23,7 +23,8 @@ def sheets_in(stream: IO[bytes], or_hidden: str | None) -> list[str]:
 
 
 def as_csv(stream: IO[bytes], name: str) -> bytes:
-    sheet, text = CalamineWorkbook.from_filelike(stream).get_sheet_by_name(name), io.StringIO()
+    sheet = CalamineWorkbook.from_filelike(stream).get_sheet_by_name(name, load_merged_cells=False)
+    text = io.StringIO()
     if sheet.height:
         rows = (
             [_SPELLINGS.get(type(cell), str)(cell) for cell in row] for row in sheet.iter_rows()

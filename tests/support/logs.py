@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 from pathlib import Path
 from unittest.mock import patch
 
@@ -62,3 +63,8 @@ def night(job, store, inputs, options=None):
 
 def items_of(entries):
     return [entry["item"] for entry in entries]
+
+
+def follow(error, option):
+    """The value that a message first advises for an option."""
+    return re.search(rf"{option} ([\w.,=]+?)[,.]?(?:\s|$)", str(error))[1]

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from ...errors import InputError
+from ...options import PLACEHOLDERS
 from ..accounts import Accounts
 from ..columns import LINE
 from ..text import Chunk, count_lines
@@ -49,7 +50,7 @@ def check_escapes(reader: Delimited, chunk: Chunk, rows: pl.DataFrame, accounts:
     if not has_escapes(chunk.data):
         return
     has_lost_rows = any(account.malformed for account in accounts.files)
-    cells = (column.filter(column != NULL) for column in rows.drop(LINE))
+    cells = (column.filter(~column.is_in(PLACEHOLDERS)) for column in rows.drop(LINE))
     if not (has_lost_rows or any(c.str.contains("\\", literal=True).any() for c in cells)):
         return
     for dialect in likely_dialects(reader, chunk.data):

@@ -229,7 +229,7 @@ class Delimited(TextReader):
         bare = suspects[last.name].str.replace_all(r"[\W_]", "").str.to_lowercase()
         repeats = []
         for *cells, line in suspects.filter(bare.is_in(known)).iter_rows():
-            found = list(map(plain, cells))
+            found = [plain(cell or "") for cell in cells]
             if found == list(map(plain, names)):
                 repeats.append(line)
             elif len(set(found) & known) == len(names):
