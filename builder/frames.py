@@ -143,7 +143,7 @@ class DataFrame(Load):
 
 
 def _no_rows_of(frame: Any) -> pl.DataFrame:
-    return pl.DataFrame(to_arrow_schema(frame.schema).empty_table())
+    return pl.DataFrame(to_arrow_schema(frame.schema, timezone="UTC").empty_table())
 
 
 def _surveyed(

@@ -113,6 +113,10 @@ class Flow:
         """Add a line to the report. It is shown in place of `report[label]`."""
         self.report.setdefault("lines", []).append((label, text))
 
+    def will_hold(self, size: int) -> None:
+        """Say what tasks will hold in the end, so that a refusal asks for enough memory at once."""
+        self.runner.engine.most_held = size
+
     def hint(self, text: str) -> None:
         """Add a note that the build shows, and does not store. So it may quote a row."""
         self.runner.inputs.hints.append(text)

@@ -1,5 +1,6 @@
 """A first look at an input's files: their formats and layouts, and how to share them out."""
 
+import math
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from .formats.line_based import TextReader, is_small, small_text
 from .formats.reader import FileReader
 
 _SMALL_FILE, _USUAL_BUNDLE = 256 << 10, CHUNK // 4
+_FILES_A_BUNDLE = {100: 1, 2_000: 20, math.inf: 400}  # on average, by how many there are
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Split:
 
 def bundles_of(files: list[InputFile]) -> Iterator[Bundle]:
     """Where a bundle ends depends on content, so that a new file leaves the others as they were."""
-    usual = 1 if len(files) <= 100 else 20 if len(files) <= 2_000 else 400
+    usual = next(length for most, length in _FILES_A_BUNDLE.items() if len(files) <= most)
     bundle: list[InputFile] = []
     size = 0
     for file in files:

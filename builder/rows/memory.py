@@ -21,9 +21,13 @@ def tasks_at_once(budget: int, resident: int = 0, what: str = "a build") -> int:
     """How many tasks fit, if each also holds `resident` bytes, as does the driver."""
     tasks = (budget - DRIVER - resident) // (TASK + resident)
     if tasks < 1:
-        needed = DRIVER + TASK + 2 * resident
-        raise BudgetError(
-            f"{what} needs --memory {-(-needed // 10**6)}MB or more, and has {show_size(budget)} "
-            "from that option or from its container"
-        )
+        raise too_little(budget, resident, what)
     return tasks
+
+
+def too_little(budget: int, resident: int, what: str) -> BudgetError:
+    needed = DRIVER + TASK + 2 * resident
+    return BudgetError(
+        f"{what} needs --memory {-(-needed // 10**6)}MB or more, and has {show_size(budget)} "
+        "from that option or from its container"
+    )

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Self
 
 from ...store.sizes import show_size
-from ..errors import InputError
+from ..errors import BudgetError, InputError
 from ..rows import memory
 lazy from ..inputs.file import InputFile
 lazy from .spill import Piece
@@ -17,6 +17,8 @@ class Engine:
     """Runs tasks one by one in this process, which suits tests and debuggers."""
 
     keeps_files = True  # a task's output is a file on the driver's machine, as the ledger needs
+
+    most_held = 0  # by a task of the job, if it has said so
 
     def __init__(self, scratch: str, budget: int) -> None:
         self.scratch = scratch
@@ -61,7 +63,11 @@ class Engine:
                 os.unlink(file)
 
     def check_fits(self, resident: int, what: str) -> None:
-        memory.tasks_at_once(self.budget, resident, f"{what} ({show_size(resident)} held)")
+        try:
+            memory.tasks_at_once(self.budget, resident)
+        except BudgetError:
+            held = max(resident, self.most_held)
+            raise memory.too_little(self.budget, held, f"{what} ({show_size(held)} held)") from None
 
     def new_file(self) -> str:
         return os.path.join(self.scratch, str(next(self._files)))

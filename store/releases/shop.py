@@ -14,7 +14,7 @@ from .objections import Gate, Objection
 lazy from ..json_values import as_python
 
 _TELLING_ROWS = 50  # of a file, or of all logs
-_LEAD, _LEAP = 4, 3
+_LEAD, _LEAP = 6, 3  # in MovieTweetings, a blockbuster's first day has a lead of up to 5
 
 
 def shop_objections(store: Store, built: Manifest, live: Manifest) -> Iterator[Objection]:

@@ -36,7 +36,7 @@ from nightkv.builder.output import tables
 from nightkv.builder.runtime import machine, sorting
 from nightkv.store import NightkvError, Store
 from support import NIGHTKV, PROJECT, contents, flip, nightkv, put, wait_for
-from support.logs import night, run, shop_events, write_csv
+from support.logs import follow, night, run, shop_events, write_csv
 
 WORD_COUNT = PROJECT / "examples/word_count.py"
 
@@ -556,3 +556,13 @@ def test_a_job_is_told_of_a_returned_pair_and_of_an_empty_key():
         run_in_memory(Both(), [{"a": 1}])
     with pytest.raises(JobError, match=r"rare.*empty key"):
         run_in_memory(Blank(), [{"a": "rare"}])
+
+
+def test_the_advice_on_memory_is_enough_at_once(tmp_path, store):
+    items = pl.select(item=pl.format("item-{}", pl.int_range(60_000)))
+    items.with_columns(user=pl.int_range(60_000) // 2).write_csv(logs := tmp_path / "logs.csv")
+    items.with_columns(title=pl.col("item") + "-" * 50).write_csv(listed := tmp_path / "items.csv")
+    command = ["build", "recommend", store.location, logs, "--no-tune", "--catalogue", listed]
+    command += ["--catalogue-columns", "title", "--memory"]
+    nightkv(*command, follow(nightkv(*command, "470MB", status=1).stderr, "needs --memory"))
+    assert "between 1 and" in nightkv(*command, "1GB", "--pin", "neighbours=0", status=1).stderr

@@ -128,7 +128,11 @@ def test_a_value_that_is_marked_as_unchanged_stays(load, store, marker):
     load([{"key": 1, "tier": "tin", "page": {"bio": "long"}, "notes": "many"}])
     change = {"key": 1, "tier": f"not {MARKER}", "page": {"bio": marker}, "notes": marker}
     assert load([change], ONTO).manifest.changes.kept == 2
-    assert contents(store)["1"] == {"tier": change["tier"], "page": {"bio": "long"}, "notes": "many"}
+    assert contents(store)["1"] == {
+        "tier": change["tier"],
+        "page": {"bio": "long"},
+        "notes": "many",
+    }
 
 
 def test_a_marker_with_no_old_value_blocks(load, store):

@@ -41,7 +41,7 @@ def test_a_real_programs_dump(name, options):
 
 def test_plain_csv_with_backslashes_needs_no_option():
     stored = run(Load(key="id", value="note"), DUMPS / "postgresql.csv")
-    assert stored == {key: note for key, note in NOTES.items() if note}
+    assert stored == {key: note or "" for key, note in NOTES.items()}
 
 
 def test_a_client_that_spells_null_as_a_word():
@@ -109,11 +109,15 @@ def test_load_has_the_placeholders_that_it_is_given(tmp_path, name):
         path.write_text("\n".join(json.dumps(dict(zip("abc", r, strict=True))) for r in rows))
     words = {"placeholders": ("\\N",)}
     assert run(Load(key="a,b", value="c"), path, **words) == {"1:x": "5"}
-    assert run(Load(key="a"), path, **words) == run(Load(key="a", value="b,c"), path, **words) == {
-        "1": {"b": "x", "c": "5"},
-        "3": {"b": None, "c": "7"},
-        "4": {"b": "y", "c": None},
-    }
+    assert (
+        run(Load(key="a"), path, **words)
+        == run(Load(key="a", value="b,c"), path, **words)
+        == {
+            "1": {"b": "x", "c": "5"},
+            "3": {"b": None, "c": "7"},
+            "4": {"b": "y", "c": None},
+        }
+    )
 
 
 def test_load_says_when_it_stores_the_mark_of_a_null(tmp_path):

@@ -8,7 +8,7 @@ import subprocess
 import threading
 import zlib
 from base64 import b64encode
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -43,7 +43,8 @@ class Scripted(BaseHTTPRequestHandler):
         for name, value in ({"Content-Length": len(body)} | headers).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        with suppress(ConnectionError):  # the client hangs up on a reply that it refuses
+            self.wfile.write(body)
 
 
 @contextmanager

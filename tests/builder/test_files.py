@@ -43,7 +43,9 @@ def test_no_damage_to_a_later_stream_is_hidden(tmp_path, codec):
 
 
 def test_padding_between_streams(tmp_path):
-    (path := tmp_path / "in.csv.xz").write_bytes(bytes(8).join(map(lzma.compress, HALVES)) + bytes(4))
+    (path := tmp_path / "in.csv.xz").write_bytes(
+        bytes(8).join(map(lzma.compress, HALVES)) + bytes(4)
+    )
     assert len(run(Load(), path)) == 3
 
 

@@ -192,4 +192,5 @@ def test_versions_and_diff_show_parts_and_fields(tmp_path, store):
     told = nightkv("diff", store.location).stdout
     assert "500 to 400 keys" in told and "field stock: object to absent" in told
     listed = json.loads(nightkv("versions", store.location, "--json").stdout)["versions"]
-    assert listed[1]["parts"][""]["fields"]["price"] == {"type": "number", "nulls": 0, "absent": 0}
+    price = listed[1]["parts"][""]["fields"]["price"]
+    assert (price["type"], price["nulls"], price["absent"]) == ("number", 0, 0)

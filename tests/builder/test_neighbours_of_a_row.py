@@ -75,7 +75,7 @@ def test_a_row_reads_the_same_alone_in_any_chunk_and_in_a_bundle(
     alone, accounts = read(files)
     whole = read(saved("whole", lines))
     assert whole[0][first:] == [row for row in alone if row[0] != "first"] and len(whole[0]) > 30
-    monkeypatch.setattr(survey, "_MANY_FILES", 1)
+    monkeypatch.setattr(survey, "_FILES_A_BUNDLE", {10**9: 400})
     assert read(files) == (alone, accounts)
     for size in (7, 40, 300):
         in_chunks_of(monkeypatch, size)
@@ -93,7 +93,7 @@ def test_one_proof_settles_a_whole_file_and_no_other(
     rows = [(n, proof if n == place else doubtful, "") for n in range(61)]
     proven = write_csv(tmp_path / "1.csv", rows, ("id", "a", "b"), delimiter=";")
     unproven = write_csv(tmp_path / "2.csv", [("x", doubtful, "")], ("id", "a", "b"), delimiter=";")
-    monkeypatch.setattr(survey, "_MANY_FILES", 1)
+    monkeypatch.setattr(survey, "_FILES_A_BUNDLE", {10**9: 400})
     with pytest.raises(InputError, match=f"2.csv.*{doubtful}"):
         read([proven, unproven], kind)
     for size in (30, 1 << 20):

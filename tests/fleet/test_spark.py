@@ -4,6 +4,7 @@ import gzip
 import os
 import subprocess
 import sys
+from compression import zstd
 from pathlib import Path
 
 import polars as pl
@@ -154,6 +155,9 @@ def test_paths_that_only_spark_can_read(spark, root, logs, tmp_path):
     (folder / "c.csv.gz").write_bytes(gzip.compress(text.encode()))
     (folder / "d.csv").write_bytes(text.replace("\n", "\r\n").strip().encode("utf-8-sig"))
     (folder / "e.csv").write_bytes(text[:5_000].rpartition("\n")[0].encode("utf-16"))
+    (folder / "f.csv.zst").write_bytes(zstd.compress(text.encode()))
+    (folder / "part-0-tid-7-x.csv").write_text(text)  # never committed
+    (folder / "_started_7").touch()
     (folder / "_SUCCESS").write_text("done")
     for number in range(120):
         write_csv(tmp_path / f"odd [name]/{number}.csv", shop_events()[number : number + 3])
@@ -196,6 +200,15 @@ def test_publishing_a_dataframe_to_a_bucket(spark, bucket, tmp_path, logs):
     upload(f"{bucket}/logs/0.csv", (logs / "0.csv").read_bytes())
     build(Top(), f"{bucket}/top", f"{bucket}/logs", options)
     assert contents(f"{bucket}/top") == run(Top(), logs / "0.csv")
+
+
+def test_a_dataframes_times_do_not_depend_on_the_sessions_zone(spark, store):
+    session = spark.newSession()
+    session.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    frame = session.range(1).selectExpr("id AS key", "timestamp_seconds(0) AS at")
+    publish_frame(frame.selectExpr("*", "map('a', array(struct(at))) AS within"), store)
+    at = "1970-01-01T00:00:00+00:00"
+    assert contents(store) == {"0": {"at": at, "within": {"a": [{"at": at}]}}}
 
 
 def test_under_spark_submit(store, logs, tmp_path):

@@ -51,7 +51,8 @@ def a_folder_lists_and_clears_only_its_own(folder):
     assert sorted(folder.names()) == ["v", "v1", "v10"]
     assert (folder / "v").names() == []
     (folder / "v1").clear()
-    assert sorted(folder.names()) == ["v", "v10"]
+    assert (folder / "v1").names() == []
+    assert set(folder.names()) - {"v1"} == {"v", "v10"}  # SeaweedFS lists an empty folder a while
     assert sorted((folder / "v10").names()) == [".hidden", "é f"]
 
 

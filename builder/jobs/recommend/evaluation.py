@@ -49,7 +49,7 @@ def evaluate(
 def split_for_test(
     job: Recommend, flow: Flow, test_share: float
 ) -> tuple[Events, HistoryMaker, str]:
-    events = job.reader().read(flow)
+    events = job.read(flow)
     if not events.by_user.rows:
         raise InputError("the input has no usable event")
     summary = job.summary_of(flow, events)

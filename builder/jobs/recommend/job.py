@@ -9,11 +9,12 @@ from ....store.contents import Serving, plain
 from ....store.limits import check_name
 from ....store.model.keys import ITEM, POPULAR, USER
 from ... import Dataset, Flow, Frames, InputOptions, Job, JobError, Kept, TaskContext, as_id
-from .catalogue import Catalogue, Described, read_catalogue
-from .events import CATALOGUE, EventReader, Events
+from .catalogue import Catalogue, catalogue_of
+from .events import EventReader, Events
 from .facets import catalogue_records
 from .histories import Exclude, HistoryMaker
 from .holdout import tuning_stage
+from .listing import CATALOGUE, Described, Listing, read_listing
 from .reporting import say_training, say_variety
 from .settings import Settings
 from .summary import LogSummary, summarise
@@ -73,7 +74,7 @@ class Recommend(Job):
     cache = True
 
     def run(self, flow: Flow) -> Dataset:
-        events, flow.items = self.reader().read(flow), 0
+        events, flow.items = self.read(flow), 0
         flow.parts = [part.decode() for part in (USER, ITEM, POPULAR)]
         if not events.by_user.rows:
             return flow.from_frame(pl.DataFrame(schema={"key": pl.String, "value": pl.Null}))
@@ -110,13 +111,17 @@ class Recommend(Job):
             rows = rows.concat(link_records(events.links))
         return _holding_all(rows.named("score"), summary, catalogue)
 
+    def read(self, flow: Flow) -> Events:
+        self._pinned()  # so that a wrong one is told at once
+        return self.reader().read(flow)._replace(listing=self._listing(flow))
+
     def reader(self) -> EventReader:
         columns = self.user, self.item, self.time, self.event, self.weight, self.rating, self.order
         return EventReader(*columns, self.visitor, self.event_weights or {})
 
     def summary_of(self, flow: Flow, events: Events) -> LogSummary:
         as_of = parse_moment(self.as_of, "--as-of") if self.as_of else None
-        summary = summarise(flow, events.by_user, self.since, as_of)
+        summary = summarise(flow, events, self.since, as_of)
         if summary.window.newest is not None:
             flow.newest_event = clock.stamp(summary.window.newest)
         flow.timeline = summary.timeline
@@ -127,7 +132,7 @@ class Recommend(Job):
         return HistoryMaker(summary, self.exclude, blocked.to_list(), self.min_rating)
 
     def train(self, flow: Flow, events: Events, maker: HistoryMaker) -> Trained:
-        catalogue, listed = self._catalogue(flow, maker.summary)
+        catalogue, listed = catalogue_of(flow, maker.summary, events.listing)
         # The last stage needs the most memory. If that is lacking, say so now.
         _holding_all(flow.from_frame(pl.DataFrame()), maker.summary, catalogue)
         pinned, stage = self._pinned(), maker.apply(events.by_user).named("histories")
@@ -200,7 +205,7 @@ class Recommend(Job):
             *["--min-rating"] * (self.min_rating is not None and "rating" not in events.roles),
         ]
 
-    def _catalogue(self, flow: Flow, summary: LogSummary) -> tuple[Catalogue, pl.DataFrame]:
+    def _listing(self, flow: Flow) -> Listing | None:
         for name, value in self.parameters().items():
             if (
                 name.startswith(("catalogue_", "facets", "group", "boost"))
@@ -208,6 +213,8 @@ class Recommend(Job):
                 and not flow.has(CATALOGUE)
             ):
                 raise JobError(f"--{name.replace('_', '-')} needs --catalogue")
+        if not flow.has(CATALOGUE):
+            return None
         logs, header = flow.reading, self.catalogue_header
         own = InputOptions(
             # A file without a header is taken to be written like the logs.
@@ -224,7 +231,7 @@ class Recommend(Job):
         if any(":" in facet for facet in self.facets or ()):
             raise JobError("a facet's name has no colon. Leave it out: punctuation doesn't matter")
         columns = self.catalogue_columns or [], self.facets or [], self.group, self.boost
-        return read_catalogue(flow, summary, Described(self.catalogue_item, *columns), own)
+        return read_listing(flow, Described(self.catalogue_item, *columns), own)
 
     def _pinned(self) -> dict[str, Any]:
         pinned: dict[str, Any] = dict(self.pinned or {})

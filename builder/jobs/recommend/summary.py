@@ -6,14 +6,17 @@ import numpy as np
 import polars as pl
 
 from ....store.contents import Timeline
-from ... import Broadcast, Flow, Frames, Partitioned, TaskContext, detached
+from ... import Broadcast, Flow, Frames, Kept, TaskContext, detached
 from . import timeline
+from .events import Events
+from .listing import Listing
 from .timeline import Window
 
 # The leading bits of a positive float are a bin of a histogram, good for a median within 12%.
 _DROPPED_BITS = 20
 _MAGNITUDES = 1 << (31 - _DROPPED_BITS)
 _BYTES_AN_ITEM = 128  # of the arrays that tasks keep for each item
+_BYTES_AN_ENTRY = 48  # besides its ID and the catalogue's columns
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class LogSummary:
     timeline: Timeline | None
 
 
-def summarise(flow: Flow, events: Partitioned, since: str | None, as_of: int | None) -> LogSummary:
+def summarise(flow: Flow, events: Events, since: str | None, as_of: int | None) -> LogSummary:
     def count(frames: Frames, context: TaskContext) -> Frames:
         items = pl.Series("item", [], pl.String)
         hours = timeline.hourly(pl.Series([], dtype=pl.Int64))
@@ -48,11 +51,13 @@ def summarise(flow: Flow, events: Partitioned, since: str | None, as_of: int | N
         context.set_result((hours, magnitudes, best))
         yield items.sort().to_frame()
 
-    columns = [name for name in ("item", "time", "amount", "rating") if name in events.columns]
-    found = events.select(*columns, tasks=flow.workers).transform(count).named("list items").keep()
+    by_user = events.by_user
+    columns = [name for name in ("item", "time", "amount", "rating") if name in by_user.columns]
+    found = by_user.select(*columns, tasks=flow.workers).transform(count).named("list items").keep()
     all_hours, magnitudes, bests = zip(*found.results(), strict=True)
     if found.size > 32 << 20:  # too many repeats to merge here
         found = found.reduce("item", _distinct, _distinct).named("list items").keep()
+    flow.will_hold(_most_held(found, events.listing))
     items = found.collect("the list of items").unique().sort("item")
     passed = np.cumsum(sum(magnitudes))
     median = np.int32(np.searchsorted(passed, passed[-1] / 2) << _DROPPED_BITS).view(np.float32)
@@ -67,6 +72,15 @@ def summarise(flow: Flow, events: Partitioned, since: str | None, as_of: int | N
         3 * int(items.estimated_size()) + _BYTES_AN_ITEM * len(items),
         timeline.summary_of(hours, window),
     )
+
+
+def _most_held(found: Kept, listing: Listing | None) -> int:
+    """By a task of the last stage: each item's ID, its arrays and its entry."""
+    hashes = [frame["item"].hash() for frame in found.frames()]
+    count = pl.concat(hashes).n_unique() if hashes else 0
+    ids = found.size * count // max(1, found.rows)
+    entries = ids + _BYTES_AN_ENTRY * count + (listing.size if listing else 0)
+    return max(3 * (ids + entries) + _BYTES_AN_ITEM * count, 3 * found.size)
 
 
 def _top_of(ratings: pl.Series) -> float:
