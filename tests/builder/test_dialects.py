@@ -160,3 +160,8 @@ def test_a_catalogue_whose_repeated_rows_disagree(tmp_path, store):
     [note] = [text for label, text in built.report["lines"] if label == "note"]
     assert "disagree in 'name' for 1 item, such as 'i3'" in note
     assert {entry["brand"] for entry in contents(store)["popular"]} <= {None, ""}
+
+
+def test_a_space_after_each_separator_but_those_in_quotes(tmp_path):
+    (path := tmp_path / "in.csv").write_text('name, key\n"tea,green", 1\nmug, 2\n')
+    assert run(Load(value="name"), path) == {"1": "tea,green", "2": "mug"}

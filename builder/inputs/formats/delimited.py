@@ -63,6 +63,7 @@ class Delimited(TextReader):
         if options.escapes == "backslash" and not options.quotes:
             csv_doubts.check_not_quoted(self, lines[end : end + 50])
         sample = b"\n".join(lines[max(0, end - 1) : end + 50]).decode(errors="replace")
+        sample = re.sub(r'"[^"]*"', '""', sample)  # a separator within quotes is text
         self.spaced = 0 < sample.count(self.separator) == sample.count(f"{self.separator} ")
         return min(len(head), start + sum(len(line) + 1 for line in lines[:end]))
 
