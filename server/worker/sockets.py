@@ -82,6 +82,7 @@ class Acceptor:
 
     async def finish(self) -> None:
         """Return once each client that was taken has its connection, or has gone."""
+        await asyncio.sleep(0)  # one that uvloop took in this turn gets it in the next
         await asyncio.gather(*self._adopting)
 
     def _accepted(self) -> Any:
