@@ -125,6 +125,10 @@ class DataFrame(Load):
         super().__init__(value_type, **parameters)
         self._frame = frame
 
+    def _report(self, flow: Flow, seen: list[Any]) -> None:
+        check_malformed("the frame", flow.runner.accounts.given, flow.reading.max_malformed)
+        super()._report(flow, seen)
+
     def rows(self, flow: Flow, name: str, columns: list[Column]) -> Dataset:
         frame, self._frame = self._frame, None  # the job travels to every task; the frame must not
         is_local = isinstance(frame, pl.DataFrame)
@@ -169,6 +173,7 @@ def _selected(
         # Forgotten keys are left out when they are stored.
         yield from selected(portion, accounts, tally, columns, Forgotten())
     [account] = accounts.files
-    check_malformed(reader.files[0], account, reader.options.max_malformed)
-    tally.skipped.update({reason: rows for reason, rows in account.skipped.items() if rows})
+    tally.accounts.append(account)
+    for reason, count in account.skipped.items():
+        tally.skip(reason, count)
     tally.count(INFINITIES, accounts.infinities)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 # Reasons for which rows are skipped.
 EMPTY, REPEATED_HEADER, MALFORMED, FORGOTTEN = "empty", "repeated header", "malformed", "forgotten"
 LEADING_ZERO = "a leading zero"
+NULL_MARKS = "cells stored as the text \\N (if that means null, give --placeholders '\\N')"
 ENTRIES = "[]"  # in a field's name, the entries of a list: `[].price`
 
 
@@ -18,6 +19,7 @@ class Field:
     absent: float = 0
     length: int | None = None  # the commonest, if it holds bytes or lists of floats
     other_lengths: float = 0  # the share of those that have another
+    numeric: float = 0  # the share of its strings that are numbers, as a CSV file's are
 
     def __str__(self) -> str:
         return f"{self.type or 'null'}" + f", {self.nulls:.0%} null" * (0.005 <= self.nulls < 1)
@@ -94,7 +96,7 @@ class InputInfo:
     name: str = ""
     latest: int | None = None  # its latest time, in epoch seconds
     table: str | None = None  # the Delta table that it belongs to, as PATH@VERSION
-    found_as: str | None = None  # if its folders give it columns that `path` alone would not
+    depth: int | None = None  # of the folder that was named, if partitions below it count
     known: float | None = None  # the share of its rows whose item the catalogue has
 
     @property

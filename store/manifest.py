@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
+lazy from datetime import datetime
 
 from xxhash import xxh3_128_hexdigest
 
+from . import clock
 from .contents import Changes, InputInfo, Part, Serving, Source, Timeline
 from .documents import decode_checked, encode_checked, typed
 from .errors import DamagedError, NotFoundError
@@ -91,6 +93,18 @@ class Manifest:
             self.report.get("variety", {}) | self.report.get("tuning", {}) if self.serving else {}
         )
         return {name: found[name] for name in ("recall", "coverage", "commonest") if name in found}
+
+    @property
+    def believable_newest_event(self) -> str | None:
+        """A version that ends in its own future would block every good night."""
+        if self.newest_event is None:
+            return None
+        ahead = datetime.fromisoformat(self.newest_event) - datetime.fromisoformat(self.created)
+        return self.newest_event if ahead.total_seconds() <= clock.FUTURE else None
+
+    @property
+    def is_before_format_3(self) -> bool:
+        return not any(part.form for part in self.parts.values())
 
     @property
     def onto(self) -> str | None:

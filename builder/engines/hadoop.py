@@ -56,8 +56,8 @@ def read_files(session: SparkSession, source: str) -> RDD[Any]:
     files = {number: file for number, file in files.items() if file[0] not in void}
     filled = {path for path, size in files.values() if size}
     empty = [path for path in paths - filled - void if _is_wanted(path)]
-    for path in filter(COMPRESSED.search, empty):
-        raise InputError(f"{path} is cut: it is an archive of 0 bytes")
+    if cut := next(filter(COMPRESSED.search, empty), None):
+        raise InputError(f"{cut} is cut: it is an archive of 0 bytes")
     largest = max([_SMALLEST_PARTITION, *(size + 1 for _, size in files.values())])
     # With these Spark never splits a file, and packs small ones together only if there are many.
     cost = largest if len(files) <= _MANY_FILES else 1 << 20

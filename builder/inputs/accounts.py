@@ -11,7 +11,7 @@ from ...store.contents import MALFORMED
 
 type Lines = Sequence[int] | pl.Series | NDArray[np.int64]
 _EXAMPLES = 5
-_SAMPLE_A_FILE, _SAMPLE_A_FRAME = 200, 4_000
+_SAMPLE, _FEWEST = 100, 50  # rows of a file
 
 
 @dataclass
@@ -84,10 +84,18 @@ class Accounts:
             self.files[file].add(Account(latest=time))  # type: ignore[arg-type]
 
     def sample(self, lines: pl.Series, values: pl.Series) -> None:
-        step = 1 + len(lines) // min(_SAMPLE_A_FILE * len(self.files), _SAMPLE_A_FRAME)
-        files = self.file_of(lines.gather_every(step)).tolist()
-        for file, value in zip(files, values.gather_every(step).to_list(), strict=True):
-            self.files[file].sample.append(value)
+        """Evenly from each file that has enough rows to tell anything."""
+        if len(self.files) == 1:
+            step = max(1, len(values) // _SAMPLE)
+            if len(values) >= _FEWEST:
+                self.files[0].sample += values.gather_every(step).to_list()
+            return
+        is_taken = (pl.len() >= _FEWEST) & (
+            pl.int_range(pl.len()) % (pl.len() // _SAMPLE).clip(1) == 0
+        )
+        rows = pl.DataFrame({"file": self.file_of(lines), "value": values})
+        for file, sample in rows.filter(is_taken.over("file")).group_by("file").agg("value").rows():
+            self.files[file].sample += sample
 
     def _by_file(self, lines: Lines) -> Iterator[tuple[Account, int]]:
         counts = np.bincount(self.file_of(lines)).tolist() if len(self.files) > 1 else [len(lines)]

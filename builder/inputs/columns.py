@@ -11,6 +11,7 @@ import polars as pl
 from ...store.contents import plain
 from ..errors import InputError
 from ..options import PLACEHOLDERS, InputOptions
+from .nulls import is_given
 
 LINE = "__line"  # where a row stands in its file
 type Kind = Literal["text", "id", "time", "number", "key", "any", "json", "rest"]
@@ -18,16 +19,18 @@ _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 
 
 class Condition(NamedTuple):
-    """A role's text is this word, but for case and the spaces around it."""
+    """A role's text is one of these words, but for case and spaces. `*` is any but a null."""
 
     role: str
-    word: str
+    words: tuple[str, ...]
 
-    def words(self, rows: pl.DataFrame) -> pl.Series:
+    def found(self, rows: pl.DataFrame) -> pl.Series:
         return rows[self.role].fill_null("").str.strip_chars().str.to_lowercase()
 
     def holds(self, rows: pl.DataFrame) -> pl.Series:
-        return self.words(rows) == self.word
+        if self.words == ("*",):
+            return is_given(rows[self.role])
+        return self.found(rows).is_in(self.words)
 
 
 @dataclass(frozen=True)

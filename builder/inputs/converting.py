@@ -64,7 +64,7 @@ class Converter:
             self._accounts.infinities += sum(map(count_infinities, parts))
             return as_object(respelled(parts, self._reader.members))
         if words := column.words_for_null(self._reader.options):
-            parts = pl.DataFrame([without_placeholders(part, words)[0] for part in parts])
+            parts = pl.DataFrame({p.name: without_placeholders(p, words)[0] for p in parts})
         return joined_key(parts)
 
     def _of_one(self, rows: pl.DataFrame, name: str, column: Column) -> pl.Series:
@@ -74,6 +74,7 @@ class Converter:
             source = unwrapped_column(source)
         match column.kind:
             case "time":
+                source, _ = without_placeholders(source, options.placeholders or ())
                 return as_time(source, options, settle)
             case "number":
                 return as_number(source, options, settle, reader.commas_likely)

@@ -105,7 +105,7 @@ def _sample(reader: FileReader, names: list[str], *, whole: bool) -> pl.DataFram
         rows = stacked(_spread(frame) for frame in frames)
     else:
         rows = reader.sample(own)
-    rows = pl.DataFrame(list(map(unwrapped_column, rows)))
+    rows = pl.DataFrame({column.name: unwrapped_column(column) for column in rows})
     return rows.with_columns(**reader.constants(rows[LINE], accounts)) if len(rows) else rows
 
 
@@ -117,7 +117,8 @@ def _spread(frame: pl.DataFrame) -> pl.DataFrame:
 
 def _by_content(sample: pl.DataFrame, column: Column) -> Iterator[Candidate]:
     for source in sample if column.kind == "time" or column.known else ():
-        if source.name.rpartition(".")[0] in sample.columns:  # what a wrapper holds
+        outer = source.name.rpartition(".")[0]
+        if outer and outer in sample.columns:  # what a wrapper holds
             continue
         if source.dtype == pl.Binary or not len(texts := as_text(source.filter(is_given(source)))):
             continue

@@ -21,7 +21,6 @@ from .not_rows import telling_start
 lazy from ...store.storage.objects import open_object
 lazy from . import workbooks
 
-BELOW = "/./"  # in a path, marks the folder below which the file was found
 DELTA_LOG = "_delta_log"
 TABLE_FORMATS = {
     DELTA_LOG: "part of a Delta table: give the table's own folder",
@@ -71,18 +70,16 @@ class InputFile:
         }
 
     @property
-    def found_as(self) -> str | None:
-        """A path by which it has the same `constants` again, if its origin alone is none."""
-        steps = self.origin.split("/")
-        if self.constants == replace(self, depth=len(steps)).constants:
-            return None
-        return "/".join(steps[: self.depth]) + BELOW + "/".join(steps[self.depth :])
+    def telling_depth(self) -> int | None:
+        """Its `depth`, if its path alone would give it other `constants`."""
+        alone = replace(self, depth=self.origin.count("/") + 1)
+        return None if self.constants == alone.constants else self.depth
 
     def open(self) -> IO[bytes]:
         if self.format == "zip":
             return zipfile.ZipFile(_source(self.path, self.stamp)).open(str(self.part))
         if self.format == "workbook":
-            return io.BytesIO(_sheet(self.path, self.stamp, str(self.part)))
+            return io.BytesIO(_sheet(self.path, self.stamp, str(self.part), self.checksum))
         return _opened(self.path, self.stamp)
 
     def check_unchanged(self) -> None:
@@ -200,6 +197,7 @@ def _members(archive: zipfile.ZipFile) -> dict[str, int]:
 
 
 @lru_cache(1)  # a survey opens its file several times
-def _sheet(path: str, stamp: Any, name: str) -> bytes:
+def _sheet(path: str, stamp: Any, name: str, checksum: str) -> bytes:
+    """Without a stamp, only `checksum` tells the cache that the file has changed."""
     with _opened(path, stamp) as stream:
         return workbooks.as_csv(stream, name)

@@ -21,7 +21,7 @@ from ..errors import InputError
 from .commits import void_files, write_of
 from .compression import uncompressed_name
 from .delta import delta_files
-from .file import BELOW, DELTA_LOG, TABLE_FORMATS, InputFile, is_data, stamp_of
+from .file import DELTA_LOG, TABLE_FORMATS, InputFile, is_data, stamp_of
 lazy from ...store.storage.objects import find_objects, is_pattern
 lazy from .download import download, origin_of
 
@@ -34,6 +34,12 @@ _ICEBERG = re.compile(r"(?:^|/)metadata/[^/]*\.metadata\.json(?:\.gz)?$")
 _PART_OF = re.compile(r"(?i)(.*?\.(?:zip|xlsx?))@(.+)")
 
 
+class FoundPath(str):
+    """That of a file which an earlier build found in a folder, with that folder's depth."""
+
+    depth: int
+
+
 def find_files(source: str, new_file: NewFile, elsewhere: Elsewhere) -> list[InputFile]:
     """The files of a path, folder, glob, URL or `-`, in order of name."""
     if not os.path.exists(source) and (within := _PART_OF.fullmatch(source)):
@@ -44,7 +50,6 @@ def find_files(source: str, new_file: NewFile, elsewhere: Elsewhere) -> list[Inp
         return [_spooled("-", sys.stdin.buffer, new_file())]
     if source.startswith(("http://", "https://")):
         return [_downloaded(source, new_file())]
-    top, source = source.partition(BELOW)[0], source.replace(BELOW, "/")
     if is_url(source) and (url := bucket_url(source)):
         files = _committed(list(_in_bucket(url, new_file)))
     elif _HAS_SCHEME(source) and not os.path.exists(source):
@@ -53,7 +58,7 @@ def find_files(source: str, new_file: NewFile, elsewhere: Elsewhere) -> list[Inp
         files = _committed(list(_on_disk(source, new_file)))
     if not files:
         raise InputError(f"there is no input file at {source}")
-    depth = _depth_of(top)
+    depth = source.depth if isinstance(source, FoundPath) else _depth_of(source)
     for file in files:
         file.depth = depth
     return files

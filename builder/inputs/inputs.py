@@ -168,7 +168,7 @@ class Inputs:
         self._parts += sum(len(split.files) for split in splits)
         self._parts_reused += sum(len(splits[number].files) for number in reused)
         for file, account in self._accounted(given):
-            check_malformed(file, account, given.options.max_malformed)
+            check_malformed(file.origin, account, given.options.max_malformed)
         for column in (column for column in given.columns if column.if_absent):
             _check_held_everywhere(column, given)
         return unplaced
@@ -183,7 +183,7 @@ class Inputs:
                 rows = account.used + sum(account.skipped.values())
                 facts = file.size, file.checksum, rows, account.skipped, name, account.latest
                 known = self._known.get(id(file))
-                infos.append(InputInfo(file.origin, *facts, file.table, file.found_as, known))
+                infos.append(InputInfo(file.origin, *facts, file.table, file.telling_depth, known))
         return infos
 
     def note_known(self, name: str, known: pl.Series) -> None:
@@ -220,7 +220,7 @@ class Inputs:
             line
             for given in self._inputs.values()
             for file, account in self._accounted(given)
-            for line in _examples(file, account)
+            for line in _examples(file.origin, account)
         )
         readers = [p.reader for given in self._inputs.values() for p in given.portions]
         if any(isinstance(reader, AccessLog) and reader.takes_pages for reader in readers):
@@ -242,7 +242,7 @@ class Inputs:
     ) -> list[list[Surveyed]]:
         _unpack(given, each)
         if wants_columns(columns) or any(map(ending_of, given.files)):
-            self._pass_over_side_files(given)
+            self._pass_over_side_files(given, columns or ())
         bundles = list(bundles_of(given.files))
         by_bundle = each("survey", partial(survey, options=given.options, columns=columns), bundles)
         files = iter(given.files)
@@ -250,8 +250,8 @@ class Inputs:
             found.reader.files = list(islice(files, found.files))
         return by_bundle
 
-    def _pass_over_side_files(self, given: _Input) -> None:
-        kinds = side_files([(file.name, file.start) for file in given.files])
+    def _pass_over_side_files(self, given: _Input, columns: Sequence[Column]) -> None:
+        kinds = side_files([(file.name, file.start) for file in given.files], columns)
         found = [(file, kind) for file, kind in zip(given.files, kinds, strict=True) if kind]
         if given.options.format == "lines" or (all(kinds) and given.options.format):
             return
@@ -304,13 +304,13 @@ def _unpacked(files: list[InputFile]) -> list[InputFile]:
     return unpacked
 
 
-def check_malformed(file: InputFile, account: Account, limit: float) -> None:
+def check_malformed(origin: str, account: Account, limit: float) -> None:
     bad = account.skipped.get(MALFORMED, 0)
     if bad and bad > limit * (rows := account.used + sum(account.skipped.values())):
         raise InputError(
-            f"{bad:,} of the {rows:,} rows of {file.origin} are malformed, and "
+            f"{bad:,} of the {rows:,} rows of {origin} are malformed, and "
             f"--max-malformed is {100 * limit:g}%:"
-            + "".join(f"\n  {e}" for e in _examples(file, account))
+            + "".join(f"\n  {e}" for e in _examples(origin, account))
         )
 
 
@@ -339,5 +339,5 @@ def _some(lines: list[str]) -> list[str]:
     return [*lines[:_EXAMPLES], f"and {more:,} more"] if more > 1 else lines
 
 
-def _examples(file: InputFile, account: Account) -> list[str]:
-    return [f"{file.origin}, line {line}: {fault}" for line, fault in account.malformed]
+def _examples(origin: str, account: Account) -> list[str]:
+    return [f"{origin}, line {line}: {fault}" for line, fault in account.malformed]

@@ -5,9 +5,13 @@ so. Any other such file may hold rows that can't be read, and so is refused.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
 
 from ..errors import InputError
+from .columns import Column, Names
 from .compression import uncompressed_name
 
 _DESCRIPTION = "a description of other files"
@@ -17,6 +21,7 @@ _UNREADABLE = {  # by where a file has which bytes
     (0, b"7z\xbc\xaf"): "a 7-Zip archive: unpack it",
     (0, b"SQLite format 3\0"): "an SQLite database: export the table as CSV",
     (0, b"PGDMP\x01"): "a PostgreSQL archive: restore it, and export the table with COPY",
+    (0, b"PGCOPY\n\xff"): "PostgreSQL's binary COPY: export the table as text or CSV",
     (0, b"PK\x03\x04"): "an archive within an archive: unpack it",
     (0, b"\x1f\x8b"): "an archive within an archive: unpack it",
     (0, b"\xff\xff\xff\xff"): "an Arrow stream: save it as an Arrow file, or as Parquet",
@@ -34,12 +39,10 @@ _BY_NAME = {
     "a document": r"(readme|license|notice)(\.txt)?|.*\.(md|pdf|docx?|png|jpe?g)",
     "a marker": r".*\.(done|ready|lock)|elbaccesslogtestfile|thumbs\.db|desktop\.ini",
 }
-_KNOWN_NAME = re.compile("|".join(f"(?P<n{n}>{name})" for n, name in enumerate(_BY_NAME.values())))
+_HAS_KNOWN_NAME = re.compile("|".join(_BY_NAME.values())).fullmatch
 # Real data has such names too, so the content must agree.
 _MAY_DESCRIBE = re.compile(r"manifest|metadata|schema|summary|_info_|symlink").search
-_DESCRIBING = re.compile(
-    r'(?i)"(?:entries|indexes|fields|files|\w*export\w*|pertablestatus|manifest\w*)"\s*:'
-)
+_DESCRIBING = re.compile(r'(?i)"(?:entries|indexes|fields|files|\w*export\w*|manifest\w*)"\s*:')
 
 
 def check_readable(start: bytes, wants_columns: bool) -> None:
@@ -53,31 +56,51 @@ def check_readable(start: bytes, wants_columns: bool) -> None:
 
 
 def telling_start(name: str, start: bytes) -> str:
-    """What `side_file` must see of a file's content, which for most is nothing."""
+    """What `side_files` must see of a file's content, which for most is nothing."""
     return start.decode(errors="replace") if _MAY_DESCRIBE(name.lower()) else ""
 
 
-def side_files(files: Sequence[tuple[str, str]]) -> list[str | None]:
+def side_files(files: Sequence[tuple[str, str]], columns: Sequence[Column]) -> list[str | None]:
     """For each file's name and telling start: what kind of side file it is, if any."""
     kinds = [_by_name(uncompressed_name(name.lower())) for name, _ in files]
     data = {name for (name, start), kind in zip(files, kinds, strict=True) if not (start or kind)}
     return [
-        _DESCRIPTION if start and (_is_one_description(start) or _lists_any(start, data)) else kind
-        for (_, start), kind in zip(files, kinds, strict=True)
+        _DESCRIPTION if start and _describes(name, start, data, columns) else kind
+        for (name, start), kind in zip(files, kinds, strict=True)
     ]
 
 
 def _by_name(name: str) -> str | None:
-    known = _KNOWN_NAME.fullmatch(name)
-    return list(_BY_NAME)[int(str(known.lastgroup)[1:])] if known else None
+    if not _HAS_KNOWN_NAME(name):  # as most have not
+        return None
+    return next(kind for kind, pattern in _BY_NAME.items() if re.fullmatch(pattern, name))
 
 
-def _is_one_description(text: str) -> bool:
-    """One JSON object, where rows would be one to a line."""
-    is_one_object = text.lstrip().startswith("{") and not re.search(r"\}\s*\n\{", text)
-    return is_one_object and bool(_DESCRIBING.search(text))
+def _describes(name: str, text: str, data: set[str], columns: Sequence[Column]) -> bool:
+    """A list of the other files; or JSON about them, which lacks the job's columns."""
+    text = text.strip()
+    first_line = text.partition("\n")[0].strip()
+    if not text.startswith("{"):
+        folder, _, listed = first_line.rpartition("/")
+        return listed in data and not re.search(r"[,;\t|]", folder)
+    if _has_columns(first_line, columns) or _has_columns(text, columns):
+        return False
+    if not data.isdisjoint(re.findall(r'/([^/"]+)"', text)):
+        return True
+    has_rows = re.search(r"\}\s*\n\{", text) or re.search(r"\.(jsonl|ndjson)\b", name)
+    return not has_rows and bool(_DESCRIBING.search(text))
 
 
-def _lists_any(text: str, names: set[str]) -> bool:
-    named = set(re.findall(r"/([^/\s\",]+)(?=[\s\",]|\Z)", text))
-    return not named.isdisjoint(names)
+def _has_columns(text: str, columns: Sequence[Column]) -> bool:
+    try:
+        row = msgspec.json.decode(text, type=dict)
+    except msgspec.DecodeError:
+        return False
+    return any(column.is_needed for column in columns) and Names(_paths(row)).suffice_for(columns)
+
+
+def _paths(row: dict[str, Any]) -> Iterator[str]:
+    for name, value in row.items():
+        yield name
+        if isinstance(value, dict):
+            yield from (f"{name}.{path}" for path in _paths(value))

@@ -8,7 +8,8 @@ from ..rows.values import as_text, is_json, json_column
 
 # These could be an ID or a title, so they mean nothing only where a time or a number should be.
 _NO_NUMBER = ("", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "None", "#N/A")
-NO_VALUE = frozenset({*PLACEHOLDERS, *_NO_NUMBER})
+# A stored text that the gates count as not filled.
+UNFILLED = frozenset({"", "null", "NULL", "\\N", "NaN", "nan", "N/A"})
 # What a database puts in a time's column that may not be null.
 _NO_TIME = r"^(0000-00-00|00[/.]00[/.]0000|0001-01-01[ T]00:00|0001-01-01$|00000000$|-?infinity$)"
 
@@ -16,7 +17,9 @@ _NO_TIME = r"^(0000-00-00|00[/.]00[/.]0000|0001-01-01[ T]00:00|0001-01-01$|00000
 def is_given(source: pl.Series, placeholders: tuple[str, ...] | None = None) -> pl.Series:
     """False for the words that stand for no time or number."""
     words = as_text(source).str.strip_chars()
-    is_absent = words.is_in([*NO_VALUE, *(placeholders or ())]) | words.str.contains(_NO_TIME)
+    is_absent = words.is_in(
+        [*PLACEHOLDERS, *_NO_NUMBER, *(placeholders or ())]
+    ) | words.str.contains(_NO_TIME)
     return ~is_absent.fill_null(True)
 
 
@@ -25,9 +28,9 @@ def without_placeholders(values: pl.Series, words: tuple[str, ...]) -> tuple[pl.
     if is_json(values):
         return _json_without(values, words)
     if values.dtype == pl.Struct:
-        members = [without_placeholders(member, words) for member in values.struct.unnest()]
-        if count := sum(count for _, count in members):
-            cleaned = pl.DataFrame([member for member, _ in members]).to_struct(values.name)
+        members = {each.name: without_placeholders(each, words) for each in values.struct.unnest()}
+        if count := sum(count for _, count in members.values()):
+            cleaned = pl.DataFrame({name: each for name, (each, _) in members.items()}).to_struct()
             values = cleaned.set(values.is_null(), None)
         return values, count
     if values.dtype not in (pl.String, pl.Binary):

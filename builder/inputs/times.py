@@ -157,7 +157,10 @@ def _filled(seconds: pl.Series, text: pl.Series, formats: tuple[str, ...]) -> pl
 
 def _parsed(text: pl.Series, layout: str) -> pl.Series:
     try:
-        times = text.str.to_datetime(layout, time_unit="ms", strict=False, cache=False)
+        # Polars reads `%f` as whole nanoseconds, and `%.f` as a fraction.
+        times = text.str.to_datetime(
+            layout.replace(".%f", "%.f"), time_unit="ms", strict=False, cache=False
+        )
     except pl.exceptions.PolarsError as error:
         raise InputError(f"--time-format {layout!r} can't be used: {error}") from None
     return _within_reason(times.dt.epoch("s"))

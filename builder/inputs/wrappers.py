@@ -11,11 +11,11 @@ from ..errors import InputError
 from ..rows.values import as_text
 
 _EXTENDED_JSON = "$oid $uuid $date $numberInt $numberLong $numberDouble $numberDecimal"
-_DYNAMODB = "S N BOOL s n"  # the last two as its connector for Hadoop writes them
+_DYNAMODB = "S N BOOL"
 _AVRO_UNIONS = "string int long float double boolean"
 _TYPES = frozenset(f"{_EXTENDED_JSON} {_DYNAMODB} {_AVRO_UNIONS}".split())
 _NULL = "NULL"
-_BINARY = frozenset({"$binary", "B"})
+_BINARY = ({"$binary"}, {"$binary", "$type"}, {"B"})
 
 
 def unwrapped(value: Any) -> Any:
@@ -51,7 +51,7 @@ def is_wrapper(dtype: Any) -> bool:
 def check_not_binary(name: str, cells: list[Any]) -> None:
     """Nothing says how a caller will spell such a key."""
     for cell in cells:
-        if type(cell) is dict and not cell.keys() - {"$type"} - _BINARY and cell:
+        if type(cell) is dict and cell.keys() in _BINARY:
             inner, text = next(iter(cell.items()))
             path = f"{name}.{inner}.base64" if type(text) is dict else f"{name}.{inner}"
             raise InputError(f"{name!r} holds bytes in base64: name {path!r} to use that text")

@@ -10,6 +10,7 @@ import msgspec
 import polars as pl
 
 from ...store import clock
+from ...store.contents import NULL_MARKS
 from ...store.limits import MAX_KEY_BYTES, show_key
 from ...store.manifest import ValueType
 from .. import (
@@ -31,10 +32,9 @@ from .deletes import names_of_old_key, other_words_for
 # A column's name, or several to join. A dict gives them by input, with "" for all the others.
 type Columns = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
 _MOST_WORDS = 100  # of the column that --delete-when names, from each frame
-_NULL_MARKS = "cells stored as the text \\N (if that means null, give --placeholders '\\N')"
 
 
-class _Table(NamedTuple):
+class _Input(NamedTuple):
     """What the tasks that store one input must know."""
 
     prefix: bytes
@@ -86,20 +86,22 @@ class Load(Job):
     def _deletes(self) -> Condition | None:
         if not self.delete_when:
             return None
-        return Condition("delete-when", self.delete_when.partition("=")[2].strip().lower())
+        words = self.delete_when.partition("=")[2].lower().split(",")
+        return Condition("delete-when", tuple(map(str.strip, words)))
 
     def _pairs_of(self, flow: Flow, name: str) -> Dataset:
-        prefix, base = f"{name}/" if name else "", flow.previous if flow.is_change_set else None
+        prefix = f"{name}/" if name else ""
+        base = flow.previous if flow.is_change_set else None
         live = base.parts.get(prefix) if base else None
-        table = _Table(
+        given = _Input(
             prefix.encode(),
             has_value=bool(named(self.value, name)),
             is_change_set=flow.is_change_set,
             has_objects=bool(live and live.value.type == "object"),
-            notes_nulls=flow.reading.placeholders is None and flow.reading.escapes != "none",
+            notes_nulls=flow.reading.placeholders is None and flow.reading.escapes is None,
         )
         columns = self._columns(flow, name, live.members if live else ())
-        return self.rows(flow, name, columns).transform(partial(self._stored, table))
+        return self.rows(flow, name, columns).transform(partial(self._stored, given))
 
     def _columns(self, flow: Flow, name: str, members: tuple[str, ...]) -> list[Column]:
         """`key` and `value`, and perhaps `time`, `delete-when` and `old key`."""
@@ -138,35 +140,37 @@ class Load(Job):
                 Column("delete-when", "text", self.delete_when.partition("=")[0].strip())
             )
         if old_names:
-            columns.append(a_key("old key", usual=old_names, required=False))
+            columns.append(a_key("old key", usual=old_names, required=False, stays=True))
         return columns
 
-    def _stored(self, table: _Table, frames: Frames, task: TaskContext) -> Frames:
+    def _stored(self, given: _Input, frames: Frames, task: TaskContext) -> Frames:
         task.set_result(seen := _Seen())
         for rows in frames:
             if "time" in rows and (latest := rows["time"].max()) is not None:
                 seen.times.append(int(latest))  # type: ignore[arg-type]
             if deletes := self._deletes:
-                seen.words.update(deletes.words(rows).unique().sort().head(_MOST_WORDS))
-                rows = self._with_deletes(rows, deletes, table)
-            if table.notes_nulls:
-                task.count(_NULL_MARKS, _count_null_marks(rows))
-            if table.prefix:
+                seen.words.update(deletes.found(rows).unique().sort().head(_MOST_WORDS))
+                rows = self._with_deletes(rows, deletes, given)
+            if "old key" in rows:
+                yield from _moved_keys(rows, given.prefix)
+            if given.notes_nulls:
+                task.count(NULL_MARKS, _count_null_marks(rows))
+            if given.prefix:
                 rows = rows.with_columns(
-                    key=pl.Series([table.prefix]) + rows["key"].cast(pl.Binary)
+                    key=pl.Series([given.prefix]) + rows["key"].cast(pl.Binary)
                 )
-            if not table.has_value and rows["value"].dtype == pl.String:  # only keys: this is a set
+            if not given.has_value and rows["value"].dtype == pl.String:  # only keys: this is a set
                 rows = rows.with_columns(value=pl.lit("{}" if self.value_type == "json" else ""))
-            is_gone = self._is_gone(rows) if table.has_value or table.is_change_set else None
+            is_gone = self._is_gone(rows) if given.has_value or given.is_change_set else None
             if is_gone is not None and is_gone.any():
-                if table.is_change_set:
+                if given.is_change_set:
                     yield rows.filter(is_gone).select("key")
                 else:
                     self.skip("no value", int(is_gone.sum()))
                 rows = rows.filter(~is_gone)
             yield self._typed(rows.select("key", "value"))
 
-    def _with_deletes(self, rows: pl.DataFrame, deletes: Condition, table: _Table) -> pl.DataFrame:
+    def _with_deletes(self, rows: pl.DataFrame, deletes: Condition, given: _Input) -> pl.DataFrame:
         """With the column `is_deleted`, and only the rows that say what becomes of a key."""
         rows = rows.with_columns(is_deleted=deletes.holds(rows))
         if "old key" in rows:
@@ -174,8 +178,8 @@ class Load(Job):
             rows = rows.with_columns(pl.col("key").cast(pl.Binary).fill_null(old))
             self.skip("no key", rows["key"].null_count())
             rows = rows.drop_nulls("key")
-        if table.has_objects:  # an update that does not bring its row is no delete
-            is_update = ~rows["is_deleted"] & (deletes.words(rows) != "")
+        if given.has_objects:  # an update that does not bring its row is no delete
+            is_update = ~rows["is_deleted"] & (deletes.found(rows) != "")
             is_bare = is_update & _is_null(rows["value"])
             self.skip("no value", int(is_bare.sum()))
             rows = rows.filter(~is_bare)
@@ -192,8 +196,8 @@ class Load(Job):
         flow.newest_event = clock.stamp(max(times)) if times else None
         words = sorted({word for each in seen for word in each.words})
         if (deletes := self._deletes) and words:
-            flow.unmatched_deletes = other_words_for(deletes.word, words)
-            if deletes.word not in words:
+            flow.unmatched_deletes = other_words_for(deletes.words, words)
+            if set(deletes.words).isdisjoint([*words, "*"]):
                 listed = ", ".join(repr(word[:20]) for word in words[:10])
                 flow.hint(f"no row matches --delete-when: its column has {listed}")
 
@@ -213,6 +217,13 @@ class Load(Job):
 def named(columns: Columns, input_name: str = "") -> str | None:
     given = columns.get(input_name, columns.get("")) if isinstance(columns, Mapping) else columns
     return given if given is None or isinstance(given, str) else ",".join(given)
+
+
+def _moved_keys(rows: pl.DataFrame, prefix: bytes) -> Frames:
+    """An update that changes its row's key leaves nothing under the old one."""
+    old = rows["old key"].cast(pl.Binary)
+    if len(moved := old.filter(old != rows["key"])):
+        yield (pl.Series([prefix]) + moved).to_frame("key")
 
 
 def _is_null(values: pl.Series) -> pl.Series:

@@ -45,14 +45,14 @@ def write_changed_tables(
     names = None if prefixes is None else sorted({*prefixes, *old.parts} - {""})
 
     def write(context: TaskContext) -> tuple[TableInfo, Counts, Counts, Counts, Counter[str]]:
-        whole, new, strangers = (PartCounter(names, kind, len(olds)) for _ in range(3))
+        whole, new, new_keys = (PartCounter(names, kind, len(olds)) for _ in range(3))
         counts, largest = Counter[str](), olds[context.source].largest_value
 
         def revised(news: pl.DataFrame, old_values: pl.Series) -> pl.DataFrame:
             news = news.with_columns(with_old_values(news["value"], old_values, kind, counts))
             is_known, is_given = old_values.is_not_null(), news["value"].is_not_null()
             new.add(given := news.filter(is_given))
-            strangers.add(news.filter(~is_known).with_columns(value=pl.lit(b"0")))
+            new_keys.add(news.filter(~is_known).with_columns(value=pl.lit(b"0")))
             counts["replaced"] += int((is_known & is_given).sum())
             counts["removed"] += int((is_known & ~is_given).sum())
             counts.update(given=len(given), removals=len(news) - len(given))
@@ -70,10 +70,10 @@ def write_changed_tables(
         merged = changed(before, filter(len, ordered(context)), revised)
         after = measured(merged, "new pairs", "key", "value")
         table = write_table(folder, context.source, whole.counting(after), compress=compress)
-        return table, whole.result(), new.result(), strangers.result(), counts
+        return table, whole.result(), new.result(), new_keys.result(), counts
 
     done = runner.each("write tables", write, tasks_over(exchange, spans_of(len(olds), Span())))
-    tables, whole_parts, new_parts, strange_parts, each_counts = map(list, zip(*done, strict=True))
+    tables, whole_parts, new_parts, new_key_parts, each_counts = map(list, zip(*done, strict=True))
     counts: Any = sum(each_counts, Counter())
     written = Written(tables, [], kind, parts_of(whole_parts), exchange.results)
     if shards_for(counts["new pairs"], sum(table.keys for table in tables)) != len(tables):
@@ -94,5 +94,5 @@ def write_changed_tables(
         misshapen=counts["of another size"] * (kind == "bytes" and has_one_size),
         kept=counts["kept"],
         unknown=counts["unknown"],
-        new_keys={name: part.form for name, part in parts_of(strange_parts).items() if part.form},
+        new_keys={name: part.form for name, part in parts_of(new_key_parts).items() if part.form},
     )

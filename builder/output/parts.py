@@ -12,7 +12,7 @@ import polars as pl
 
 from ...store.contents import ENTRIES, Field, Part
 from ...store.manifest import ValueType
-from ..inputs.nulls import NO_VALUE
+from ..inputs.nulls import UNFILLED
 from ..rows.batches import Frames, detached
 from ..rows.memory import CHUNK
 from .key_forms import form_of
@@ -21,6 +21,7 @@ _MOST_PARTS = 16
 _PART_NAME = re.compile(rb"(?![^/]*\d{3})[A-Za-z_][\w.=:-]{0,40}/")  # a word, and no ID or date
 _SAMPLE_VALUES, _SAMPLE_BYTES, _FEWEST = 2_000, 400_000, 50
 _DEPTH = 3
+_NUMBER = re.compile(r" *[-+]?[\d.,]*\d(?:[eE][-+]?\d*)? *").fullmatch
 _UNNAMED = "/"  # stands for prefixes that are no names, and so rules parts out
 _TYPES = {bool: "boolean", int: "number", float: "number", str: "string", bytes: "bytes"}
 _TYPES |= {list: "array", dict: "object"}
@@ -34,6 +35,7 @@ class Shape:
     types: Counter[str] = field(default_factory=Counter)  # of those that are filled
     members: dict[str, Shape] = field(default_factory=dict)
     lengths: Counter[int] = field(default_factory=Counter)  # of those that may be vectors
+    numeric: int = 0  # of the strings
 
     @classmethod
     def of(cls, values: list[Any], depth: int = _DEPTH) -> Shape:
@@ -48,12 +50,14 @@ class Shape:
         types = Counter(map(_TYPES.__getitem__, map(type, filled)))
         shapes = {name: cls.of(member, depth - 1) for name, member in members.items()}
         vectors = filter(_is_vector, filled) if types["array"] or types["bytes"] else ()
-        return cls(len(values), types, shapes, Counter(map(len, vectors)))
+        numeric = sum(type(value) is str and bool(_NUMBER(value)) for value in filled)
+        return cls(len(values), types, shapes, Counter(map(len, vectors)), numeric)
 
     def add(self, other: Shape) -> None:
         self.values += other.values
         self.types += other.types
         self.lengths += other.lengths
+        self.numeric += other.numeric
         for name, member in other.members.items():
             self.members.setdefault(name, Shape()).add(member)
 
@@ -62,7 +66,8 @@ class Shape:
         usual = sorted(kind for kind, count in self.types.items() if count >= filled / 20)
         nulls, absent = (round(1 - count / among, 4) for count in (filled, self.values))
         if 2 * self.lengths.total() <= filled:
-            return Field("|".join(usual), nulls, absent)
+            numeric = round(self.numeric / max(1, self.types["string"]), 4)
+            return Field("|".join(usual), nulls, absent, numeric=numeric)
         [(length, count)] = self.lengths.most_common(1)
         others = round(1 - count / self.lengths.total(), 4)
         return Field("|".join(usual), nulls, absent, length, others)
@@ -194,5 +199,5 @@ def _is_vector(value: Any) -> bool:
 
 def _is_filled(value: Any) -> bool:
     if type(value) is str:
-        return value not in NO_VALUE
+        return value not in UNFILLED
     return bool(value) or type(value) in (bool, int, float)

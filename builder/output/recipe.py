@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 
 from ...store import Manifest
+from ...store.contents import InputInfo
 from ..api.job import Job
 from ..errors import InputError
+from ..inputs.files import FoundPath
 from ..options import BuildOptions, InputOptions
 
 MODULE = "nightkv_job"  # the name under which a job's file is loaded
 DATA_FRAME = "(a data frame)"
-# That recorded the default as if it had been given.
-_PLACEHOLDERS_OF_FORMAT_2 = ("NULL", "null", "\\N", "undefined", "(not set)")
 
 
 def describe(job: Job, options: BuildOptions) -> tuple[str, dict[str, Any]]:
@@ -48,7 +48,7 @@ def _spelled(value: Any) -> Any:
 def options_of(past: Manifest, options: BuildOptions) -> BuildOptions:
     settings = past.settings
     reading = msgspec.convert(settings["reading"], InputOptions)
-    if reading.placeholders == _PLACEHOLDERS_OF_FORMAT_2:
+    if past.job == "load" and past.is_before_format_3:  # it recorded placeholders, and ignored them
         reading = replace(reading, placeholders=None)
     return replace(
         options, reading=reading, compress=settings["compress"], partitions=settings["partitions"]
@@ -58,8 +58,16 @@ def options_of(past: Manifest, options: BuildOptions) -> BuildOptions:
 def sources_of(past: Manifest) -> dict[str, list[str]]:
     sources: dict[str, list[str]] = {}
     for file in past.inputs:
-        sources.setdefault(file.name, []).append(file.table or file.found_as or file.path)
+        sources.setdefault(file.name, []).append(file.table or _path_of(file))
     return sources
+
+
+def _path_of(file: InputInfo) -> str:
+    if file.depth is None:
+        return file.path
+    path = FoundPath(file.path)
+    path.depth = file.depth
+    return path
 
 
 def check_inputs(past: Manifest) -> None:

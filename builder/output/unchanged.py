@@ -15,6 +15,7 @@ _encode = msgspec.json.encode
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _AS_TEXT = [*_MARKERS, *map(b64encode, _MARKERS)]
 _AS_NUMBERS = [_encode(list(marker)) for marker in _MARKERS]  # in a column of arrays of numbers
+_SIGNS = [*_AS_TEXT, *_AS_NUMBERS]
 _AS_JSON = {
     *_AS_NUMBERS,
     *(_encode(v) for text in map(bytes.decode, _AS_TEXT) for v in (text, [text], {text: text})),
@@ -28,8 +29,7 @@ def with_old_values(
     if value_type == "bytes":
         is_marked = news.is_in(_MARKERS)
     else:
-        signs = [sign.decode() for sign in (*_AS_TEXT, *_AS_NUMBERS)]
-        is_marked = news.cast(pl.String).str.contains_any(signs)
+        is_marked = news.cast(pl.String).str.contains_any(list(map(bytes.decode, _SIGNS)))
     if (rows := is_marked.arg_true()).is_empty():
         return news
     mend = _mended_json if value_type == "json" else _mended_text
@@ -39,14 +39,14 @@ def with_old_values(
 
 
 def _mended_text(new: bytes, old: bytes | None, counts: Counter[str]) -> bytes:
-    return _kept(new, old, counts) if new in _AS_TEXT else new
+    return _resolved(new, old, counts) if new in _AS_TEXT else new
 
 
 def _mended_json(new: bytes, old: bytes | None, counts: Counter[str]) -> bytes:
-    if not any(sign in new for sign in (*_AS_TEXT, b"[")):
+    if not any(sign in new for sign in _SIGNS):
         return new
     if msgspec.json.format(new, indent=-1) in _AS_JSON:
-        return _kept(new, old, counts)
+        return _resolved(new, old, counts)
     if not new.startswith(b"{"):
         return new
     members = {name: bytes(member) for name, member in _members(new).items()}
@@ -58,6 +58,6 @@ def _mended_json(new: bytes, old: bytes | None, counts: Counter[str]) -> bytes:
     return new if mended == members else _encode({n: Raw(member) for n, member in mended.items()})
 
 
-def _kept(marker: bytes, old: bytes | None, counts: Counter[str]) -> bytes:
+def _resolved(marker: bytes, old: bytes | None, counts: Counter[str]) -> bytes:
     counts["unknown" if old is None else "kept"] += 1
     return marker if old is None else old

@@ -53,7 +53,8 @@ def write_version(
     if base and base.manifest.settings.get("compress"):
         options = replace(options, compress=True)
     name, settings = recipe.describe(job, options)
-    flow.previous, flow.is_change_set = base.manifest if base else previous, bool(base)
+    flow.previous = base.manifest if base else previous
+    flow.is_change_set = bool(base)
     with reporting_job_errors():
         rows = storable(job, flow)
     if forgotten and not inputs.leave_out_forgotten:
@@ -108,7 +109,7 @@ def write_version(
         changes = replace(
             changes, newest_event=built.newest_event, unmatched=flow.unmatched_deletes
         )
-        newest = filter(None, (built.newest_event, base.manifest.newest_event))
+        newest = filter(None, (built.newest_event, base.manifest.believable_newest_event))
         built = replace(built, newest_event=max(newest, default=None), changes=changes)
     return built
 

@@ -1,5 +1,6 @@
 """The natural form of a column of any type: as text, as an ID or key, and as JSON."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ JSON = pl.Extension("arrow.json", pl.String(), "")  # text that is known to be J
 KEY_SEPARATOR = b":"
 INFINITIES = "infinite numbers that became null, as JSON has none"
 _EXACT_FLOATS = {pl.Float16(): 2.0**11, pl.Float32(): 2.0**24, pl.Float64(): 2.0**53}
+_FLOATS = (pl.Float16, pl.Float32, pl.Float64)
+_TICKS_A_DAY = {"day": 1, "ms": 86_400_000, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+_MOST_DAYS = 98_000 * 365
 _ROUNDED = r"^\d(?:[.,]\d+)?[eE]\+\d\d$"
 
 
@@ -39,6 +43,7 @@ def as_text(column: pl.Series) -> pl.Series:
         return texts.str.strip_suffix(".0")
     if dtype.is_decimal():
         return column.cast(pl.String).str.replace(r"\.0+$|(\.\d*[1-9])0+$", "$1")
+    _check_times(column)
     if isinstance(dtype, pl.Datetime):
         return column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + "%:z" * bool(dtype.time_zone))
     if dtype in (pl.Time, pl.Duration):
@@ -103,6 +108,7 @@ def as_json(column: pl.Series) -> pl.Series:
     """Each entry as JSON text. Bytes are in base64, and decimals are numbers."""
     dtype = column.dtype
     if _is_plain(dtype):
+        _check_times(column)
         wrapped = column.to_frame("v").to_struct(column.name).struct.json_encode()
         return wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
     if is_json(column):
@@ -128,16 +134,35 @@ def as_json(column: pl.Series) -> pl.Series:
 
 def count_infinities(column: pl.Series) -> int:
     """At any depth. `as_json` makes each a null."""
+    return sum(int(floats.is_infinite().sum()) for floats in _leaves(column, _FLOATS))
+
+
+def _check_times(column: pl.Series) -> None:
+    """Exporters spell an infinite time as the largest number, on which Polars panics."""
+    for times in _leaves(column, (pl.Date, pl.Datetime)):
+        a_day = _TICKS_A_DAY[getattr(times.dtype, "time_unit", "day")]
+        ticks: Any = times.to_physical()
+        if ticks.count() and max(ticks.max(), -ticks.min()) > _MOST_DAYS * a_day:
+            raise InputError(
+                f"the column {times.name!r} has a time beyond the year 100,000, as infinity is: "
+                "export that as null"
+            )
+
+
+def _leaves(column: pl.Series, types: tuple[Any, ...]) -> Iterator[pl.Series]:
+    """The values of these types, at any depth."""
     dtype = column.dtype
-    if isinstance(dtype, pl.Struct):
-        return sum(map(count_infinities, column.struct.unnest()))
-    if isinstance(dtype, pl.Map):
-        return count_infinities(column.map.values())
-    if isinstance(dtype, pl.List | pl.Array) and (
-        dtype.inner.is_float() or dtype.inner.is_nested()
+    if isinstance(dtype, types):
+        yield column
+    elif isinstance(dtype, pl.Struct):
+        for member in column.struct.unnest():
+            yield from _leaves(member, types)
+    elif isinstance(dtype, pl.Map):
+        yield from _leaves(column.map.values(), types)
+    elif isinstance(dtype, pl.List | pl.Array) and (
+        isinstance(dtype.inner, types) or dtype.inner.is_nested()
     ):
-        return count_infinities(_entries(column))
-    return int(column.is_infinite().sum()) if dtype.is_float() else 0
+        yield from _leaves(_entries(column), types)
 
 
 def _is_json(dtype: Any) -> bool:

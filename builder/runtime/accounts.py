@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..inputs.accounts import Account
 from ..rows.tally import Tally
 
 
@@ -23,6 +24,7 @@ class JobAccounts:
     counters: Counter[str] = field(default_factory=Counter)
     skipped_later: Counter[str] = field(default_factory=Counter)  # in no known file
     rows_given: int = 0  # as a data frame, not read from a file
+    given: Account = field(default_factory=Account)  # what became of those
     checksum_given: str = ""  # of those, unless they lie on a cluster
     joins: dict[str, list[int]] = field(default_factory=dict)
     hot_keys: list[HotKey] = field(default_factory=list)
@@ -36,4 +38,6 @@ class JobAccounts:
             ]
         if not reads_input:
             self.rows_given += tally.rows
+            for account in tally.accounts:
+                self.given.add(account)
             self.skipped_later.update(tally.skipped)

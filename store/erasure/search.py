@@ -105,6 +105,7 @@ def _mistakable(versions: list[Holdings], names: list[bytes], visitors: bool) ->
 def _spellings(name: bytes, prefixes: set[bytes]) -> set[bytes]:
     stems = {stem.removeprefix(prefix) for stem in (name, *_cells(name)) for prefix in prefixes}
     stems |= {stem.removesuffix(b".0") for stem in stems}
+    stems |= {cased for stem in stems for cased in (stem.lower(), stem.upper())}
     forms = (b"%b", b"%b.0", b'"%b"')
     return {prefix + form % stem for stem in stems for form in forms for prefix in prefixes}
 

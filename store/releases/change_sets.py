@@ -9,15 +9,17 @@ from ..contents import (
     ENTRIES,
     FORGOTTEN,
     LEADING_ZERO,
+    NULL_MARKS,
     REPEATED_HEADER,
     Changes,
+    Field,
     KeyForm,
     Part,
     plain,
 )
 from ..manifest import Manifest
 from ..storage import Storage
-from .fields import emptied, other_lengths
+from .fields import emptied, other_lengths, without_numbers
 from .objections import Gate, Objection
 
 _NO_CHANGES = (EMPTY, REPEATED_HEADER, FORGOTTEN)  # reasons to skip a row that lose nothing
@@ -35,7 +37,7 @@ def change_set_objections(
     """Faults that touch too few keys for the gates on the whole version to see."""
     changes = built.changes
     assert changes
-    if changes.newest_event and changes.newest_event < (base.newest_event or ""):
+    if changes.newest_event and changes.newest_event < (base.believable_newest_event or ""):
         text = f"the changes end at {changes.newest_event}, before the live version's newest event"
         yield Objection(Gate.OLDER, text)
     for reason, rows in built.rows_skipped.items():
@@ -46,10 +48,14 @@ def change_set_objections(
     if deletes and changes.blank and not changes.removed + changes.absent:
         text = f"no row matches --delete-when, and {changes.blank:,} have nothing but a key"
         yield Objection(Gate.DELETE_WHEN, text)
-    for word in changes.unmatched:
-        option = shlex.quote(f"{deletes.partition('=')[0]}={word}")
-        text = f"some rows have {word!r}, and so delete nothing: give --delete-when {option}"
+    if changes.unmatched:
+        words = " or ".join(map(repr, changes.unmatched))
+        advised = shlex.quote(",".join([deletes, *changes.unmatched]))
+        text = f"some rows have {words}, and so delete nothing: give --delete-when {advised}"
         yield Objection(Gate.DELETE_WHEN, text)
+    if (marks := built.counters.get(NULL_MARKS)) and (option := _option_for_nulls(base)):
+        text = f"{marks:,} cells are the text \\N, and the live version was read with {option}"
+        yield Objection(Gate.FIELDS, text)
     if changes.unknown:
         text = (
             f"{changes.unknown:,} values are marked as unchanged, and the live version lacks them"
@@ -60,14 +66,29 @@ def change_set_objections(
         yield from _other_spellings(changes, base)
     for name in built.sources.keys() & base.sources.keys():
         new, old = (each.sources[name].columns.get("key") for each in (built, base))
-        if new and old and not {*map(plain, new)} & {*map(plain, old)}:
+        if new and old and not {*map(_innermost, new)} & {*map(_innermost, old)}:
             text = f"the changes are keyed by {new[0]!r}, and the live version by {old[0]!r}"
             yield Objection(Gate.COLUMNS, text)
     if base.parts:  # format 1 has none
-        yield from _other_parts(changes.parts, base.parts)
+        yield from _other_parts(changes, base.parts)
+
+
+def _option_for_nulls(base: Manifest) -> str | None:
+    reading = base.settings.get("reading", {})
+    if reading.get("escapes") in ("backslash", "quoted"):
+        return f"--escapes {reading['escapes']}"
+    if "\\N" in reading.get("placeholders", ()) and not base.is_before_format_3:
+        return "--placeholders"
+    return None
+
+
+def _innermost(columns: str) -> str:
+    """A feed has the key of a table's export within an envelope, as in `after.id`."""
+    return plain(",".join(name.rpartition(".")[2] for name in columns.split(",")))
 
 
 def _other_vectors(changes: Changes, base: Manifest) -> Iterator[Objection]:
+    # For bytes, every value's length is known, and not only a sample's.
     if changes.misshapen and base.keys > 1:
         text = f"{changes.misshapen:,} of the changes have another length than all live values"
         yield Objection(Gate.VECTOR_LENGTH, text)
@@ -105,32 +126,43 @@ def _difference(new: KeyForm, old: KeyForm) -> str | None:
     return None
 
 
-def _other_parts(changed: dict[str, Part], whole: dict[str, Part]) -> Iterator[Objection]:
-    for prefix, part in changed.items():
+def _other_parts(changes: Changes, whole: dict[str, Part]) -> Iterator[Objection]:
+    are_updates = changes.replaced > 4 * changes.added
+    for prefix, part in changes.parts.items():
         if prefix in whole:
-            yield from (Objection(Gate.FIELDS, text) for text in _other_fields(part, whole[prefix]))
+            for text in _other_fields(part, whole[prefix], are_updates):
+                yield Objection(Gate.FIELDS, text)
         else:
             where = f"under {prefix!r}" if prefix else "outside its parts"
             yield Objection(Gate.PARTS, f"the live version has no keys {where}")
 
 
-def _other_fields(changes: Part, whole: Part) -> Iterator[str]:
+def _other_fields(changes: Part, whole: Part, are_updates: bool) -> Iterator[str]:
     """A change replaces a whole value. Only fields that a side always has can be compared."""
     is_telling = changes.keys >= _TELLING_ROWS and whole.keys >= _TELLING_KEYS
-    if is_telling and (fill := emptied(changes.value, whole.value)):
-        yield f"the changes' values are {fill}"
+    if is_telling and (loss := _loss(changes.value, whole.value, are_updates)):
+        yield f"the changes' values are {loss}"
     for name, old in whole.fields.items():
         if (new := changes.fields.get(name)) is None:
             if _is_missed(name, changes, whole):
                 yield f"the changes lack the field {name!r}"
-        elif is_telling and (fill := emptied(new, old)):
-            yield f"in the changes the field {name!r} is {fill}"
+        elif is_telling and (loss := _loss(new, old, are_updates)):
+            yield f"in the changes the field {name!r} is {loss}"
         elif old.type and new.type and not {*old.type.split("|")} & {*new.type.split("|")}:
             yield f"the field {name!r} is a {new.type} in the changes, and not a {old.type}"
     if whole.members and not any(whole.fields[name].absent for name in whole.members):
         for name in changes.members:
             if name not in whole.fields and not changes.fields[name].absent:
-                yield f"only the changes have the field {name!r}: is it meant for --delete-when?"
+                yield (
+                    f"only the changes have the field {name!r}: name it with --delete-when if it "
+                    "marks deletes, or else load the whole table with it"
+                )
+
+
+def _loss(new: Field, old: Field, are_updates: bool) -> str | None:
+    if old.nulls and not are_updates:  # a new order has not been shipped yet
+        return without_numbers(new, old)
+    return emptied(new, old) or without_numbers(new, old)
 
 
 def _is_missed(name: str, changes: Part, whole: Part) -> bool:

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
 from functools import cached_property
 from itertools import islice
 
-from .. import clock
 from ..contents import ENTRIES, FORGOTTEN, Field, Source, part_of, plain
 from ..errors import DamagedError
 from ..manifest import Manifest
 from ..snapshot import Snapshot
 from ..store import Store
-from .fields import emptied, other_lengths
+from .fields import emptied, other_lengths, without_numbers
 from .objections import Gate, Objection
 
 _SMALL_PART = 100  # keys; such a part may change in any way short of vanishing
@@ -61,7 +59,7 @@ class Comparison:
 
     def reshaped(self) -> Iterator[Objection]:
         built, live = self.built, self.live
-        if _believable(live) and built.newest_event and built.newest_event < str(live.newest_event):
+        if built.newest_event and built.newest_event < (live.believable_newest_event or ""):
             text = f"it ends at {built.newest_event}, before the live version's {live.newest_event}"
             yield Objection(Gate.OLDER, text)
         for name in live.sources.keys() & built.sources.keys():
@@ -132,8 +130,8 @@ def _change(new: Field | None, old: Field, keys: int) -> str | None:
     if new is None:
         was_common = old.absent < 0.5 or (old.absent < 0.98 and (1 - old.absent) * keys > 20)
         return "gone" if was_common else None
-    if fill := emptied(new, old):
-        return fill
+    if change := emptied(new, old) or without_numbers(new, old):
+        return change
     old_types, new_types = ({*filter(None, field.type.split("|"))} for field in (old, new))
     # A type that is rare among others comes and goes with the sample.
     is_other = new_types != old_types if len(old_types) == 1 else new_types.isdisjoint(old_types)
@@ -156,14 +154,6 @@ def _other_columns(new: Source, old: Source) -> Iterator[Objection]:
 
 def _used(source: Source) -> int:
     return source.used + source.skipped.get(FORGOTTEN, 0)
-
-
-def _believable(live: Manifest) -> bool:
-    """A version that ends in its own future would block every good night."""
-    if live.newest_event is None:
-        return False
-    ahead = datetime.fromisoformat(live.newest_event) - datetime.fromisoformat(live.created)
-    return ahead.total_seconds() <= clock.FUTURE
 
 
 def _under(prefix: str) -> str:

@@ -16,6 +16,13 @@ def emptied(new: Field, old: Field) -> str | None:
     return None
 
 
+def without_numbers(new: Field, old: Field) -> str | None:
+    """As when the columns of a file without a header have changed places."""
+    if old.numeric > 0.99 and new.type == "string" and new.numeric < 0.2:
+        return f"a number in {new.numeric:.0%} of the keys, and in all in the live version"
+    return None
+
+
 def other_lengths(new: Part, old: Part, where: str = "") -> Iterator[Objection]:
     if old.keys < _FEW_KEYS:
         return

@@ -13,7 +13,9 @@ from ..store import Store
 from .objections import Gate, Objection
 lazy from ..json_values import as_python
 
-_TELLING_ROWS = 50  # of a file, or of all logs
+_TELLING_ROWS = 50  # of all logs
+_LEAST_KNOWN = 0.25  # below this, a file's sample is too small to tell
+_STRAY_ROWS = 0.05  # of a night's
 _LEAD, _LEAP = 6, 3  # in MovieTweetings, a blockbuster's first day has a lead of up to 5
 
 
@@ -45,9 +47,8 @@ def _unknown_items(built: Manifest, live: Manifest) -> Iterator[Objection]:
     # Files of some kinds, such as all page views, always have less than others.
     usual = shares[len(shares) // 4] if shares else 0
     strange = [file for file in new if file.known is not None and file.known < usual / 4]
-    is_whole_night = len(strange) == sum(file.known is not None for file in new)
-    strange = [file for file in strange if is_whole_night or file.used >= _TELLING_ROWS]
-    if usual >= 0.1 and sum(file.used for file in strange) >= _TELLING_ROWS:
+    rows = sum(file.used for file in new if file.known is not None)
+    if usual >= _LEAST_KNOWN and sum(file.used for file in strange) > _STRAY_ROWS * rows:
         more = f", as of {len(strange) - 1:,} more files" if len(strange) > 1 else ""
         yield Objection(
             Gate.UNKNOWN_ITEMS,

@@ -101,10 +101,29 @@ def test_another_word_for_delete_blocks_and_is_named(load, store, given, words):
     [objection] = load(changes, ONTO, key="id", delete_when=f"op={given}").blocked_by
     assert objection.gate == "delete-when" and len(contents(store)) == len(TABLE)
     advised = shlex.split(objection.text)[-1]
-    assert advised == f"op={words[1].lower()}"
-    if given != "d":
-        assert load(changes, ONTO, key="id", delete_when=advised).status == "published"
-        assert contents(store).keys() == TABLE.keys() - {"2"}
+    assert load(changes, ONTO, key="id", delete_when=advised).status == "published"
+    assert TABLE.keys() - contents(store).keys() == ({"1", "2"} if given == "d" else {"2"})
+
+
+def test_a_column_that_is_filled_only_in_deletes(load, store):
+    load(TABLE.values(), key="id")
+    changes = [TABLE[str(n)] | {"gone": at} for n, at in enumerate([None, "NULL", "2026-01-01"], 1)]
+    load(changes, ONTO, key="id", delete_when="gone=*")
+    assert TABLE.keys() - contents(store).keys() == {"3"}
+
+
+def test_an_update_that_changes_the_key_of_an_exported_table(load, store):
+    load(TABLE.values(), key="id", value="id,shop,bio")
+    moved = TABLE["1"] | {"id": 999}
+    changes = [{"type": "update", "data": moved, "old": {"id": 1}}]
+    load(changes, ONTO, key="data.id", value="data", delete_when="type=delete")
+    assert contents(store) == {key: TABLE[key] for key in TABLE.keys() - {"1"}} | {"999": moved}
+
+
+def test_a_time_in_the_future_that_was_accepted_blocks_no_later_night(load):
+    load([{"key": 1, "at": "9999-12-31"}], BuildOptions(force=True), time="at")
+    outcome = load([{"key": 2, "at": "2026-01-01"}], ONTO, time="at")
+    assert (outcome.status, outcome.manifest.newest_event) == ("published", "2026-01-01T00:00:00Z")
 
 
 def test_a_night_without_deletes_is_only_noted(load):

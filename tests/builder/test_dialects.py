@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightkv.builder import InputError, Load, Recommend, Top
+from nightkv.builder import BuildOptions, InputError, InputOptions, Load, Recommend, Top
 from nightkv.builder.inputs import text as text_module
 from support import PROJECT, contents, nightkv
 from support.logs import follow, night, run, shop_events, write_csv
@@ -165,3 +165,49 @@ def test_a_catalogue_whose_repeated_rows_disagree(tmp_path, store):
 def test_a_space_after_each_separator_but_those_in_quotes(tmp_path):
     (path := tmp_path / "in.csv").write_text('name, key\n"tea,green", 1\nmug, 2\n')
     assert run(Load(value="name"), path) == {"1": "tea,green", "2": "mug"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        " key | name \n-----+------\n   1 | tea\n(1 row)\n",
+        " key \n-----\n   1\n(1 row)\n",
+        "+-----+------+\n| key | name |\n+-----+------+\n|   1 | tea  |\n+-----+------+\n",
+        "key        ,name\n-----------,----\n          1,tea \n",
+    ],
+)
+def test_a_table_with_padded_cells_is_refused(tmp_path, content):
+    (path := tmp_path / "in.txt").write_text(content)
+    with pytest.raises(InputError, match="padded cells"):
+        run(Load(), path)
+
+
+def test_a_row_of_dashes_is_no_underline(tmp_path):
+    (path := tmp_path / "in.csv").write_text("key,name\n--,-\n")
+    assert run(Load(value="name"), path) == {"--": "-"}
+
+
+def test_json_that_went_through_copy(tmp_path):
+    lines = (json.dumps({"key": key, "value": note}) for key, note in NOTES.items() if note)
+    (path := tmp_path / "in.json").write_text("\n".join(lines).replace("\\", "\\\\"))
+    assert as_advised(Load(value="value"), path) == {k: note for k, note in NOTES.items() if note}
+
+
+def test_a_dump_that_is_cut_within_an_escape(tmp_path):
+    (path := tmp_path / "in.tsv").write_text("key\tvalue\n1\ta\n2\tb\\")
+    with pytest.raises(InputError, match="line 3 ends in a backslash"):
+        run(Load(), path, escapes="backslash")
+
+
+def test_a_sign_at_the_start_of_a_file_holds_for_all_of_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_module, "CHUNK", 16)
+    (path := tmp_path / "in.csv").write_text("key,value\n1,\\N\n" + "2,plain\n" * 9 + "3,a\\nb\n")
+    assert as_advised(Load(value="value"), path) == {"2": "plain", "3": "a\nb"}
+
+
+def test_a_change_set_without_the_option_that_the_table_had(tmp_path, store):
+    options = BuildOptions(reading=InputOptions(escapes="backslash"))
+    night(Load(key="id"), store, DUMPS / "postgresql.tsv", options)
+    (path := tmp_path / "in.tsv").write_text("id\tnote\tlast\n1\t\\N\tz\n")
+    [objection] = night(Load(key="id"), store, path, BuildOptions(onto="live")).objections
+    assert follow(objection, "--escapes") == "backslash"

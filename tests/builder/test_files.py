@@ -79,6 +79,13 @@ def test_rows_under_such_a_name_are_read(tmp_path, name):
     assert run(Load(), tmp_path).keys() == {"a", "b", "c"}
 
 
+def test_rows_that_look_like_a_description_are_read(tmp_path):
+    write_csv(tmp_path / "a.csv", [("a", 1)], ("key", "files"))
+    write_csv(tmp_path / "summary.csv", [("b", "s3://x/a.csv")], ("key", "files"))
+    (tmp_path / "metadata.json").write_text('{"key": "c", "files": ["x/a.csv"]}')
+    assert run(Load(), tmp_path).keys() == {"a", "b", "c"}
+
+
 @pytest.mark.parametrize(
     ("content", "kind"),
     [

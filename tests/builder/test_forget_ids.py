@@ -110,6 +110,7 @@ def test_an_id_is_taken_exactly(store):
         ("users/17850.0", "users/17850"),
         ("users/17850", "17850.0"),
         ("users/3", '"3"'),
+        ("users/ann@example.com", "users/Ann@Example.com"),
         ("users/3", "3,2026-03-01"),
         ("users/3", '"2026-03-01";"3"'),
     ],

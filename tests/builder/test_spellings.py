@@ -9,9 +9,20 @@ import pytest
 import xlsxwriter
 from deltalake import write_deltalake
 
-from nightkv.builder import BuildOptions, InputError, Job, JobError, Load, Recommend, Top
+from nightkv.builder import (
+    BuildOptions,
+    InputError,
+    Job,
+    JobError,
+    Load,
+    Recommend,
+    Top,
+    publish_frame,
+    rebuild,
+)
+from nightkv.builder.api import flow
 from support import contents
-from support.logs import START, items_of, night, run, write_csv
+from support.logs import START, items_of, night, run, tasks_in_this_process, write_csv
 
 
 def saved(path, rows):
@@ -105,9 +116,38 @@ def test_a_delta_tables_own_columns_are_all_that_is_stored(tmp_path):
     assert run(Load(), path) == {"a": {"n": 1}}
 
 
-def test_a_partition_above_a_plain_folder(tmp_path):
+def test_a_partition_above_a_plain_folder(tmp_path, store):
     write_csv(tmp_path / "t/country=FR/HIVE_UNION_SUBDIR_1/0.csv", [(1, 2)], ("key", "n"))
-    assert run(Load(), tmp_path / "t") == {"1": {"n": "2", "country": "FR"}}
+    built = night(Load(), store, tmp_path / "t")
+    assert contents(store) == {"1": {"n": "2", "country": "FR"}}
+    assert rebuild(store, built.version)[0]
+
+
+def test_names_that_differ_in_more_than_spelling_stay_apart(tmp_path):
+    write_csv(tmp_path / "a.csv", [(0, 1, 2, "x")], ("", "key", "price $", "name"))
+    write_csv(tmp_path / "b.csv", [(0, 2, "NULL", 3)], ("", "key", "Name", "price €"))
+    assert run(Load(), tmp_path, placeholders=("NULL",)) == {
+        "1": {"": "0", "price $": "2", "name": "x"},
+        "2": {"": "0", "price €": "3", "name": None},
+    }
+
+
+@pytest.mark.parametrize(
+    "time", [pl.lit(2**31 - 1).cast(pl.Date), pl.lit(2**63 - 1).cast(pl.Datetime)]
+)
+def test_an_infinite_time_is_refused_by_name(tmp_path, time):
+    pl.select(key=1, until=time).write_parquet(path := tmp_path / "in.parquet")
+    with pytest.raises(InputError, match="'until' has a time beyond"):
+        run(Load(), path)
+
+
+def test_a_frames_malformed_rows_count_against_all_of_it(store, monkeypatch):
+    monkeypatch.setattr(flow, "CHUNK", 1_000)
+    frame = pl.DataFrame({"key": range(1_000), "at": ["soon"] * 9 + ["2026-01-01"] * 991})
+    with tasks_in_this_process():
+        assert publish_frame(frame, store, time="at").manifest.rows_skipped == {"malformed": 9}
+        with pytest.raises(InputError, match=r"(?s)9 of the 100 rows of the frame.*'soon'"):
+            publish_frame(frame.head(100), store, time="at")
 
 
 class Pairs(Job):

@@ -72,6 +72,21 @@ def test_a_change_set_is_judged_by_its_own_values(load, change, objection):
     assert not objection or pl.Series(found).str.contains(objection).all(), found
 
 
+def test_new_rows_may_lack_what_most_old_ones_have(load):
+    load(TABLE)
+    blank = TABLE.head(40).with_columns(stock=pl.when(ROW < 0).then("stock"))
+    assert not gates(load(blank.with_columns(key=(ROW + 6_000).cast(pl.String)), ONTO))
+    assert gates(load(blank, ONTO)) == ["fields"]
+
+
+@pytest.mark.parametrize("options", [None, ONTO])
+def test_columns_that_have_changed_places(load, options):
+    table = TABLE.select("key", name=pl.lit("tea"), price=pl.col("price").cast(pl.String))
+    load(table)
+    swapped = table.with_columns(name="price", price="name").head(500 if options else 5_000)
+    assert gates(load(swapped, options)) == ["fields"]
+
+
 def test_keys_that_have_lost_their_padding(load):
     load(TABLE.with_columns(pl.col("key").str.zfill(6)))
     deletes = TABLE.head(50).select("key", op=pl.lit("d"))
@@ -140,6 +155,15 @@ def test_a_day_whose_items_the_catalogue_lacks(shop, prefix, expected):
     events = shop_events(users=30, seed=2)
     shop.day("b", [(user, prefix + item, *rest) for user, item, *rest in events])
     assert gates(shop.build()) == expected
+
+
+def test_many_small_files_of_which_the_catalogue_knows_a_third(tmp_path, store):
+    shop = Shop(tmp_path, store)
+    shop.catalogue = shop.catalogue[::3]
+    for numbers in (range(0, 400, 2), range(1, 400, 8)):
+        for number in numbers:
+            shop.day(f"{number:03}", shop_events(users=12, seed=number))
+        assert not gates(shop.build())
 
 
 @pytest.mark.parametrize(("orders", "expected"), [(5, []), (600, ["bestseller"])])

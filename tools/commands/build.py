@@ -84,7 +84,11 @@ def recommend(inputs: tuple[str, ...], **given: Any) -> None:
     metavar="live|VERSION",
     help="The rows are changes to the live version. Its name says that they follow it directly.",
 )
-@click.option("--delete-when", metavar="COL=VALUE", help="With --onto: such rows remove their key.")
+@click.option(
+    "--delete-when",
+    metavar="COL=VALUE",
+    help="With --onto: such rows remove their key. VALUE may be a list, or * for any.",
+)
 @click.option(
     "--value-type",
     type=click.Choice(["text", "json", "bytes"]),

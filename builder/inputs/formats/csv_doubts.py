@@ -54,6 +54,8 @@ def check_escapes(reader: Delimited, chunk: Chunk, rows: pl.DataFrame, accounts:
     if not (has_lost_rows or any(c.str.contains("\\", literal=True).any() for c in cells)):
         return
     for dialect in likely_dialects(reader, chunk.data):
+        if not dialect.masked(chunk.data).endswith(b"\n"):  # the last record would be cut
+            continue
         options = replace(reader.options, escapes=dialect.escapes)
         other = replace(reader, options=options, quoted=dialect.escapes == "quoted")
         line = _first_difference(rows, other.rows_of(chunk, rows.columns[:-1], Accounts()))
@@ -70,11 +72,16 @@ def likely_dialects(reader: Delimited, data: bytes) -> Iterator[Dialect]:
     for dialect in (Dialect("quoted", reader.byte), Dialect("backslash", reader.byte)):
         if dialect.escapes == "quoted":
             is_plausible = b'"' in data
-        else:  # in ordinary CSV, `\n` or `C:\temp` is far likelier to be just that
-            signs = (NULL.encode(), b"\\\n", b"\\" + reader.byte)
-            is_plausible = reader.separator not in ",;" or any(sign in data for sign in signs)
+        else:
+            is_plausible = reader.starts_like_a_dump or has_signs_of_a_dump(reader, data)
         if is_plausible and _could_have_written(reader, dialect, data) and dialect.shows_in(data):
             yield dialect
+
+
+def has_signs_of_a_dump(reader: Delimited, data: bytes) -> bool:
+    r"""In ordinary CSV, `\n` or `C:\temp` is far likelier to be just that."""
+    signs = (NULL.encode(), b"\\\n", b"\\" + reader.byte)
+    return reader.separator not in ",;" or any(sign in data for sign in signs)
 
 
 def check_not_quoted(reader: Delimited, lines: list[bytes]) -> None:

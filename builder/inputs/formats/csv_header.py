@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from ...errors import InputError
 from ..columns import Column, Names
 from ..text import MAX_RECORD
 
 SEPARATORS = ",\t;|\x01"  # the last is Hive's
 # What a database's own client prints around the rows.
-_UNDERLINE = re.compile(r"\s*-+\s*").fullmatch
+_UNDERLINE = re.compile(r"[ +-]*--[ +-]*").fullmatch
 _FOOTER = re.compile(rb"(?m)^(?:\(\d+ rows?(?: affected)?\)|\d+ rows? selected\.|\\\.)\s*\Z")
+_PADDED = "it is a table laid out for reading, with padded cells: export it as CSV"
 _SAMPLE_ROWS = 200
 csv.field_size_limit(MAX_RECORD)
 
@@ -76,15 +78,20 @@ def find_header(rows: list[Row], columns: Sequence[Column]) -> Row:
     return by_width
 
 
-def end_of(header: Row, rows: list[Row]) -> int:
+def end_of(header: Row, rows: list[Row], lines: list[str]) -> int:
     """Its last line, which may be dashes under each name."""
-    below = next((row for row in rows if row.end == header.end + 1), None)
-    if (
-        below
-        and all(map(_UNDERLINE, below.cells))
-        and "--" in "".join(map(str.strip, below.cells[:1]))
-    ):
-        return below.end
+    if lines[header.end - 1].startswith("+--"):
+        raise InputError(_PADDED)
+    below = [row for row in rows if row.end > header.end][:2]
+    if not below or not _UNDERLINE("".join(below[0].cells)):
+        return header.end
+    cells = [cell for row in (header, *below) for cell in row.cells]
+    is_padded = any(cell.endswith(" ") for cell in cells) or lines[header.end - 1].startswith(" ")
+    if is_padded or re.search(r"-[ +]-", "".join(below[0].cells)):
+        raise InputError(_PADDED)
+    names_and_dashes = zip(header.cells, below[0].cells, strict=False)
+    if all(len(dashes) >= len(name) for name, dashes in names_and_dashes):
+        return below[0].end
     return header.end
 
 

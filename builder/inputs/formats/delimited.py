@@ -12,7 +12,7 @@ from ....store.contents import EMPTY, REPEATED_HEADER, plain
 from ...rows.batches import Frames
 from ..accounts import Accounts
 from ..columns import LINE, Column
-from ..text import Chunk, is_utf8, with_last_newline
+from ..text import Chunk, count_lines, is_utf8, with_last_newline
 from . import csv_doubts, csv_header, csv_records
 from .escapes import MASKED_NEWLINE, Dialect, has_escapes, masked_newlines
 from .line_based import Stretch, TextReader
@@ -27,6 +27,7 @@ class Delimited(TextReader):
     separator: str = ","
     quoted: bool = True
     spaced: bool = False  # each separator is followed by a space
+    starts_like_a_dump: bool = False
 
     takes = ("encoding", "separator", "quotes", "escapes", "columns")
 
@@ -43,7 +44,7 @@ class Delimited(TextReader):
     def learn(self, head: bytes, columns: Sequence[Column]) -> int:
         options, names = self.options, list(self.options.columns or ())
         start = found.end() if names and (found := _DIRECTIVES.match(head)) else 0
-        head = self._in_place(head)
+        head = self._masked(head)
         text = head[start:].decode(errors="surrogateescape")
         has_quotes = options.escapes == "quoted" or options.quotes == "csv"
         if options.escapes == "backslash" and not has_quotes:
@@ -55,10 +56,14 @@ class Delimited(TextReader):
         rows, end = csv_header.sample_rows(text, self.separator), 0
         if rows and not names:
             header = csv_header.find_header(rows, columns)
-            names, end = csv_header.column_names(header.cells), csv_header.end_of(header, rows)
+            names, end = (
+                csv_header.column_names(header.cells),
+                csv_header.end_of(header, rows, text.split("\n")),
+            )
             if not is_utf8("".join(names).encode(errors="surrogateescape")):
                 raise self.encoding_error("its header")
         self.paths = {name: (name,) for name in csv_header.column_names(names)}
+        self.starts_like_a_dump = csv_doubts.has_signs_of_a_dump(self, head)
         lines = head[start:].split(b"\n")
         if options.escapes == "backslash" and not options.quotes:
             csv_doubts.check_not_quoted(self, lines[end : end + 50])
@@ -68,10 +73,10 @@ class Delimited(TextReader):
         return min(len(head), start + sum(len(line) + 1 for line in lines[:end]))
 
     def cut(self, data: bytes) -> int:
-        return self.grammar.last_record_end(self._in_place(data))
+        return self.grammar.last_record_end(self._masked(data))
 
     def admits(self, text: bytes) -> bool:
-        rows = self._in_place(with_last_newline(text[len(self.header) :]))
+        rows = self._masked(with_last_newline(text[len(self.header) :]))
         width = rows.partition(b"\n")[0].count(self.separator.encode()) + 1
         if self.spaced or not super().admits(text) or csv_header.without_footer(rows) != rows:
             return False
@@ -110,7 +115,11 @@ class Delimited(TextReader):
     def rows_of(self, chunk: Chunk, names: list[str], accounts: Accounts) -> pl.DataFrame:
         if not (dialect := self._dialect):
             return self._parsed(self._sound(chunk, accounts), names)
-        sound = self._sound(chunk._replace(data=dialect.masked(chunk.data)), accounts)
+        masked = dialect.masked(chunk.data)
+        if not masked.endswith(b"\n"):
+            last = chunk.line + count_lines(chunk.data) - 1
+            raise self.fail(last, accounts, "it is cut: {} ends in a backslash".format)
+        sound = self._sound(chunk._replace(data=masked), accounts)
         rows = self._parsed(sound, names)
         return rows.with_columns(map(dialect.decoded, rows.drop(LINE)))
 
@@ -141,7 +150,7 @@ class Delimited(TextReader):
             return None
         return Dialect(escapes, self.byte)
 
-    def _in_place(self, data: bytes) -> bytes:
+    def _masked(self, data: bytes) -> bytes:
         return dialect.masked_in_place(data) if (dialect := self._dialect) else data
 
     def _parsed(self, sound: Sound, names: list[str]) -> pl.DataFrame:

@@ -49,7 +49,7 @@ class Json(TextReader):
     schema: pl.Schema | None = None  # for a job that takes whole rows as frames
     scalars: dict[str, None] = field(default_factory=dict)  # one odd row makes none a container
 
-    takes = ("encoding", "unnest")
+    takes = ("encoding", "unnest", "escapes")
     declares_columns = False
 
     def learn(self, head: bytes, columns: Sequence[Column]) -> int:
@@ -73,7 +73,9 @@ class Json(TextReader):
 
     def chunks(self, part: Stretch, accounts: Accounts) -> Iterator[Chunk]:
         if not self.is_document:
-            yield from super().chunks(part, accounts)
+            for chunk in super().chunks(part, accounts):
+                is_dumped = self.options.escapes == "backslash"
+                yield chunk._replace(data=_unescaped(chunk.data)) if is_dumped else chunk
             return
         with open_text(self.files[0], self.options) as text:
             try:
@@ -218,6 +220,10 @@ class Json(TextReader):
                     raise self.fail(number, accounts, self.encoding_error)
                 found = [] if line.strip() == b"null" else _decoded(line, decoder, accounts)
             except (msgspec.DecodeError, RecursionError) as error:
+                if not self.options.escapes and _is_dumped_json(line):
+                    option = self.options.flag("escapes")
+                    fault = f"{{}} is JSON that a database has escaped: give {option} backslash"
+                    raise self.fail(number, accounts, fault.format) from None
                 accounts.reject([number] * (1 + line.count(b"}{")), str(error))
                 continue
             accounts.skip(EMPTY, [number]) if not found else lines.append(number)
@@ -257,6 +263,17 @@ def _decoded(line: bytes, decoder: Decoder, accounts: Accounts) -> list[Any]:
             found[0].endswith(b"y") for found in _NOT_A_NUMBER.finditer(bare)
         )
         return objects
+
+
+def _unescaped(data: bytes) -> bytes:
+    """A dump doubles each backslash. What else it escapes can only be spacing in JSON."""
+    return re.sub(rb"\\(?:(\\)|[nrt])", lambda found: found[1] or b" ", data)
+
+
+def _is_dumped_json(line: bytes) -> bool:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return b'\\\\"' in line and bool(_OBJECTS.decode(_unescaped(line)))
+    return False
 
 
 def _pieces(chunk: Chunk) -> Iterator[Chunk]:

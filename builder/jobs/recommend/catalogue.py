@@ -12,7 +12,7 @@ from ... import (
     InputError,
     as_json,
 )
-from .listing import Listing, by_item
+from .catalogue_rows import CatalogueRows, by_item
 from .reporting import say_catalogue
 from .summary import LogSummary
 
@@ -34,7 +34,7 @@ class Catalogue:
 
 
 def catalogue_of(
-    flow: Flow, summary: LogSummary, listing: Listing | None
+    flow: Flow, summary: LogSummary, listing: CatalogueRows | None
 ) -> tuple[Catalogue, pl.DataFrame]:
     """Also gives each listed `item` with its `facets`, its `group`, and its `number` if logged."""
     items = summary.items.frame().with_row_index("number")

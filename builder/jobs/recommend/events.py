@@ -11,7 +11,7 @@ from ....store.contents import plain
 from ....store.model.keys import LONGEST_ID
 from ... import Column, Flow, Frames, Kept, Partitioned, TaskContext
 from .. import usual_names
-from .listing import CATALOGUE, Listing
+from .catalogue_rows import CATALOGUE, CatalogueRows
 from .visitors import NOBODY, with_users, without_forgotten
 
 VIEW, CART, PURCHASE = 1.0, 3.0, 5.0
@@ -39,7 +39,7 @@ class Events(NamedTuple):
     links: Kept | None  # from each `visitor` to their `user`, if they have one
     names: set[str]  # of the events
     roles: set[str]  # for which a column was found
-    listing: Listing | None = None  # the catalogue's rows
+    listing: CatalogueRows | None = None  # the catalogue's rows
 
 
 class _Seen(NamedTuple):

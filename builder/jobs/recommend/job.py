@@ -10,11 +10,11 @@ from ....store.limits import check_name
 from ....store.model.keys import ITEM, POPULAR, USER
 from ... import Dataset, Flow, Frames, InputOptions, Job, JobError, Kept, TaskContext, as_id
 from .catalogue import Catalogue, catalogue_of
+from .catalogue_rows import CATALOGUE, CatalogueColumns, CatalogueRows, read_rows
 from .events import EventReader, Events
 from .facets import catalogue_records
 from .histories import Exclude, HistoryMaker
 from .holdout import tuning_stage
-from .listing import CATALOGUE, Described, Listing, read_listing
 from .reporting import say_training, say_variety
 from .settings import Settings
 from .summary import LogSummary, summarise
@@ -205,7 +205,7 @@ class Recommend(Job):
             *["--min-rating"] * (self.min_rating is not None and "rating" not in events.roles),
         ]
 
-    def _listing(self, flow: Flow) -> Listing | None:
+    def _listing(self, flow: Flow) -> CatalogueRows | None:
         for name, value in self.parameters().items():
             if (
                 name.startswith(("catalogue_", "facets", "group", "boost"))
@@ -231,7 +231,7 @@ class Recommend(Job):
         if any(":" in facet for facet in self.facets or ()):
             raise JobError("a facet's name has no colon. Leave it out: punctuation doesn't matter")
         columns = self.catalogue_columns or [], self.facets or [], self.group, self.boost
-        return read_listing(flow, Described(self.catalogue_item, *columns), own)
+        return read_rows(flow, CatalogueColumns(self.catalogue_item, *columns), own)
 
     def _pinned(self) -> dict[str, Any]:
         pinned: dict[str, Any] = dict(self.pinned or {})

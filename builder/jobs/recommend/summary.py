@@ -8,8 +8,8 @@ import polars as pl
 from ....store.contents import Timeline
 from ... import Broadcast, Flow, Frames, Kept, TaskContext, detached
 from . import timeline
+from .catalogue_rows import CatalogueRows
 from .events import Events
-from .listing import Listing
 from .timeline import Window
 
 # The leading bits of a positive float are a bin of a histogram, good for a median within 12%.
@@ -74,8 +74,11 @@ def summarise(flow: Flow, events: Events, since: str | None, as_of: int | None) 
     )
 
 
-def _most_held(found: Kept, listing: Listing | None) -> int:
-    """By a task of the last stage: each item's ID, its arrays and its entry."""
+def _most_held(found: Kept, listing: CatalogueRows | None) -> int:
+    """By a task of the last stage: each item's ID, its arrays and its entry.
+
+    A frame that is broadcast or collected takes three times its size.
+    """
     hashes = [frame["item"].hash() for frame in found.frames()]
     count = pl.concat(hashes).n_unique() if hashes else 0
     ids = found.size * count // max(1, found.rows)

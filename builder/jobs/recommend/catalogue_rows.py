@@ -27,7 +27,7 @@ _BLANKS = ["null", '""']  # as JSON
 _LONGEST_VALUE = 900  # characters of a facet's value, which is part of a key
 
 
-class Described(NamedTuple):
+class CatalogueColumns(NamedTuple):
     """The catalogue's columns that a build uses."""
 
     item: str | None
@@ -43,9 +43,9 @@ class Described(NamedTuple):
         return {name: role for name, role in roles.items() if name}
 
 
-class Listing(NamedTuple):
+class CatalogueRows(NamedTuple):
     rows: Kept
-    described: Described
+    described: CatalogueColumns
 
     @property
     def size(self) -> int:
@@ -54,13 +54,14 @@ class Listing(NamedTuple):
         return self.rows.size + names * self.rows.rows
 
 
-def read_listing(flow: Flow, described: Described, options: InputOptions) -> Listing:
+def read_rows(flow: Flow, described: CatalogueColumns, options: InputOptions) -> CatalogueRows:
     item, copied, facets, group, boost = described
     if taken := {"item", "score", "because"} & set(copied):
         raise InputError(f"a catalogue column can't be copied under the name {min(taken)!r}")
     usual, an_id = (*ITEM, "id handle"), partial(Column, kind="id", placeholders=True)
     # Not the logs' own placeholders, as their 0 for a guest may be a price here.
-    a_value = partial(Column, kind="any", placeholders=options.placeholders != () and PLACEHOLDERS)
+    words = () if options.placeholders == () else PLACEHOLDERS
+    a_value = partial(Column, kind="any", placeholders=words)
     columns = [
         an_id("catalogue-item", name=item, usual=usual, weak=WEAK_ITEM, skip_empty=True),
         *(a_value(f"catalogue-columns {name}", name=name) for name in copied),
@@ -75,10 +76,12 @@ def read_listing(flow: Flow, described: Described, options: InputOptions) -> Lis
             texts = {role: task.as_json(rows[role]) for role in in_json}
             yield rows.with_columns(**texts).rename({"catalogue-item": "item"})
 
-    return Listing(flow.read(CATALOGUE, columns, options).transform(as_texts).keep(), described)
+    return CatalogueRows(
+        flow.read(CATALOGUE, columns, options).transform(as_texts).keep(), described
+    )
 
 
-def by_item(flow: Flow, listing: Listing) -> pl.DataFrame:
+def by_item(flow: Flow, listing: CatalogueRows) -> pl.DataFrame:
     """A row an item. Of repeated rows, each column's last value counts."""
     rows, described = listing.rows.collect("the catalogue"), listing.described
     copied, facets = described.copied, described.facets
@@ -110,7 +113,7 @@ def by_item(flow: Flow, listing: Listing) -> pl.DataFrame:
 
 
 def _note_fill(
-    flow: Flow, listed: pl.DataFrame, described: Described, facets: list[pl.Series]
+    flow: Flow, listed: pl.DataFrame, described: CatalogueColumns, facets: list[pl.Series]
 ) -> None:
     counts = {name: listed[role].count() for name, role in described.scalars.items()}
     for name, values in zip(described.facets, facets, strict=True):
@@ -121,7 +124,7 @@ def _note_fill(
             flow.say("note", f"the catalogue's column {name!r} has no value for any item")
 
 
-def _note_disagreements(flow: Flow, rows: pl.DataFrame, described: Described) -> None:
+def _note_disagreements(flow: Flow, rows: pl.DataFrame, described: CatalogueColumns) -> None:
     """A shop may repeat an item for each of its languages."""
     roles = {name: f"catalogue-columns {name}" for name in described.copied}
     roles |= {name: f"facets {name}" for name in described.facets}
@@ -130,11 +133,11 @@ def _note_disagreements(flow: Flow, rows: pl.DataFrame, described: Described) ->
     for name, role in roles.items():
         filled = repeated.filter(~pl.col(role).cast(pl.String).is_in(_BLANKS))
         items = filled.unique(["item", role], maintain_order=True)["item"]
-        if len(torn := items.filter(items.is_duplicated()).unique(maintain_order=True)):
+        if len(conflicting := items.filter(items.is_duplicated()).unique(maintain_order=True)):
             flow.say(
                 "note",
                 f"the catalogue's repeated rows disagree in {name!r} for "
-                f"{some(len(torn), 'item')}, such as {torn[0]!r}. The last row counts",
+                f"{some(len(conflicting), 'item')}, such as {conflicting[0]!r}. The last counts",
             )
 
 
