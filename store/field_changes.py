@@ -17,7 +17,7 @@ from .manifest import Manifest, ValueType
 
 WHOLE = ""  # as a field's name, the value itself
 type Both[T] = tuple[T, T]  # before and after
-_MOST, _FEWEST, _BYTES = 10_000, 100, 4 << 20  # of a sample
+_MOST, _FEWEST, _BYTES = 5_000, 100, 4 << 20  # of a sample
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from .formats.json_records import Json
 from .formats.line_based import TextReader, is_small, small_text
 from .formats.reader import FileReader
 
-_SMALL_FILE, _USUAL_BUNDLE = 256 << 10, CHUNK // 4
-_FILES_A_BUNDLE = {100: 1, 2_000: 20, math.inf: 400}  # on average, by how many there are
+_SMALL_FILE, _USUAL_BUNDLE = 256 << 10, CHUNK // 2
+_FILES_A_BUNDLE = {100: 1, 500: 32, math.inf: 400}  # on average, by how many there are
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A change feed may send a marker in place of a large value that has not changed."""
 
+import re
 from base64 import b64encode
 from collections import Counter
 
@@ -29,7 +30,7 @@ def with_old_values(
     if value_type == "bytes":
         is_marked = news.is_in(_MARKERS)
     else:
-        is_marked = news.cast(pl.String).str.contains_any(list(map(bytes.decode, _SIGNS)))
+        is_marked = news.cast(pl.String).str.contains(b"|".join(map(re.escape, _SIGNS)).decode())
     if (rows := is_marked.arg_true()).is_empty():
         return news
     mend = _mended_json if value_type == "json" else _mended_text

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from statistics import median
 from typing import Any
+lazy from statistics import median
 
 from ..contents import InputInfo
 from ..errors import DamagedError

@@ -47,14 +47,17 @@ def check_quotes(reader: Delimited, chunk: Chunk, starts: pl.Series, accounts: A
 
 def check_escapes(reader: Delimited, chunk: Chunk, rows: pl.DataFrame, accounts: Accounts) -> None:
     """`rows` has what was read from the chunk. Escapes in other columns do no harm."""
-    if not has_escapes(chunk.data):
+    if b"\\" not in chunk.data:
         return
-    has_lost_rows = any(account.malformed for account in accounts.files)
-    cells = (column.filter(~column.is_in(PLACEHOLDERS)) for column in rows.drop(LINE))
-    if not (has_lost_rows or any(c.str.contains("\\", literal=True).any() for c in cells)):
+    dialects = [d for d in _plausible(reader, chunk.data) if reader.proofs.get(_key(d), True)]
+    if not (dialects and has_escapes(chunk.data) and _may_matter(rows, accounts)):
         return
-    for dialect in likely_dialects(reader, chunk.data):
-        if not dialect.masked(chunk.data).endswith(b"\n"):  # the last record would be cut
+    for dialect in dialects:
+        if not _could_have_written(reader, dialect, chunk.data):
+            reader.proofs[_key(dialect)] = False
+            continue
+        is_cut = not dialect.masked(chunk.data).endswith(b"\n")
+        if is_cut or not dialect.shows_in(chunk.data):
             continue
         options = replace(reader.options, escapes=dialect.escapes)
         other = replace(reader, options=options, quoted=dialect.escapes == "quoted")
@@ -68,14 +71,11 @@ def check_escapes(reader: Delimited, chunk: Chunk, rows: pl.DataFrame, accounts:
             raise reader.fail(line, accounts, fault.format)
 
 
-def likely_dialects(reader: Delimited, data: bytes) -> Iterator[Dialect]:
-    for dialect in (Dialect("quoted", reader.byte), Dialect("backslash", reader.byte)):
-        if dialect.escapes == "quoted":
-            is_plausible = b'"' in data
-        else:
-            is_plausible = reader.starts_like_a_dump or has_signs_of_a_dump(reader, data)
-        if is_plausible and _could_have_written(reader, dialect, data) and dialect.shows_in(data):
-            yield dialect
+def may_have_escapes(reader: Delimited, data: bytes) -> bool:
+    return has_escapes(data) and any(
+        _could_have_written(reader, dialect, data) and dialect.shows_in(data)
+        for dialect in _plausible(reader, data)
+    )
 
 
 def has_signs_of_a_dump(reader: Delimited, data: bytes) -> bool:
@@ -94,6 +94,25 @@ def check_not_quoted(reader: Delimited, lines: list[bytes]) -> None:
         raise InputError(f"one of its columns is in quotes: {fault}")
 
 
+def _plausible(reader: Delimited, data: bytes) -> Iterator[Dialect]:
+    if b'"' in data:
+        yield Dialect("quoted", reader.byte)
+    if reader.starts_like_a_dump or has_signs_of_a_dump(reader, data):
+        yield Dialect("backslash", reader.byte)
+
+
+def _may_matter(rows: pl.DataFrame, accounts: Accounts) -> bool:
+    if any(account.malformed for account in accounts.files):
+        return True
+    cells = (c.filter(c.str.contains("\\", literal=True)) for c in rows.drop(LINE))
+    return not all(column.is_in(PLACEHOLDERS).all() for column in cells)
+
+
+def _key(dialect: Dialect) -> tuple[str, str]:
+    """Among the reader's proofs."""
+    return "escapes", dialect.escapes
+
+
 def _first_difference(plain: pl.DataFrame, escaped: pl.DataFrame) -> int | None:
     plain, escaped = (
         rows.with_columns(pl.col(pl.String).fill_null(NULL)) for rows in (plain, escaped)
@@ -103,7 +122,7 @@ def _first_difference(plain: pl.DataFrame, escaped: pl.DataFrame) -> int | None:
 
 def _holds_throughout(reader: Delimited, escaped: Delimited, dialect: Dialect) -> bool:
     """The whole file decides, so that it does not matter which of its parts this is."""
-    if (key := ("escapes", dialect.escapes)) not in reader.proofs:
+    if (key := _key(dialect)) not in reader.proofs:
         chunks = escaped.chunks(reader.parts[0]._replace(size=None), Accounts())
         reader.proofs[key] = all(_could_have_written(reader, dialect, c.data) for c in chunks)
     return bool(reader.proofs[key])

@@ -14,7 +14,7 @@ from ..accounts import Accounts
 from ..columns import LINE, Column
 from ..text import Chunk, count_lines, is_utf8, with_last_newline
 from . import csv_doubts, csv_header, csv_records
-from .escapes import MASKED_NEWLINE, Dialect, has_escapes, masked_newlines
+from .escapes import MASKED_NEWLINE, Dialect, masked_newlines
 from .line_based import Stretch, TextReader
 
 _STAND_IN = b"\x1f"  # for a separator of several bytes, which Polars doesn't take
@@ -82,7 +82,7 @@ class Delimited(TextReader):
             return False
         if not self.header.endswith(b"\n") and width != len(self.paths):
             return False
-        if self._may_escape and has_escapes(rows) and any(csv_doubts.likely_dialects(self, rows)):
+        if self._may_escape and csv_doubts.may_have_escapes(self, rows):
             return False
         if not self.quoted or b'"' not in rows:
             return True
