@@ -16,7 +16,9 @@ lazy from ..json_values import as_python
 _TELLING_ROWS = 50  # of all logs
 _LEAST_KNOWN = 0.25  # below this, a file's sample is too small to tell
 _STRAY_ROWS = 0.05  # of a night's
-_LEAD, _LEAP = 6, 3  # in MovieTweetings, a blockbuster's first day has a lead of up to 5
+# Anyone can place a guest's order. In Online Retail no item ever has a lead of 2.5, while in
+# MovieTweetings, which has no orders, a blockbuster's first day has one of 5.
+_LEAD_IN_ORDERS, _LEAD, _LEAP = 3, 6, 3
 
 
 def shop_objections(store: Store, built: Manifest, live: Manifest) -> Iterator[Objection]:
@@ -67,7 +69,8 @@ def _sudden_bestseller(store: Store, built: Manifest, live: Manifest) -> Iterato
         return
     item, lead = next(iter(now.items()))
     earlier = before.get(item, min(before.values()))
-    if lead >= _LEAD and lead >= _LEAP * earlier:
+    least = _LEAD_IN_ORDERS if built.serving and built.serving.has_orders else _LEAD
+    if lead >= least and lead >= _LEAP * earlier:
         was = f"it had {earlier:.1f} times" if item in before else "it was not in that list"
         yield Objection(
             Gate.BESTSELLER,
