@@ -15,8 +15,10 @@ test: .venv/has-dev
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The bucket tests on other services than moto, whose programs must be on the PATH.
+# SeaweedFS speaks S3, whose faults and races moto has had already.
+test-seaweedfs: ONLY := -k 'not faults and not model'
 test-azurite test-seaweedfs: .venv/has-dev
-	NIGHTKV_TEST_BUCKETS=$(@:test-%=%) $(BIN)/pytest -q --basetemp build/$@ tests/fleet/test_bucket*.py
+	NIGHTKV_TEST_BUCKETS=$(@:test-%=%) $(BIN)/pytest -q --basetemp build/$@ tests/fleet/test_bucket*.py $(ONLY)
 
 # mypy needs the parts under the names that they are imported by, hence the link.
 lint: .venv/has-dev

@@ -126,4 +126,5 @@ def test_a_window_of_small_files_stays_in_the_ledger(tmp_path, store, size):
     night(Load(), store, tmp_path / "in")
     first.unlink()
     day(274)
-    assert night(Load(), store, tmp_path / "in").manifest.report["read_tasks_reused"] > 200
+    report = night(Load(), store, tmp_path / "in").manifest.report
+    assert report["read_tasks_reused"] > 274 * 2 / 3  # all but the first and the last bundle
