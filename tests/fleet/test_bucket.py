@@ -260,7 +260,8 @@ def test_a_restarted_replica_is_ready_only_with_the_live_version(tmp_path, bucke
     put(remote, {"k": "y" * 1_400_000}, "larger")
     prune(remote, Retention(2))
     with start("--fetch-rate", "200kB") as server:
-        assert until_ready() == ({"v1", "larger"}, "larger")
+        seen, live = until_ready()  # the download may have ended before the first request
+        assert (seen - {"v1"}, live) == ({"larger"}, "larger")
 
 
 def test_a_large_download_delays_no_other_store(tmp_path, bucket, remote):
