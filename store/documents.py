@@ -19,15 +19,17 @@ def encode_checked(document: dict[str, Any]) -> bytes:
     return _first_line(rest) + b"\n" + rest
 
 
-def decode_checked[T](data: bytes, file: str, parse: Callable[[dict[str, Any]], T]) -> T:
+def decode_checked[T](data: bytes, file: str, parse: Callable[[dict[str, Any], int], T]) -> T:
+    """`parse` gets the document's members and its format."""
     first_line, _, rest = data.partition(b"\n")
     if first_line != _first_line(rest):
         raise DamagedError(file, "its checksum does not match")
     try:
         document = json.loads(data)
         del document["checksum"]
-        check_format(document.pop("format"), FORMAT, file)
-        return parse(document)
+        format_number = document.pop("format")
+        check_format(format_number, FORMAT, file)
+        return parse(document, format_number)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise DamagedError(file, f"its content is malformed ({error})") from error
 

@@ -11,7 +11,7 @@ from xxhash import xxh3_128_hexdigest
 
 from . import clock
 from .contents import Changes, InputInfo, Part, Serving, Source, Timeline
-from .documents import decode_checked, encode_checked, typed
+from .documents import FORMAT, decode_checked, encode_checked, typed
 from .errors import DamagedError, NotFoundError
 from .limits import is_name
 from .storage import Storage
@@ -59,6 +59,7 @@ class Manifest:
     changes: Changes | None = None  # if it is another version with changes
     applied: dict[str, float] = field(default_factory=dict)  # its base's change sets, and places
     sharding: str = SHARDING
+    built_in_format: int = FORMAT  # it stays when `forget` writes the manifest anew
 
     def __post_init__(self) -> None:
         if not self.sources:
@@ -101,10 +102,6 @@ class Manifest:
             return None
         ahead = datetime.fromisoformat(self.newest_event) - datetime.fromisoformat(self.created)
         return self.newest_event if ahead.total_seconds() <= clock.FUTURE else None
-
-    @property
-    def is_before_format_3(self) -> bool:
-        return not any(part.form for part in self.parts.values())
 
     @property
     def onto(self) -> str | None:
@@ -177,8 +174,8 @@ class Manifest:
         return manifest
 
     @classmethod
-    def _parse(cls, document: dict[str, Any]) -> Manifest:
-        manifest = typed(cls, document)
+    def _parse(cls, document: dict[str, Any], format_number: int) -> Manifest:
+        manifest = typed(cls, {"built_in_format": format_number} | document)
         if manifest.sharding != SHARDING:
             raise ValueError("unknown sharding")
         if not manifest.tables or not all(is_name(table.file) for table in manifest.all_tables):

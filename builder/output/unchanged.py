@@ -16,7 +16,9 @@ _encode = msgspec.json.encode
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _AS_TEXT = [*_MARKERS, *map(b64encode, _MARKERS)]
 _AS_NUMBERS = [_encode(list(marker)) for marker in _MARKERS]  # in a column of arrays of numbers
-_SIGNS = [*_AS_TEXT, *_AS_NUMBERS]
+# JSON that is stored as it was written may have spaces between those numbers.
+_AS_SPACED_NUMBERS = [rb"\s*,\s*".join(b"%d" % byte for byte in marker) for marker in _MARKERS]
+_SIGN = b"|".join([*map(re.escape, _AS_TEXT), *_AS_SPACED_NUMBERS])
 _AS_JSON = {
     *_AS_NUMBERS,
     *(_encode(v) for text in map(bytes.decode, _AS_TEXT) for v in (text, [text], {text: text})),
@@ -30,7 +32,7 @@ def with_old_values(
     if value_type == "bytes":
         is_marked = news.is_in(_MARKERS)
     else:
-        is_marked = news.cast(pl.String).str.contains(b"|".join(map(re.escape, _SIGNS)).decode())
+        is_marked = news.cast(pl.String).str.contains(_SIGN.decode())
     if (rows := is_marked.arg_true()).is_empty():
         return news
     mend = _mended_json if value_type == "json" else _mended_text
@@ -44,7 +46,7 @@ def _mended_text(new: bytes, old: bytes | None, counts: Counter[str]) -> bytes:
 
 
 def _mended_json(new: bytes, old: bytes | None, counts: Counter[str]) -> bytes:
-    if not any(sign in new for sign in _SIGNS):
+    if not re.search(_SIGN, new):
         return new
     if msgspec.json.format(new, indent=-1) in _AS_JSON:
         return _resolved(new, old, counts)

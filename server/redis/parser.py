@@ -65,6 +65,8 @@ class Parser:
             if self._words and not self._left:
                 commands.append(self._words)
                 self._words = []
+        if not self.unread:  # an idle connection holds nothing
+            self._data, self._at = b"", 0
         return commands
 
     def _refill(self) -> None:

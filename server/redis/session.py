@@ -46,6 +46,8 @@ class Session:
             reply, self._ready = self._ready or self._next(readings), b""
             replies.append(reply)
             size += len(reply)
+        if self.is_through():
+            self.commands, self.done = [], 0
         return replies[0] if len(replies) == 1 else b"".join(replies)
 
     def is_through(self) -> bool:

@@ -251,6 +251,8 @@ class Connection:
             self.refuse(self.too_much_input())
         else:  # an error now would pass for the reply to an earlier request
             self._has_ended = True
+            self.takes_input = False
+            self.drop_input()  # now, as all the others may be read before it has closed
             self.transport.abort()
 
     def refuse(self, reply: bytes) -> None:

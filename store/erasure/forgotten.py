@@ -97,7 +97,7 @@ class Forgotten:
         return (blake2s(salt + name).digest()[:_HASH] for name in names)
 
     @classmethod
-    def _parse(cls, document: dict[str, Any]) -> Forgotten:
+    def _parse(cls, document: dict[str, Any], _format: int) -> Forgotten:
         number, salt = int(document.pop("number")), bytes.fromhex(document.pop("salt"))
         sets = {name: frozenset(map(bytes.fromhex, hashes)) for name, hashes in document.items()}
         return cls(number, salt, **sets)

@@ -77,7 +77,7 @@ def _option_for_nulls(base: Manifest) -> str | None:
     reading = base.settings.get("reading", {})
     if reading.get("escapes") in ("backslash", "quoted"):
         return f"--escapes {reading['escapes']}"
-    if "\\N" in reading.get("placeholders", ()) and not base.is_before_format_3:
+    if "\\N" in reading.get("placeholders", ()) and base.built_in_format >= 3:
         return "--placeholders"
     return None
 

@@ -249,7 +249,7 @@ class Release:
         return release
 
     @classmethod
-    def _parse(cls, document: dict[str, Any]) -> Release:
+    def _parse(cls, document: dict[str, Any], _format: int) -> Release:
         if "is_upgraded" not in document:
             _type_the_sentences(document)
         release = typed(cls, document)

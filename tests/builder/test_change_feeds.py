@@ -154,6 +154,16 @@ def test_a_value_that_is_marked_as_unchanged_stays(load, store, marker):
     }
 
 
+def test_a_marker_is_found_however_its_json_is_spaced(store, tmp_path):
+    def load(name, page, options=None):
+        write_csv(tmp_path / name, [(1, json.dumps(page, indent=2))], ("key", "page"))
+        night(Load(value="page", value_type="json"), store, tmp_path / name, options)
+
+    load("whole.csv", {"seen": 7, "n": 1})
+    load("changes.csv", {"seen": list(MARKER.encode()), "n": 2}, ONTO)
+    assert contents(store) == {"1": {"seen": 7, "n": 2}}
+
+
 def test_a_marker_with_no_old_value_blocks(load, store):
     load([{"key": 1, "bio": "long"}], value="bio")
     assert load([{"key": 1, "bio": MARKER}], ONTO, value="bio").status == "unchanged"

@@ -4,7 +4,7 @@ import json
 import resource
 import socket
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import pytest
 
@@ -101,11 +101,20 @@ def test_what_is_unfinished_has_a_budget(shared_root, what):
     options = "--redis-port", 0, "--request-timeout", 100
     with serving(shared_root, *options) as server, ExitStack() as stack:
         port = server.port if what == "a body" else server.redis_port
-        for _ in range(500):
-            with suppress(ConnectionError):
-                stack.enter_context(Line(port)).socket.sendall(UNFINISHED[what])
+        clients = [stack.enter_context(Line(port)).socket for _ in range(500)]
         assert server.ask("/v1/shop/keys/k").body == b"v"
-        memory = server.workers[0].memory_info()
+        (worker,) = server.workers
+
+        # The worst case: a busy worker finds all of it waiting in one turn of its event loop.
+        worker.suspend()
+        for client in clients:
+            client.setblocking(False)
+            client.send(UNFINISHED[what])
+        worker.resume()
+
+        for _ in range(20):
+            assert server.ask("/v1/shop/keys/k").body == b"v"
+        memory = worker.memory_info()
         assert memory.rss - memory.shared < 330e6
 
 
