@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PARTS := store builder server tools
-TYPES := $(wildcard store/*.pxd store/*/*.pxd server/*/*.pxd)
-INSTALL_INPUTS := pyproject.toml setup.py $(TYPES) $(TYPES:.pxd=.py)
+COMPILED := $(shell grep -rlE 'cython|cdef' --include '*.py' --include '*.pxd' $(PARTS))
+INSTALL_INPUTS := pyproject.toml setup.py $(COMPILED)
 
 .PHONY: install demo test test-azurite test-seaweedfs lint bench docs
 

@@ -1,44 +1,119 @@
-"""Compiles each module that has a `.pxd` file of types, where that is possible.
+"""Compiles each module that names Cython, in an import or in a line of directives.
 
-Elsewhere the same source runs as it is.
+One module can call another in C only if both are `.pyx` files, and the import says `cimport`.
+Neither ruff nor mypy reads that, so the sources are `.py`, and Cython gets copies that say so.
 """
 
 import ast
 import os
+import re
 import shutil
-import sys
+import sysconfig
+from importlib.util import resolve_name
 from pathlib import Path
 
 from Cython.Build import cythonize
+from Cython.Compiler import Options
 from setuptools import Extension, setup
 
+PARTS = ("store", "builder", "server")
 STAGE = Path("build/cython")
-DIRECTIVES = {"annotation_typing": False, "boundscheck": False, "wraparound": False}
+NAMES_CYTHON = re.compile(r"^(import cython|from cython|# cython:)", re.MULTILINE)
+DECLARES_C = re.compile(r"cython\.(cclass|cfunc|ccall|declare)\b")
+
 # Cython knows no later syntax, and would take `except A, B` for `except A as B` without a word.
 SYNTAX = (3, 11)
+DIRECTIVES = {
+    "auto_pickle": False,
+    "binding": False,
+    "boundscheck": False,
+    "cdivision": True,
+    "infer_types": True,
+    "initializedcheck": False,
+    "wraparound": False,
+}
+# Only some processors fuse a multiply with an add, and that rounds otherwise.
+FLAGS = ["-O2", "-ftree-vectorize", "-ffp-contract=off", "-g0", "-w"]
+
+
+def compiled_sources() -> dict[str, str]:
+    """By their modules' names."""
+    files = sorted(file for part in PARTS for file in Path(part).rglob("*.py"))
+    sources = {".".join(["nightkv", *f.with_suffix("").parts]): f.read_text() for f in files}
+    return {module: source for module, source in sources.items() if NAMES_CYTHON.search(source)}
+
+
+def c_names(source: str) -> set[str]:
+    """The classes, functions and constants that a module declares in C."""
+    names = set()
+    for node in ast.parse(source, feature_version=SYNTAX).body:
+        match node:
+            case ast.ClassDef() | ast.FunctionDef():
+                if any(DECLARES_C.match(ast.unparse(each)) for each in node.decorator_list):
+                    names.add(node.name)
+            case ast.Assign(targets=[ast.Name(name)]):
+                if DECLARES_C.match(ast.unparse(node.value)):
+                    names.add(name)
+    return names
+
+
+def with_cimports(module: str, source: str, declared: dict[str, set[str]]) -> str:
+    """Every line keeps its number. A module with no C types of its own takes none from others."""
+    if "import cython" not in source:
+        return source
+    lines = source.split("\n")
+    for node in ast.parse(source).body:
+        if not isinstance(node, ast.ImportFrom):
+            continue
+        origin = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+        if origin not in declared:
+            continue
+        statements = []
+        for alias in node.names:
+            verb = "cimport" if alias.name in declared[origin] else "import"
+            statements.append(f"from {origin} {verb} {ast.unparse(alias)}")
+        blanks = [""] * (node.end_lineno - node.lineno)
+        lines[node.lineno - 1 : node.end_lineno] = ["; ".join(statements), *blanks]
+    return "\n".join(lines)
+
+
+def staged(path: Path, text: str) -> str:
+    """Cython finds a module by its package's path."""
+    target = STAGE / path
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for package in path.parents[:-1]:
+        (STAGE / package / "__init__.py").touch()
+    target.write_text(text)
+    return str(target)
 
 
 def extensions() -> list[Extension]:
-    if sys.byteorder != "little":
-        return []
+    shutil.rmtree(STAGE, ignore_errors=True)
+    for part in PARTS:
+        for file in Path(part).rglob("*.pxd"):
+            staged("nightkv" / file, file.read_text())
+
+    sources = compiled_sources()
+    declared = {module: c_names(source) for module, source in sources.items()}
     found = []
-    # Cython finds `.pxd` files by package path, so it gets the sources under their import names.
-    for types in sorted([*Path("store").rglob("*.pxd"), *Path("server").rglob("*.pxd")]):
-        source, folder = types.with_suffix(".py"), STAGE / "nightkv" / types.parent
-        folder.mkdir(parents=True, exist_ok=True)
-        for package in (folder, *folder.parents[: len(types.parts) - 1]):
-            (package / "__init__.py").touch()
-        shutil.copy2(types, folder)
-        if types.stem != "raw":  # its C twins are inlined
-            ast.parse(source.read_bytes(), source, feature_version=SYNTAX)
-            name = ".".join(["nightkv", *source.with_suffix("").parts])
-            # A fused multiply and add would round otherwise than the builder does.
-            flags = ["-ffp-contract=off", "-g0", "-w"]
-            found.append(Extension(name, [shutil.copy2(source, folder)], extra_compile_args=flags))
-    compiled = cythonize(found, include_path=[str(STAGE)], compiler_directives=DIRECTIVES)
-    for extension in compiled:
-        extension.optional = True
-    return compiled
+    for module, source in sources.items():
+        path = Path(*module.split(".")).with_suffix(".pyx")
+        copy = staged(path, with_cimports(module, source, declared))
+        found.append(Extension(module, [copy], extra_compile_args=FLAGS))
+    return found
 
 
-setup(ext_modules=extensions(), options={"build_ext": {"parallel": os.process_cpu_count()}})
+def check_compiler() -> None:
+    compiler = os.environ.get("CC", sysconfig.get_config_var("CC")).split()[0]
+    if not shutil.which(compiler):
+        raise SystemExit(
+            f"To install nightkv from its source takes a C compiler, and there is no `{compiler}`. "
+            "Install one, as with `apt install gcc`, or install a wheel that `make wheel` has built."
+        )
+
+
+if __name__ == "__main__":
+    check_compiler()
+    Options.cimport_from_pyx = True
+    modules = cythonize(extensions(), include_path=[str(STAGE)], compiler_directives=DIRECTIVES)
+    setup(ext_modules=modules, options={"build_ext": {"parallel": os.process_cpu_count()}})

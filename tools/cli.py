@@ -11,7 +11,6 @@ from ..store import NightkvError
 from ..store.errors import is_out_of_room
 from ..store.releases.objections import BlockedError
 from .console import NOT_PUBLISHED, say, show_json
-lazy from ..store.table.lookup import COMPILED
 
 _NO_ROOM = (
     ". To make room, run `nightkv prune STORE --keep 2`, delete STORE/.work, "
@@ -64,9 +63,7 @@ class _Commands(click.Group):
 
 def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked:
-        click.echo(
-            f"nightkv {version('nightkv')} ({'compiled' if COMPILED else 'plain Python'} lookups)"
-        )
+        click.echo(f"nightkv {version('nightkv')}")
         context.exit()
 
 
@@ -77,7 +74,7 @@ def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> No
     is_eager=True,
     expose_value=False,
     callback=_show_version,
-    help="Show the version, and whether lookups are compiled.",
+    help="Show the version.",
 )
 def main() -> None:
     """Build read-only key-value stores from logs, serve them, and roll them back.

@@ -48,7 +48,7 @@ def _spelled(value: Any) -> Any:
 def options_of(past: Manifest, options: BuildOptions) -> BuildOptions:
     settings = past.settings
     reading = msgspec.convert(settings["reading"], InputOptions)
-    if past.job == "load" and past.built_in_format < 3:  # it recorded placeholders, and ignored them
+    if past.job == "load" and past.built_in_format < 3:  # it ignored its placeholders
         reading = replace(reading, placeholders=None)
     return replace(
         options, reading=reading, compress=settings["compress"], partitions=settings["partitions"]

@@ -2,6 +2,9 @@
 
 from urllib.parse import unquote_to_bytes
 
+import cython
+from cython.cimports.nightkv.store.table.raw import i64
+
 from ...store.model.model import Wanted
 from ..queries.limits import LIST_ITEMS
 from .replies import Problem
@@ -10,9 +13,11 @@ Arguments = dict[bytes, list[bytes]]
 _PLAIN = Wanted()
 
 
+@cython.ccall
 def parse_query(query: bytes) -> Arguments:
     arguments: Arguments = {}
     is_escaped = 37 in query or 43 in query  # % or +
+    pair: bytes
     for pair in query.split(b"&"):
         name, _, value = pair.partition(b"=")
         if is_escaped:
@@ -24,11 +29,13 @@ def parse_query(query: bytes) -> Arguments:
     return arguments
 
 
+@cython.cfunc
 def _unescaped(text: bytes) -> bytes:
     text = text.replace(b"+", b" ").replace(b"%3A", b":")  # as in `where`, and much the commonest
     return unquote_to_bytes(text) if 37 in text else text
 
 
+@cython.ccall
 def check_known(arguments: Arguments, known: frozenset[bytes]) -> None:
     """A misspelt `exclude` would show what should have been left out."""
     for name in arguments:
@@ -38,6 +45,7 @@ def check_known(arguments: Arguments, known: frozenset[bytes]) -> None:
             raise Problem(400, f"there is no argument {shown!r} here; there are {takes}")
 
 
+@cython.ccall
 def wanted_by(arguments: Arguments, known: frozenset[bytes]) -> Wanted:
     if not arguments:
         return _PLAIN
@@ -56,6 +64,7 @@ def wanted_by(arguments: Arguments, known: frozenset[bytes]) -> Wanted:
     return tuple.__new__(Wanted, fields)  # a third of the time of `Wanted(*fields)`
 
 
+@cython.ccall
 def single(arguments: Arguments, name: bytes) -> bytes | None:
     values = arguments.get(name, ())
     if len(values) > 1:
@@ -63,7 +72,8 @@ def single(arguments: Arguments, name: bytes) -> bytes | None:
     return values[0] if values else None
 
 
-def count(arguments: Arguments, name: bytes, least: int, most: int) -> int | None:
+@cython.ccall
+def count(arguments: Arguments, name: bytes, least: i64, most: i64) -> int | None:
     text = single(arguments, name)
     if text is None:
         return None

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False, infer_types=False
 """GETs that arrive in one turn of the event loop, answered together.
 
 Those of one route share its routing and metering, and their lookups wait for memory side by side.

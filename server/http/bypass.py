@@ -7,7 +7,9 @@ been parsed and admitted, the same bytes need neither again.
 import re
 from hmac import compare_digest
 
-from ...store.table import raw
+import cython
+from cython.cimports.nightkv.store.table.raw import i64
+
 from .service import TARGET
 
 _PLAIN_GET = re.compile(rb"GET " + TARGET + rb" HTTP/1\.1(\r\n.*)", re.DOTALL).match
@@ -17,16 +19,21 @@ _TRACING = re.compile(
     rb":[ -~]*+(?=\r\n)"
 )
 _match_tracing = _TRACING.match
-_PLAIN_BYTES = 16 << 10  # a request this short is within every limit
+_PLAIN_BYTES = cython.declare(i64, 16 << 10)  # a request this short is within every limit
 
 
+@cython.cclass
 class Bypass:
     """One for each connection. It is open only while the connection has nothing else under way."""
 
+    _admitted: list[bytes]  # the stretches between tracing headers
+    _latest: bytes
+
     def __init__(self) -> None:
-        self._admitted: list[bytes] = []  # the stretches between tracing headers
+        self._admitted = []
         self._latest = b""
 
+    @cython.cfunc
     def take(self, data: bytes) -> tuple[bytes, ...] | None:
         """The address, subject, query and headers, if `data` is a GET that needs no parser."""
         headers = b""
@@ -45,15 +52,16 @@ class Bypass:
     def close(self) -> None:
         self._admitted = []
 
-    def _are_admitted(self, headers: bytes) -> bool:
-        at = 0
+    @cython.cfunc
+    def _are_admitted(self, headers: bytes) -> cython.bint:
+        at: i64 = 0
         for place, stretch in enumerate(self._admitted):
             if place:
                 if not (tracing := _match_tracing(headers, at)):
                     return False
                 at = tracing.end()
-            end = at + len(stretch)
-            if end > len(headers) or not compare_digest(raw.copied(headers, at, end), stretch):
+            end: i64 = at + len(stretch)
+            if end > len(headers) or not compare_digest(headers[at:end], stretch):
                 return False
             at = end
         return at == len(headers)

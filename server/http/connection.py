@@ -10,6 +10,9 @@ import asyncio
 import re
 from functools import partial
 
+import cython
+from cython.cimports.nightkv.store.table.raw import i64
+
 from ..worker.connection import Connection, Connections
 from ..worker.outbox import Later
 from .batches import Batches
@@ -24,7 +27,17 @@ _FOR_DATA = re.compile(rb"/v1/[^/?]++/").match
 _IDLE_TIMEOUT = 75  # seconds; longer than a load balancer's usual 60
 
 
+@cython.cclass
 class HttpConnection(Connection):
+    _service: Service
+    _batches: Batches
+    _flask: FlaskThreads
+    _collector: Collector
+    _bypass: Bypass
+    _asker: Asker  # of the last request that was admitted, and so of any in the bypass
+    _turn: i64  # the last in which it had a request in a batch
+    _from_flask: asyncio.Future[Reply] | None
+
     def __init__(
         self, connections: Connections, service: Service, batches: Batches, flask: FlaskThreads
     ) -> None:
@@ -34,9 +47,6 @@ class HttpConnection(Connection):
         self._flask = flask
         self._collector = Collector()
         self._bypass = Bypass()
-        self._asker: Asker  # of the last request that was admitted, and so of any in the bypass
-        self._turn = 0  # the last in which it had a request in a batch
-        self._from_flask: asyncio.Future[Reply] | None = None
 
     def connection_lost(self, error: Exception | None) -> None:
         self._leave_batch()  # a transport takes no more writes after this
@@ -45,6 +55,7 @@ class HttpConnection(Connection):
         self.drop_input()
         super().connection_lost(error)
 
+    @cython.cfunc
     def receive(self, data: bytes) -> None:
         self._leave_batch()
         if self.is_paused or self.is_stopping or self.is_busy():
@@ -60,23 +71,28 @@ class HttpConnection(Connection):
         self._turn = self._batches.turn
         self.answered += 1
 
+    @cython.cfunc
     def wake(self) -> None:
         self._leave_batch()
         self._answer_waiting()
 
-    def has_requests(self) -> bool:
+    @cython.cfunc
+    def has_requests(self) -> cython.bint:
         return bool(self._collector.ready)
 
-    def is_within_request(self) -> bool:
+    @cython.cfunc
+    def is_within_request(self) -> cython.bint:
         return self._collector.unfinished
 
-    def input_bytes(self) -> int:
+    @cython.cfunc
+    def input_bytes(self) -> i64:
         return self._collector.size
 
     def drop_input(self) -> None:
         self._collector.close()
 
-    def is_busy(self) -> bool:
+    @cython.cfunc
+    def is_busy(self) -> cython.bint:
         return self._from_flask is not None or Connection.is_busy(self)
 
     def idle_timeout(self) -> float:
@@ -101,11 +117,13 @@ class HttpConnection(Connection):
         else:
             self.send_later(partial(self._framed_later, reply, head_only, is_last))
 
+    @cython.cfunc
     def _leave_batch(self) -> None:
         """Have a request in a batch answered now, as replies go in order."""
         if self._turn == self._batches.turn:
             self._batches.answer()
 
+    @cython.cfunc
     def _parse(self, data: bytes) -> None:
         collector = self._collector
         was_idle = not (collector.ready or collector.unfinished)
@@ -116,6 +134,7 @@ class HttpConnection(Connection):
         if may_bypass and status in (200, 404):
             self._bypass.open()
 
+    @cython.cfunc
     def _answer_waiting(self) -> int | None:
         """Answer while the client keeps up. Return the status of the last reply, if it is known."""
         collector, status = self._collector, None
@@ -132,6 +151,7 @@ class HttpConnection(Connection):
         self.settle()
         return status
 
+    @cython.cfunc
     def _handle(self, request: Request) -> int | None:
         if not request.keep_alive or (self.is_stopping and not self.has_requests()):
             self.takes_input = False
@@ -146,6 +166,7 @@ class HttpConnection(Connection):
         self.send(reply, head_only)
         return reply[0].status if isinstance(reply, tuple) else None
 
+    @cython.cfunc
     def _own_reply(self, request: Request) -> Reply | Later[Head] | None:
         method, target, headers, body, _ = request
         if _FOR_DATA(target):
@@ -170,7 +191,10 @@ class HttpConnection(Connection):
     def _last(self, problem: Problem) -> bytes:
         return b"".join(self._framed(problem.reply(), False, True))
 
-    def _framed(self, reply: Reply, head_only: bool, is_last: bool) -> tuple[bytes, bytes]:
+    @cython.cfunc
+    def _framed(
+        self, reply: Reply, head_only: cython.bint, is_last: cython.bint
+    ) -> tuple[bytes, bytes]:
         head, body = reply
         length = b"" if head.status == 304 else b"content-length: %d\r\n" % len(body)
         ending = b"connection: close\r\n\r\n" if is_last else b"\r\n"

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False, infer_types=False
 """Each data route: from a request's arguments to a query, and from its answer to a reply.
 
 A route gives a reply for each subject. One without subjects is given one, which is empty.
@@ -63,9 +64,9 @@ def scan(
         prefix, start, end = cursor.start[: cursor.shared], cursor.start, cursor.end
     limit = count(arguments, b"limit", 1, limits.SCAN_ITEMS) or 100
     pairs, following = keys.scan_page(served.snapshot, prefix or b"", start, end, limit)
-    items = pairs_as_json(pairs, served.snapshot.value_type, b",")
+    items = pairs_as_json(pairs, served.snapshot.value_type)
     after = b'"%b"' % following.encode() if following else b"null"
-    return [(served.json_head, b'%b"items":[%b],"next":%b}' % (served.opening, items, after))]
+    return [(served.json_head, b'%b"items":%b,"next":%b}' % (served.opening, items, after))]
 
 
 def listing(query: lists.Query, *more: bytes) -> Route:

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False, infer_types=False
 """The members of values that are JSON objects. Each keeps the digits that it was stored with."""
 
 import re

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False, infer_types=False
 """Lists of recommendations. A stored list answers where it can, and the model everywhere else."""
 
 from collections.abc import Callable
@@ -5,9 +6,9 @@ from itertools import batched
 
 from ...store import Snapshot
 from ...store.model import keys
+from ...store.model.entries import cut
 from ...store.model.model import ITEMS, PERSONAL, POPULAR, Listed, Model, Recipe, Wanted
 from ...store.model.selection import Hidden
-from ...store.model.stored import cut
 from . import limits, stored_lists
 from .errors import ArgumentError, Deferred, NoListsError, TooLargeError
 

@@ -7,8 +7,8 @@ from msgspec import json
 
 from ...store import Snapshot
 from ...store.model import keys
+from ...store.model.entries import cut
 from ...store.model.model import ITEMS, POPULAR, Listed, Wanted
-from ...store.model.stored import cut
 from . import limits
 from .errors import NoListsError
 

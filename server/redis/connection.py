@@ -3,6 +3,10 @@
 import asyncio
 import socket
 from contextlib import suppress
+from typing import Any
+
+import cython
+from cython.cimports.nightkv.store.table.raw import i64
 
 from ..worker.connection import Connection, Connections
 from ..worker.state import Worker
@@ -10,17 +14,22 @@ from .parser import Parser
 from .replies import Refusal
 from .session import Readings, Session, answer_gets
 
-_MOST_UNREAD = 64 << 20  # of one pipeline
-_ROUNDS = 8  # of replies in one turn of the event loop, so that others have theirs
+_MOST_UNREAD = cython.declare(i64, 64 << 20)  # of one pipeline
+_ROUNDS = cython.declare(i64, 8)  # of replies in one turn of the loop, so that others have theirs
 
 
+@cython.cclass
 class Inbox:
     """A worker's connections that have commands waiting. They are answered as the turn ends."""
 
+    _waiting: list[RedisConnection]
+    _soon: Any
+
     def __init__(self) -> None:
-        self._waiting: list[RedisConnection] = []
+        self._waiting = []
         self._soon = asyncio.get_running_loop().call_soon
 
+    @cython.cfunc
     def add(self, connection: RedisConnection) -> None:
         if not connection.is_due:
             connection.is_due = True
@@ -31,18 +40,28 @@ class Inbox:
     def answer(self) -> None:
         waiting, self._waiting = self._waiting, []
         readings: Readings = {}
-        answer_gets([each.session for each in waiting if each.take_commands()], readings)
+        sessions = []
+        connection: RedisConnection
+        for connection in waiting:
+            if connection.take_commands():
+                sessions.append(connection.session)
+        answer_gets(sessions, readings)
         for connection in waiting:
             connection.answer(readings)
 
 
+@cython.cclass
 class RedisConnection(Connection):
+    session: Session
+    is_due: cython.bint
+    _parser: Parser
+    _inbox: Inbox
+
     def __init__(self, connections: Connections, worker: Worker, inbox: Inbox) -> None:
         super().__init__(connections)
         self._inbox = inbox
         self._parser = Parser()
         self.session = Session(worker)
-        self.is_due = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:
         with suppress(OSError):  # an idle client may stay for good, so a dead one must be found
@@ -53,29 +72,35 @@ class RedisConnection(Connection):
         super().connection_lost(error)
         self.drop_input()
 
+    @cython.cfunc
     def receive(self, data: bytes) -> None:
         self._parser.feed(data)
         self._inbox.add(self)
 
+    @cython.cfunc
     def wake(self) -> None:
         self._inbox.add(self)
 
-    def has_requests(self) -> bool:
+    @cython.cfunc
+    def has_requests(self) -> cython.bint:
         if not self.session.is_through():
             return True
         return self._parser.has_more() and not self.session.peer.has_quit
 
-    def is_within_request(self) -> bool:
+    @cython.cfunc
+    def is_within_request(self) -> cython.bint:
         return self._parser.is_within_command() or self.session.is_within_transaction()
 
-    def input_bytes(self) -> int:
+    @cython.cfunc
+    def input_bytes(self) -> i64:
         return self._parser.size() + self.session.queued_memory()
 
     def drop_input(self) -> None:
         self._parser = Parser()
         self.session.drop_commands()
 
-    def may_read_ahead(self) -> bool:
+    @cython.cfunc
+    def may_read_ahead(self) -> cython.bint:
         """Clients send a whole pipeline before they read, and would otherwise deadlock."""
         return self.takes_input and self._parser.unread < _MOST_UNREAD
 
@@ -101,7 +126,8 @@ class RedisConnection(Connection):
         if caller and caller.is_revoked:
             self.close()  # the client connects again, with whatever token it has by now
 
-    def take_commands(self) -> bool:
+    @cython.cfunc
+    def take_commands(self) -> cython.bint:
         """Say whether there are any that can be answered now."""
         session = self.session
         if not (self.has_requests() and self.is_free()):
@@ -111,6 +137,7 @@ class RedisConnection(Connection):
             self.answered += len(session.commands)
         return not session.is_through()
 
+    @cython.cfunc
     def answer(self, readings: Readings) -> None:
         session = self.session
         self.is_due = False

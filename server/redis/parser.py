@@ -1,37 +1,50 @@
 """Turns a client's bytes into commands, within fixed memory.
 
-This is plain Python. Cython compiles it with the types in `parser.pxd`, and then checks no bounds.
+It is compiled, and checks no bounds but those that it spells out.
 """
 
 import re
 import shlex
 from collections import deque
 
-from ...store.table import raw
+import cython
+from cython.cimports.nightkv.store.table.raw import i64
+
 from ..queries import limits
 
 Command = list[bytes]
 
-_COMMAND_BYTES, _INLINE_BYTES = limits.BODY_BYTES, limits.URL_BYTES
-_MOST_WORDS = limits.BATCH_KEYS + 3  # no command takes this many, so more need not be kept
-_MOST_COMMANDS = 256  # at a time: as objects, they take many times their bytes
-_DIGITS = 10
-_UNFINISHED, _MALFORMED = -2, -3
+_COMMAND_BYTES = cython.declare(i64, limits.BODY_BYTES)
+_INLINE_BYTES = cython.declare(i64, limits.URL_BYTES)
+_MOST_WORDS = cython.declare(i64, limits.BATCH_KEYS + 3)  # no command takes more, so none are kept
+_MOST_COMMANDS = cython.declare(i64, 256)  # at a time: as objects, they take many times their bytes
+_DIGITS = cython.declare(i64, 10)
+_UNFINISHED = cython.declare(i64, -2)
+_MALFORMED = cython.declare(i64, -3)
 _IS_HTTP = re.compile(rb"(?i)\sHTTP/\d\S*\s*$|^(?:POST|host:)").search
 
 
+@cython.cclass
 class Parser:
     """After a `fault`, it gives no more. An empty one must get no reply at all."""
 
-    def __init__(self) -> None:
-        self.fault: str | None = None
-        self.unread = 0  # bytes
-        self._chunks: deque[bytes] = deque()
-        self._data, self._at = b"", 0
-        self._needed = 1  # unread bytes, without which there is no getting on
-        self._words: Command = []
-        self._left = self._size = 0  # words still to come, and the command's bytes so far
+    fault = cython.declare(str, visibility="readonly")
+    unread: i64  # bytes
+    _chunks: deque[bytes]
+    _data: bytes
+    _at: i64
+    _needed: i64  # unread bytes, without which there is no getting on
+    _words: list[bytes]
+    _left: i64  # words still to come
+    _size: i64  # the command's bytes so far
 
+    def __init__(self) -> None:
+        self._chunks = deque()
+        self._data = b""
+        self._needed = 1
+        self._words = []
+
+    @cython.ccall
     def feed(self, data: bytes) -> None:
         if self.unread:
             self._chunks.append(data)
@@ -39,16 +52,20 @@ class Parser:
             self._data, self._at = data, 0
         self.unread += len(data)
 
-    def has_more(self) -> bool:
+    @cython.ccall
+    def has_more(self) -> cython.bint:
         return self.unread >= self._needed and self.fault is None
 
-    def is_within_command(self) -> bool:
+    @cython.cfunc
+    def is_within_command(self) -> cython.bint:
         return self.unread > 0 or self._left > 0
 
-    def size(self) -> int:
+    @cython.cfunc
+    def size(self) -> i64:
         """About the bytes that it holds."""
         return self.unread + (self._size if self._left else 0)
 
+    @cython.ccall
     def take(self) -> list[Command]:
         commands: list[Command] = []
         while self.has_more() and len(commands) < _MOST_COMMANDS:
@@ -69,6 +86,8 @@ class Parser:
             self._data, self._at = b"", 0
         return commands
 
+    @cython.cfunc
+    @cython.final
     def _refill(self) -> None:
         parts = [self._data[self._at :]]
         size = len(parts[0])
@@ -77,6 +96,8 @@ class Parser:
             size += len(chunk)
         self._data, self._at = b"".join(parts), 0
 
+    @cython.cfunc
+    @cython.final
     def _array(self) -> None:
         count, end = self._number()
         if count == _MALFORMED or 6 * count > _COMMAND_BYTES:
@@ -84,6 +105,8 @@ class Parser:
         elif count != _UNFINISHED:
             self._left, self._size, self._at = max(0, count), 0, end
 
+    @cython.cfunc
+    @cython.final
     def _word(self) -> None:
         data = self._data
         if data[self._at] != 36:
@@ -103,15 +126,19 @@ class Parser:
             self.fault = "a string is longer than it says"
         else:
             if len(self._words) < _MOST_WORDS:
-                self._words.append(raw.copied(data, start, end))
+                self._words.append(data[start:end])
             self._size += end + 2 - self._at
             self._left, self._at = self._left - 1, end + 2
 
-    def _number(self) -> tuple[int, int]:
+    @cython.cfunc
+    @cython.final
+    def _number(self) -> tuple[i64, i64]:
         """The number after the type's byte, and where its line ends. Any negative one is -1."""
-        data, number = self._data, 0
-        is_negative = self._at + 1 < len(data) and data[self._at + 1] == 45
-        first = at = self._at + 1 + is_negative
+        data = self._data
+        number: i64 = 0
+        is_negative: cython.bint = self._at + 1 < len(data) and data[self._at + 1] == 45
+        first: i64 = self._at + 1 + is_negative
+        at: i64 = first
         while at < len(data) and at - first < _DIGITS and 48 <= data[at] <= 57:
             number, at = 10 * number + data[at] - 48, at + 1
         if at < len(data) and (data[at] != 13 or at == first):
@@ -123,6 +150,8 @@ class Parser:
             return _MALFORMED, 0
         return -1 if is_negative else number, at + 2
 
+    @cython.cfunc
+    @cython.final
     def _inline(self) -> None:
         """A line of words, as a person or a health check sends it."""
         end = self._data.find(b"\n", self._at, self._at + _INLINE_BYTES)

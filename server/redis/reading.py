@@ -2,8 +2,9 @@
 
 from time import perf_counter_ns
 
+import cython
+
 from ...store import DamagedError, LimitError, Snapshot
-from ...store.table import raw
 from ..queries import keys
 from ..queries.errors import reported
 from ..swap.store_view import StoreView
@@ -13,37 +14,57 @@ from ..worker.state import Worker
 from .replies import Refusal, shown
 
 
+@cython.cclass
 class Source:
     """One store, at one release."""
+
+    store: StoreView
+    live: Snapshot | None
+    meter: list[int]
+    prefix: bytes
 
     def __init__(self, store: StoreView, prefix: bytes, worker: Worker) -> None:
         self.store, self.prefix, self.live = store, prefix, store.live
         self.meter = worker.meters.of(store.name, "redis")
 
+    @cython.cfunc
     def snapshot(self) -> Snapshot:
         if self.live is None:  # clients take this code for a reason to try again
             raise Refusal(f"LOADING {self.store.name}: {self.store.why_not_loaded}", 503)
         return self.live
 
 
+@cython.cclass
 class Reading:
     """Commands that share one read one version of each store, and always give the same replies."""
 
-    def __init__(self, worker: Worker, caller: Caller, protocol: int) -> None:
-        self.worker, self.caller, self.protocol = worker, caller, protocol
-        self.allow_large = False  # if so, no reply is too large to make now
-        self._only = worker.options.redis_store
-        self._sources: dict[str, Source] = {}
-        self._latest: Source | None = None
-        self._used: list[Source] = []  # by the command under way
-        self._found: list[tuple[Source, list[bytes | None]]] = []
+    worker: Worker
+    caller: Caller
+    protocol: int
+    allow_large: cython.bint  # if so, no reply is too large to make now
+    _only: str | None
+    _sources: dict[str, Source]
+    _latest: Source | None
+    _used: list[Source]  # by the command under way
+    _found: list[tuple[Source, list[bytes | None]]]
 
+    def __init__(self, worker: Worker, caller: Caller, protocol: int) -> None:
+        self.worker = worker
+        self.caller = caller
+        self.protocol = protocol
+        self._only = worker.options.redis_store
+        self._sources = {}
+        self._used = []
+        self._found = []
+
+    @cython.cfunc
     def allowing_large(self) -> Reading:
         """A twin for one large reply."""
         twin = Reading(self.worker, self.caller, self.protocol)
         twin.allow_large, twin._sources = True, dict(self._sources)
         return twin
 
+    @cython.cfunc
     def source(self, key: bytes) -> Source:
         source = self._latest
         if source is None or not key.startswith(source.prefix):
@@ -52,6 +73,7 @@ class Reading:
             self._used.append(source)
         return source
 
+    @cython.cfunc
     def _named_by(self, key: bytes) -> Source:
         name, prefix = self._only, b""
         if name is None:
@@ -67,14 +89,18 @@ class Reading:
             source = self._sources[name] = Source(store, prefix, self.worker)
         return source
 
+    @cython.cfunc
     def values(self, names: list[bytes]) -> list[bytes | None]:
         """As for one reply, within its limits."""
         source = self.source(names[0])
-        own, prefix, skipped = [], source.prefix, len(source.prefix)
+        own = []
+        prefix = source.prefix
+        skipped = len(prefix)
+        name: bytes
         for name in names:
             if len(name) == skipped or not name.startswith(prefix):
                 return self._of_several(names)
-            own.append(raw.copied(name, skipped, len(name)))
+            own.append(name[skipped:])
         found = keys.batch(source.snapshot(), own, self.allow_large)
         self._found.append((source, found))
         return found
@@ -90,8 +116,10 @@ class Reading:
             self._found.append((source, [None if size is None else b""]))
         return sizes
 
+    @cython.cfunc
     def settle(self, commands: list[list[bytes]], size: int, started: int, status: int) -> None:
         """Count and log commands whose replies have been made."""
+        source: Source
         for source in self._used:
             own = commands
             if len(self._used) > 1 and len(commands) > 1:
@@ -109,12 +137,14 @@ class Reading:
             tally(source.meter, found)
         self.discard()
 
+    @cython.cfunc
     def discard(self) -> None:
         self._used.clear()
         self._found.clear()
 
     def refusal(self, error: Exception) -> Refusal:
         """The reply to a read that failed. It is never `ERR`, which phpredis takes for a miss."""
+        source: Source
         if isinstance(error, Refusal):
             return error
         if isinstance(error, LimitError):
@@ -127,10 +157,13 @@ class Reading:
     def _of_several(self, names: list[bytes]) -> list[bytes | None]:
         """Keys of several stores, or with an empty one among them, which no store can have."""
         keys.check_count(names)
+        source: Source
         by_source: dict[Source, list[bytes]] = {}
         for name in names:
             source = self.source(name)
-            by_source.setdefault(source, []).extend([name] * (name != source.prefix))
+            wanted = by_source.setdefault(source, [])
+            if name != source.prefix:
+                wanted.append(name)
         size = 0
         for source, wanted in by_source.items():
             size += sum(source.snapshot().sizes([name[len(source.prefix) :] for name in wanted]))

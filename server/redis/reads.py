@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 
+import cython
+
 from ..queries import fields, keys, limits
 from ..queries.errors import Deferred, NoFieldsError
 from .parser import Command
@@ -57,15 +59,19 @@ def hexists(reading: Reading, words: Command) -> bytes:
 
 
 def _whole(view: Callable[[dict[bytes, bytes]], object]) -> Callable[[Reading, Command], bytes]:
-    return lambda reading, words: encoded(
-        view(fields.all_texts(_object(reading, words[1]))), reading.protocol
-    )
+    def read(reading: Reading, words: Command) -> bytes:
+        members = fields.all_texts(_object(reading, words[1]))
+        return encoded(view(members), reading.protocol)
+
+    return read
 
 
+@cython.cfunc
 def _chosen(reading: Reading, words: Command) -> list[bytes | None]:
     return fields.texts(_object(reading, words[1]), words[2:], reading.allow_large)
 
 
+@cython.cfunc
 def _object(reading: Reading, key: bytes) -> bytes:
     try:
         return fields.as_object(reading.values([key])[0], reading.source(key).snapshot()) or b"{}"

@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...store.table import raw
+import cython
+from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
+from cython.cimports.libc.string import memcpy
+from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
 OK = b"+OK\r\n"
 NULLS = {2: b"$-1\r\n", 3: b"_\r\n"}  # by the protocol's version
-_HEADS = [b"$%d\r\n" % size for size in range(4096)]
+_HEADS = cython.declare(list, [b"$%d\r\n" % size for size in range(4096)])
 
 
 class Refusal(Exception):
@@ -22,28 +25,40 @@ class Refusal(Exception):
         return b"-%b\r\n" % " ".join(str(self).split()).encode(errors="backslashreplace")
 
 
+@cython.ccall
 def strings(values: list[bytes | None], protocol: int, head: bytes = b"") -> bytes:
     """One after the other, each as a string or as null."""
-    null, size = NULLS[protocol], len(head)
+    null: bytes = NULLS[protocol]
+    size: i64 = len(head)
+    value: bytes | None
     for value in values:
         size += len(null) if value is None else len(_head_of(value)) + len(value) + 2
     # Pasting takes half the time of `join`, which a multi-get would notice.
-    whole = raw.blank(size)
-    target = raw.octets(whole)
-    at = raw.paste(target, 0, head)
+    whole: bytes = PyBytes_FromStringAndSize(cython.NULL, size)
+    target = _paste(whole, head)
     for value in values:
         if value is None:
-            at = raw.paste(target, at, null)
+            target = _paste(target, null)
         else:
-            at = raw.paste(target, raw.paste(target, at, _head_of(value)), value)
-            at = raw.paste(target, at, b"\r\n")
-    return bytes(whole)
+            target = _paste(target, _head_of(value))
+            target = _paste(target, value)
+            target = _paste(target, b"\r\n")
+    return whole
 
 
+@cython.cfunc
+def _paste(target: Bytes, data: bytes) -> Bytes:
+    """Return where the data ends."""
+    memcpy(target, cython.cast(Bytes, data), len(data))
+    return target + len(data)
+
+
+@cython.cfunc
 def _head_of(value: bytes) -> bytes:
     return _HEADS[len(value)] if len(value) < 4096 else b"$%d\r\n" % len(value)
 
 
+@cython.ccall
 def array(values: list[bytes | None], protocol: int) -> bytes:
     return strings(values, protocol, b"*%d\r\n" % len(values))
 

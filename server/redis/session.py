@@ -5,6 +5,9 @@ from sys import getsizeof
 from time import perf_counter_ns
 from typing import Any
 
+import cython
+from cython.cimports.nightkv.store.table.raw import i64
+
 from ..queries import keys, limits
 from ..queries.errors import Deferred, TooLargeError
 from ..worker.outbox import Later
@@ -18,26 +21,34 @@ from .replies import OK, Refusal, shown, strings
 _LOGGING_IN = (b"AUTH", b"HELLO")
 _ARITIES = {name: entry[0] for name, entry in (READS | HANDSHAKE).items()}
 _ARITIES |= {b"MULTI": 1, b"EXEC": 1, b"DISCARD": 1}
-_KEYS_AT_ONCE = 256
-_ENOUGH = 64 << 10  # bytes of replies, after which the connection may have to wait
+_KEYS_AT_ONCE = cython.declare(i64, 256)
+_ENOUGH = cython.declare(i64, 64 << 10)  # bytes of replies, after which it may have to wait
 
 Readings = dict[tuple[object, int], Reading]  # by caller and protocol
 
 
+@cython.cclass
 class Session:
+    peer: Peer
+    commands: list[Command]
+    done: i64  # of those
+    later: Later[bytes] | None  # a large reply, which is the next to be sent
+    _ready: bytes  # the replies to GETs that were answered beside those of others
+    _queued: list[Command] | None  # within MULTI
+    _queued_bytes: i64
+    _queued_memory: i64
+    _is_spoilt: cython.bint
+
     def __init__(self, worker: Worker) -> None:
         self.peer = Peer(worker)
-        self.commands: list[Command] = []
-        self.done = 0  # of those
-        self.later: Later[bytes] | None = None  # a large reply, which is the next to be sent
-        self._ready = b""  # the replies to GETs that were answered beside those of others
-        self._queued: list[Command] | None = None  # within MULTI
-        self._queued_bytes = self._queued_memory = 0
-        self._is_spoilt = False
+        self.commands = []
+        self._ready = b""
 
+    @cython.cfunc
     def answer(self, readings: Readings) -> bytes:
         """The replies to the next commands. Each must have arrived before `readings` was made."""
-        replies, size = [], 0
+        replies = []
+        size: i64 = 0
         while size < _ENOUGH and self.later is None:
             if not self._ready:
                 if self.done == len(self.commands):
@@ -50,28 +61,33 @@ class Session:
             self.commands, self.done = [], 0
         return replies[0] if len(replies) == 1 else b"".join(replies)
 
-    def is_through(self) -> bool:
+    @cython.cfunc
+    def is_through(self) -> cython.bint:
         return self.done == len(self.commands) and not self._ready
 
-    def is_within_transaction(self) -> bool:
+    @cython.cfunc
+    def is_within_transaction(self) -> cython.bint:
         return self._queued is not None
 
-    def queued_memory(self) -> int:
+    @cython.cfunc
+    def queued_memory(self) -> i64:
         return self._queued_memory if self._queued is not None else 0
 
     def drop_commands(self) -> None:
         self.commands, self.done, self._queued = [], 0, None
 
+    @cython.cfunc
     def _gets(self) -> list[Command]:
         """The run of GETs that comes next."""
         commands, end = self.commands, self.done
         while end < len(commands) and self._queued is None and not self._ready:
-            words = commands[end]
+            words: list[bytes] = commands[end]
             if len(words) != 2 or not (words[0] == b"GET" or words[0] == b"get"):
                 break
             end += 1
         return commands[self.done : end]
 
+    @cython.cfunc
     def _reading(self, readings: Readings) -> Reading:
         peer = self.peer
         caller: Any = peer.caller  # it has logged in by now
@@ -80,8 +96,9 @@ class Session:
             reading = readings[caller, peer.protocol] = Reading(peer.worker, caller, peer.protocol)
         return reading
 
+    @cython.cfunc
     def _next(self, readings: Readings) -> bytes:
-        words = self.commands[self.done]
+        words: list[bytes] = self.commands[self.done]
         self.done += 1
         name = words[0] = words[0].upper()
         try:
@@ -93,6 +110,7 @@ class Session:
             self._is_spoilt |= name != b"MULTI"
             return refusal.encode()
 
+    @cython.cfunc
     def _check(self, name: bytes, words: Command) -> None:
         if self.peer.caller is None and name not in (*_LOGGING_IN, b"QUIT"):
             raise Refusal(NO_AUTH)
@@ -138,6 +156,7 @@ class Session:
         self._queued_memory += sum(map(getsizeof, words)) + getsizeof(words)
         return b"+QUEUED\r\n"
 
+    @cython.cfunc
     def _now_or_later(self, function: Any, words: Command, readings: Readings) -> bytes:
         reading = self._reading(readings)
         try:
@@ -148,13 +167,16 @@ class Session:
             return b""
 
 
+@cython.cfunc
 def answer_gets(sessions: list[Session], readings: Readings) -> None:
     """Make the replies to the GETs that come next, in few lookups.
 
     Their keys then wait for memory side by side, and share the costs of routing and counting.
     """
     runs: list[tuple[Session, list[Command]]] = []
-    reading, count = None, 0
+    reading: Reading | None = None
+    session: Session
+    count: i64 = 0
     for session in sessions:
         gets = session._gets()
         if gets and session.peer.caller is not None:
@@ -167,6 +189,7 @@ def answer_gets(sessions: list[Session], readings: Readings) -> None:
     _answer_runs(reading, runs)
 
 
+@cython.cfunc
 def _answer_runs(reading: Reading | None, runs: list[tuple[Session, list[Command]]]) -> None:
     if reading is None:
         return
@@ -178,7 +201,9 @@ def _answer_runs(reading: Reading | None, runs: list[tuple[Session, list[Command
     except Exception:  # one's fault is not another's, so they go one by one
         reading.discard()
         return
-    at = size = 0
+    session: Session
+    at: i64 = 0
+    size: i64 = 0
     for session, gets in runs:
         session._ready = strings(found[at : at + len(gets)], reading.protocol)
         session.done += len(gets)
@@ -206,7 +231,8 @@ def _transaction(peer: Peer, queued: list[Command], reading: Reading, _: Command
     return b"".join(replies)
 
 
-def _settled(reading: Reading, function: Any, words: Command, again: bool) -> bytes:
+@cython.cfunc
+def _settled(reading: Reading, function: Any, words: Command, again: cython.bint) -> bytes:
     started, status = perf_counter_ns(), 200
     try:
         reply: bytes = function(reading, words)

@@ -2,6 +2,10 @@
 
 import asyncio
 import resource
+from typing import Any
+
+import cython
+from cython.cimports.nightkv.store.table.raw import i64
 
 from ..options import ServerOptions
 from .outbox import Later, Outbox, Transfer
@@ -10,7 +14,7 @@ from .sockets import unsent_bytes
 _TICK = 0.5  # seconds between looks at a connection. A timer for each request would cost too much
 _LINGER = 2  # seconds that a client gets to hang up, once all has been sent to it
 _MOST_INPUT = 128 << 20  # bytes of requests that all a worker's connections may hold
-_LITTLE_INPUT = 4 << 10  # is not counted, which spares the usual request the cost
+_LITTLE_INPUT = cython.declare(i64, 4 << 10)  # is not counted, which spares the usual request
 _SPARE_DESCRIPTORS = 64  # that connections may not take, so that a swap can open its files
 
 
@@ -63,12 +67,31 @@ class Connections:
             await self._none_open.wait()
 
 
+@cython.cclass
 class Connection:
     """An asyncio protocol, though no subclass of that, so that it can be compiled with types.
 
     A subclass parses and answers. It writes only while `is_free`, counts its requests in
     `answered`, and calls `settle` whenever it has done what it can.
     """
+
+    options = cython.declare(object, visibility="readonly")
+    transport = cython.declare(object, visibility="readonly")
+    write = cython.declare(object, visibility="readonly")
+    is_paused = cython.declare(cython.bint, visibility="readonly")
+    loop: asyncio.AbstractEventLoop
+    answered: i64
+    is_stopping: cython.bint
+    takes_input: cython.bint
+    _connections: Connections
+    _is_reading: cython.bint
+    _has_read_all: cython.bint
+    _has_ended: cython.bint
+    _input_bytes: i64
+    _transfer: Transfer | None
+    _timer: asyncio.TimerHandle
+    _progress: Any
+    _progressed_at: float
 
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
@@ -82,27 +105,32 @@ class Connection:
         self._has_read_all = False
         self._has_ended = False  # nothing more will be written
         self._input_bytes = 0  # as they were last noted
-        self._transfer: Transfer | None = None
-        self._progress: object = None  # as it was at the last look
+        self._transfer = None
+        self._progress = None  # as it was at the last look
         self._progressed_at = 0.0
 
     # What each protocol supplies.
 
+    @cython.cfunc
     def receive(self, data: bytes) -> None:
         raise NotImplementedError
 
+    @cython.cfunc
     def wake(self) -> None:
         """Answer the requests that wait, now or as this turn of the event loop ends."""
         raise NotImplementedError
 
-    def has_requests(self) -> bool:
+    @cython.cfunc
+    def has_requests(self) -> cython.bint:
         """Whether whole ones wait for their replies."""
         raise NotImplementedError
 
-    def is_within_request(self) -> bool:
+    @cython.cfunc
+    def is_within_request(self) -> cython.bint:
         raise NotImplementedError
 
-    def input_bytes(self) -> int:
+    @cython.cfunc
+    def input_bytes(self) -> i64:
         """What it holds of requests that are unfinished or unanswered."""
         raise NotImplementedError
 
@@ -121,11 +149,13 @@ class Connection:
     def too_slow(self) -> bytes:
         raise NotImplementedError
 
-    def may_read_ahead(self) -> bool:
+    @cython.cfunc
+    def may_read_ahead(self) -> cython.bint:
         """Whether to take more input while requests wait."""
         return False
 
-    def is_busy(self) -> bool:
+    @cython.cfunc
+    def is_busy(self) -> cython.bint:
         """Whether a reply is under way, which the next must not overtake."""
         return self._transfer is not None
 
@@ -180,7 +210,8 @@ class Connection:
 
     # Sending.
 
-    def is_free(self) -> bool:
+    @cython.cfunc
+    def is_free(self) -> cython.bint:
         """Whether the next reply may be written now."""
         if self.is_paused or self._has_ended or self.is_busy():
             return False
@@ -195,6 +226,7 @@ class Connection:
         self._transfer = None
         self.wake()
 
+    @cython.cfunc
     def settle(self) -> None:
         """Close if all is done. Otherwise read on, unless replies have fallen behind."""
         self._note_input()
@@ -208,6 +240,7 @@ class Connection:
         else:
             self.close()
 
+    @cython.cfunc
     def _note_input(self) -> None:
         size = 0 if self._has_ended else self.input_bytes()
         if size < _LITTLE_INPUT:
@@ -216,13 +249,15 @@ class Connection:
             self._input_bytes = size
             self._connections.note_input(self, size)
 
-    def _expects_input(self) -> bool:
+    @cython.cfunc
+    def _expects_input(self) -> cython.bint:
         if self.takes_input and self.is_stopping:
             # A new client is about to ask. Unlike one on a kept connection, it would not retry.
             return self.is_within_request() or not self.answered
         return self.takes_input
 
-    def _set_reading(self, is_reading: bool) -> None:
+    @cython.cfunc
+    def _set_reading(self, is_reading: cython.bint) -> None:
         if is_reading == self._is_reading or self.transport.is_closing():
             return
         self._is_reading = is_reading

@@ -3,6 +3,8 @@
 import threading
 from operator import add, sub
 
+from cython.cimports.nightkv.store.table.raw import i64
+
 from ..swap.shared import SharedDocument
 
 # One for each store and route. Places 0 to 63 count requests by the bit length of their
@@ -44,7 +46,7 @@ class Meters:
 
 
 def tally(meter: Meter, found: list[bytes | None]) -> None:
-    nones = 0
+    nones: i64 = 0
     for value in found:  # `count` would compare each value with None
         nones += value is None
     meter[HITS] += len(found) - nones

@@ -4,6 +4,9 @@ import threading
 from collections.abc import Callable, Set
 from typing import NamedTuple
 
+import cython
+from cython.cimports.nightkv.store.table.raw import i64
+
 from ..contents import Serving
 from ..limits import MAX_KEY_BYTES
 from ..table.file import TableFile
@@ -13,6 +16,8 @@ from .records import NEIGHBOURS, TOGETHER, ModelRecords
 from .selection import NOTHING_HIDDEN, Hidden, Selections, Where
 
 Listed = tuple[bytes, bytes]  # where a list came from, and its entries as JSON
+Scoring = tuple[bytes, float, bool]  # the source, the weight of popularity, and whether to pad
+Recipe = Callable[["Model", Ranker, bytes, tuple[bytes, ...]], Scoring]
 PERSONAL, ITEMS, POPULAR = b"personal", b"items", b"popular"
 _BESIDE_CLICKS = 0.25  # the most that fashion or habit weighs, lest it drown what was just clicked
 _ALIKE = 20_000  # of each facet of a new item, the most popular that are looked at
@@ -30,50 +35,58 @@ class Wanted(NamedTuple):
     items: tuple[bytes, ...] = ()  # today's clicks, oldest first; or a cart
 
 
+@cython.cclass
 class Model:
     """Threads may share it. Its scratch memory is set up at the first list that is scored."""
 
+    serving = cython.declare(object, visibility="readonly")
+    tables = cython.declare(object, visibility="readonly")
+    _records: ModelRecords
+    _selections: Selections
+    _ranker: Ranker | None
+    _lock: threading.Lock
+
     def __init__(self, files: list[TableFile], serving: Serving) -> None:
-        self.serving, self._records = serving, ModelRecords(files, serving.items)
+        self.serving = serving
+        self._records = ModelRecords(files, serving.items)
         self.tables = self._records.tables
-        self._selections, self._lock = Selections(self._records), threading.Lock()
-        self._ranker: Ranker | None = None
+        self._selections = Selections(self._records)
+        self._lock = threading.Lock()
 
     def listed(
         self, recipe: Recipe, subject: bytes, wanted: Wanted, hidden: Hidden = NOTHING_HIDDEN
     ) -> Listed:
-        serving, records = self.serving, self._records
+        serving = self.serving
         end = min(wanted.offset + (wanted.n or serving.top), serving.longest)
         with self._lock:
             # It is taken away meanwhile, so that a failure leaves no half-summed list behind.
-            ranker = self._ranker or Ranker(records, serving.longest, serving.has_groups)
-            self._ranker, ranker.explains = None, wanted.explain
+            ranker = self._ranker or Ranker(self._records, serving.longest, serving.has_groups)
+            self._ranker = None
+            ranker.explains = wanted.explain
             allowed, ranking = self._selections.of(wanted.where, hidden)
             source, blend, is_padded = recipe(self, ranker, subject, wanted.items)
             for item in wanted.exclude:
-                if (number := records.number(item)) >= 0:
+                number = self._records.number(item)
+                if number >= 0:
                     ranker.bar(number)
-            is_own, entries = ranker.finish(
-                allowed if wanted.where or hidden.items else None,
-                ranking if is_padded else b"",
-                blend,
-                wanted.offset,
-                end,
-            )
+            if wanted.where or hidden.items:
+                ranker.keep_only(allowed)
+            padding = ranking if is_padded else b""
+            is_own, entries = ranker.finish(padding, blend, wanted.offset, end)
             self._ranker = ranker
         return source if is_own or not is_padded else POPULAR, entries
 
     def for_user(self, ranker: Ranker, user: bytes, clicks: tuple[bytes, ...]) -> Scoring:
-        known = self._barring(ranker, clicks)
-        if not (has_history := bool(user) and ranker.start_history(user)) and not known:
+        known = self._barring(ranker, clicks, NEIGHBOURS)
+        history = self._records.history(user) if user else None
+        if history is None and not known:
             return self.popular(ranker, user, clicks)
-        if not has_history:
+        if history is None:
             for back, item in enumerate(reversed(known)):
                 ranker.add(NEIGHBOURS, item, _FADING[back])
             ranker.rescale()
             return ITEMS, 0, True
-        ranker.bar_history()
-        ranker.add_history()
+        ranker.add_history(history)
         ranker.rescale()
         blend, repeat = self.serving.blend, self.serving.repeat
         if known:
@@ -82,12 +95,13 @@ class Model:
             ranker.rescale()
             blend, repeat = min(blend, _BESIDE_CLICKS), min(repeat, _BESIDE_CLICKS)
         if repeat:
-            ranker.add_purchases(repeat)
+            ranker.add_purchases(history, repeat)
         return PERSONAL, blend, True
 
     def similar(self, ranker: Ranker, item: bytes, _: tuple[bytes, ...]) -> Scoring:
-        known = self._barring(ranker, (item,))
-        if new := len(item) + 2 <= MAX_KEY_BYTES and self.tables.get(keys.NEW_ITEM + item):
+        known = self._barring(ranker, (item,), NEIGHBOURS)
+        new = self.tables.get(keys.NEW_ITEM + item) if len(item) + 2 <= MAX_KEY_BYTES else None
+        if new:
             from msgspec import json  # here, as it would add a seventh to `nightkv get`
 
             group, *facets = json.decode(new)
@@ -114,23 +128,22 @@ class Model:
         return ITEMS, 0, True
 
     def again(self, ranker: Ranker, user: bytes, _: tuple[bytes, ...]) -> Scoring:
-        if ranker.start_history(user):
-            ranker.add_purchases(1)
+        history = self._records.history(user)
+        if history is not None:
+            ranker.add_purchases(history, 1)
         return PERSONAL, 0, False
 
     def popular(self, ranker: Ranker, subject: bytes, _: tuple[bytes, ...]) -> Scoring:
         return POPULAR, 1, True
 
-    def _barring(
-        self, ranker: Ranker, items: tuple[bytes, ...], kind: int = NEIGHBOURS
-    ) -> list[int]:
+    @cython.cfunc
+    def _barring(self, ranker: Ranker, items: tuple[bytes, ...], kind: i64) -> list[int]:
         """The known items' numbers, each where it came last. None of them is recommended."""
-        numbers = [n for item in reversed(items) if (n := self._records.number(item)) >= 0]
-        for number in numbers:
-            self._records.expect(kind, number)
-            ranker.bar_variants(number)
+        numbers = []
+        for item in reversed(items):
+            number = self._records.number(item)
+            if number >= 0:
+                numbers.append(number)
+                self._records.prefetch(kind, number)
+                ranker.bar_variants(number)
         return list(dict.fromkeys(numbers))[::-1]
-
-
-Scoring = tuple[bytes, float, bool]  # the source, the weight of popularity, and whether to pad
-Recipe = Callable[[Model, Ranker, bytes, tuple[bytes, ...]], Scoring]

@@ -1,255 +1,171 @@
-"""Scores one list on the spot, from a history and the neighbours, and writes it as JSON."""
+"""Scores one list on the spot, from a model's records, and writes it as JSON."""
 
-from typing import Any
+import cython
+from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table.raw import Bytes, Floats, Uints, f32, i64
 
-from ..table import raw
-from . import keys, scoring
-from .records import ENTRY, ModelRecords, zeros
+from ..table.buffer import Buffer
+from . import keys
+from .entries import close_list, id_in, open_entry
+from .ranks import item_of
+from .records import ENTRY, NEIGHBOURS, History, ModelRecords
+from .scores import Scores
 
-_BARRED, _LEAST_BLEND, _ENTRY = scoring.BARRED, scoring.LEAST_BLEND, ENTRY
-_CLICK = -1  # among the rows to explain: neighbours, times their likeness
-_HEADER = 8  # of a history: the counts of its sources and of its purchases
-_ID_AT = len('{"item":')  # in an entry
+_CLICK = cython.declare(i64, -1)  # among the rows to explain: neighbours, times their likeness
 
 
+@cython.cclass
 class Ranker:
     """Bar items, add rows, `rescale`, then `finish`. It is for one thread at a time."""
 
-    def __init__(self, records: ModelRecords, longest: int, has_groups: bool) -> None:
-        self._records, self._has_groups, items = records, has_groups, records.items
-        self._memory = zeros(4 * items), zeros(8 * items), zeros(8 * longest), zeros(80)
-        self._sums = raw.floats(self._memory[0], 0, items + 1)
-        self._touched = raw.uints(self._memory[1], 0, 2 * items + 1)
-        self._heap, self._text = raw.longs(self._memory[2]), raw.octets(self._memory[3])
-        records.array(keys.PRIOR)
-        self._prior = raw.floats(records.map, records.at, items)
-        records.array(keys.LIKENESS)
-        self._likeness = raw.floats(records.map, records.at, items)
-        records.array(keys.GROUPS)
-        self._groups = raw.uints(records.map, records.at, items)
-        self._found, self._best, self.explains = 0, 1.0, False
-        self._barred: list[int] = []
-        self._rows: list[tuple[int, int, float]] = []
-        self._history: Any = None
-        self._history_at = self._history_size = self._sources = self._purchases = 0
+    explains: cython.bint
+    _records: ModelRecords
+    _scores: Scores
+    _text: Buffer
+    _rows: list[tuple[int, int, float]]  # the kind, item and weight of each, if it explains
 
-    def start_history(self, user: bytes) -> bool:
-        """False if the model has none."""
-        records = self._records
-        if not records.find(keys.HISTORY + user):
-            return False
-        records.check(records.size >= _HEADER)
-        counts = raw.uints(records.map, records.at, 2)
-        self._sources, self._purchases = counts[0], counts[1]
-        self._history, self._history_at, self._history_size = records.map, records.at, records.size
-        records.check(_HEADER + 8 * (self._sources + self._purchases) <= records.size)
-        records.check_items(records.at + _HEADER, self._sources)
-        records.check_items(records.at + _HEADER + 8 * self._sources, self._purchases)
-        return True
+    def __init__(self, records: ModelRecords, longest: i64, has_groups: cython.bint) -> None:
+        self._records = records
+        self._scores = Scores(records.items, longest)
+        self._scores.prior = cython.cast(Floats, records.by_item(keys.PRIOR))
+        self._scores.likeness = cython.cast(Floats, records.by_item(keys.LIKENESS))
+        if has_groups:
+            self._scores.groups = cython.cast(Uints, records.by_item(keys.GROUPS))
+        self._text = Buffer()
+        self._rows = []
 
-    def bar_history(self) -> None:
-        start = _HEADER + 8 * (self._sources + self._purchases)
-        count, at = (self._history_size - start) // 4, self._history_at + start
-        self._records.map = self._history
-        self._records.check_items(at, count)
-        items = raw.uints(self._history, at, count)
-        for place in range(count):
-            self.bar(items[place])
+    @cython.cfunc
+    def bar(self, item: i64) -> None:
+        self._scores.bar(item)
 
-    def add_history(self) -> None:
-        at, count = self._history_at + _HEADER, self._sources
-        items = raw.uints(self._history, at, count)
-        weights = raw.floats(self._history, at + 4 * count, count)
-        for place in range(count):
-            self._records.expect(0, items[min(place + 2, count - 1)])
-            self._add(0, items[place], weights[place])
+    @cython.cfunc
+    def bar_variants(self, item: i64) -> None:
+        self._scores.bar(item)
+        if self._scores.groups:
+            self.bar_group(self._scores.groups[item])
 
-    def add_purchases(self, weight: float) -> None:
-        at, count = self._history_at + _HEADER + 8 * self._sources, self._purchases
-        items = raw.uints(self._history, at, count)
-        scores = raw.floats(self._history, at + 4 * count, count)
-        self._add_row(items, scores, count, weight * self._best)
-
-    def add(self, kind: int, item: int, weight: float) -> None:
-        """An item's neighbours of one kind. A popular item's count for less."""
-        self._records.seek(kind, item)
-        self._add(kind, item, weight * raw.floats(self._records.map, self._records.at, 1)[0])
-
-    def add_click(self, item: int, weight: float) -> None:
-        """Its similar items. At a weight of 1, the first gets what the best had at `rescale`."""
-        records = self._records
-        count = records.seek(0, item)
-        memory, best = bytearray(4 * count + 4), 1e-30
-        items = raw.uints(records.map, records.at + 4, count)
-        scores = raw.floats(records.map, records.at + 4 + 4 * count, count)
-        alike = raw.floats(memory, 0, count)
+    @cython.cfunc
+    def bar_group(self, group: i64) -> None:
+        members, count = self._records.members(keys.GROUP % group)
         for at in range(count):
-            alike[at] = max(1e-30, scores[at] * self._likeness[items[at]])
+            self._scores.bar(members[at])
+
+    @cython.cfunc
+    def add_history(self, history: History) -> None:
+        for at in range(history.barred_count):
+            self._scores.bar(history.barred[at])
+        last = history.source_count - 1
+        for at in range(history.source_count):
+            self._records.prefetch(NEIGHBOURS, history.sources[min(at + 2, last)])
+            self._add(NEIGHBOURS, history.sources[at], history.weights[at])
+
+    @cython.cfunc
+    def add_purchases(self, history: History, weight: float) -> None:
+        weight *= self._scores.best
+        self._add_row(history.purchases, history.scores, history.purchase_count, weight)
+
+    @cython.cfunc
+    def add(self, kind: i64, item: i64, weight: float) -> None:
+        """An item's neighbours of one kind. A popular item's count for less."""
+        self._add(kind, item, weight * self._records.row_weight(kind, item))
+
+    @cython.cfunc
+    def add_click(self, item: i64, weight: float) -> None:
+        """Its similar items. At a weight of 1, the first gets what the best had at `rescale`."""
+        items, scores, count = self._records.row(NEIGHBOURS, item)
+        alike = cython.cast(Floats, self._text.room(4 * count))
+        best = 1e-30
+        for at in range(count):
+            alike[at] = max(1e-30, scores[at] * self._scores.likeness[items[at]])
             best = max(best, alike[at])
         for at in range(count):
             alike[at] = max(1e-15, alike[at] / best)
-        weight = max(1e-15, weight * self._best)
+        weight = max(1e-15, weight * self._scores.best)
         if self.explains:
             self._rows.append((_CLICK, item, weight / best))
         self._add_row(items, alike, count, weight)
 
-    def add_alike(self, item: int) -> None:
-        """An item's neighbours, with fashion taken out again."""
-        self._add(0, item, 1)
-        for at in range(self._found):
-            self._sums[self._touched[at]] *= self._likeness[self._touched[at]]
+    @cython.cfunc
+    def add_alike(self, item: i64) -> None:
+        self._add(NEIGHBOURS, item, 1)
+        self._scores.take_out_fashion()
 
-    def add_members(self, facet: bytes, most: int) -> None:
+    @cython.cfunc
+    def add_members(self, facet: bytes, most: i64) -> None:
         """One for each of the most popular items that have a facet's value."""
-        records = self._records
-        records.find(keys.facet_key(facet))
-        count = min(most, records.size // 4)
-        records.check_items(records.at, count)
-        ones = b"\0\0\x80\x3f" * count
-        self._add_row(
-            raw.uints(records.map, records.at, count), raw.floats(ones, 0, count), count, 1
-        )
+        members, count = self._records.members(keys.facet_key(facet))
+        count = min(most, count)
+        ones = cython.cast(Floats, self._text.room(4 * count))
+        for at in range(count):
+            ones[at] = 1
+        self._add_row(members, ones, count, 1)
 
-    def bar(self, item: int) -> None:
-        self._sums[item] = _BARRED
-        self._barred.append(item)
-
-    def bar_variants(self, item: int) -> None:
-        self.bar(item)
-        if self._has_groups:
-            self.bar_group(self._groups[item])
-
-    def bar_group(self, group: int) -> None:
-        records = self._records
-        records.find(keys.GROUP % group)
-        records.check_items(records.at, records.size // 4)
-        members = raw.uints(records.map, records.at, records.size // 4)
-        for place in range(records.size // 4):
-            self.bar(members[place])
-
+    @cython.cfunc
     def rescale(self) -> None:
-        """Make the best sum so far count as 1. What a request filters out changes no score."""
-        self._best = scoring.highest(self._sums, self._touched, self._found)
+        self._scores.rescale()
 
-    def finish(
-        self, allowed: Any, ranking: bytes, blend: float, start: int, end: int
-    ) -> tuple[bool, bytes]:
+    @cython.cfunc
+    def keep_only(self, allowed: bytearray) -> None:
+        self._scores.keep_only(raw.address(allowed))
+
+    @cython.cfunc
+    def finish(self, padding: bytes, blend: float, start: i64, end: i64) -> tuple[bool, bytes]:
         """Whether any of the entries from `start` to `end` is more than padding, and their JSON."""
-        heap, sums, prior, groups = self._heap, self._sums, self._prior, self._groups
-        if allowed is not None:
-            self._keep_only(allowed)
-        blend, grouped, padding = max(blend, _LEAST_BLEND), self._has_groups, len(ranking) // 4
-        scoring.offer_scored(
-            heap,
-            end,
-            sums,
-            self._touched,
-            self._found,
-            1 / self._best,
-            prior,
-            blend,
-            groups,
-            grouped,
-        )
-        popular = raw.uints(ranking, 0, padding)
-        scoring.offer_padding(heap, end, sums, popular, padding, prior, blend, groups, grouped)
-        end, is_own = scoring.in_order(heap, end), False
+        scores = self._scores
+        popular = cython.cast(Uints, cython.cast(Bytes, padding))
+        end = scores.rank(end, blend, popular, len(padding) // 4)
+        is_own = False
         for at in range(start, end):
-            self._records.expect(_ENTRY, scoring.item_of(heap[at]))
-            is_own = is_own or sums[scoring.item_of(heap[at])] > 0
-        rows = self._rows
-        self._clear()
-        reasons = self._reasons(rows, start, end) if self.explains else None
-        parts = [b"["]
-        for at in range(start, end):
-            parts.append(self._entry(scoring.item_of(heap[at])))
-            parts.append(self._score(heap[at]))
-            if reasons:
-                parts.append(reasons[at - start])
-            parts.append(b"}," if at + 1 < end else b"}")
-        parts.append(b"]")
-        return is_own, b"".join(parts)
+            self._records.prefetch(ENTRY, item_of(scores.ranks[at]))
+            if not scores.is_padding(scores.ranks[at]):
+                is_own = True
+        scores.clear()
 
-    def _add(self, kind: int, item: int, weight: float) -> int:
-        records = self._records
-        count = records.seek(kind, item)
-        items = raw.uints(records.map, records.at + 4, count)
-        scores = raw.floats(records.map, records.at + 4 + 4 * count, count)
+        reasons = self._reasons(start, end) if self.explains else None
+        for at in range(start, end):
+            head, size = self._records.entry(item_of(scores.ranks[at]))
+            open_entry(self._text, head, size, scores.ranks[at], at == start)
+            if reasons and reasons[at - start] >= 0:
+                head, size = self._records.entry(reasons[at - start])
+                self._text.write(b',"because":' + id_in(head, size))
+        close_list(self._text, start >= end)
+        return is_own, self._text.take()
+
+    @cython.cfunc
+    def _add(self, kind: i64, item: i64, weight: f32) -> None:
+        items, scores, count = self._records.row(kind, item)
         if self.explains:
             self._rows.append((kind, item, weight))
-        return self._add_row(items, scores, count, weight)
+        self._add_row(items, scores, count, weight)
 
-    def _add_row(self, items: Any, scores: Any, count: int, weight: float) -> int:
-        # A sound model lists no item twice, so only a damaged one could overrun `_touched`.
-        self._records.check(max(self._found, count) <= self._records.items)
-        self._sums[self._records.items] = weight  # a spare place, which makes it a float32
-        weight = self._sums[self._records.items]
-        self._found = scoring.add_row(
-            self._sums, self._touched, self._found, items, scores, count, weight
-        )
-        return 0
+    @cython.cfunc
+    def _add_row(self, items: Uints, scores: Floats, count: i64, weight: f32) -> None:
+        # A sound model finds no item twice, so only a damaged one could run out of room.
+        self._records.check(max(self._scores.found, count) <= self._records.items)
+        self._scores.add_row(items, scores, count, weight)
 
-    def _keep_only(self, allowed: Any) -> int:
-        flags, kept = raw.octets(allowed), 0
-        for at in range(self._found):
-            item = self._touched[at]
-            self._touched[kept] = item
-            kept += flags[item]
-            self._sums[item] *= flags[item]
-        self._found = kept
-        return 0
-
-    def _clear(self) -> int:
-        for at in range(self._found):
-            self._sums[self._touched[at]] = 0
-        for item in self._barred:
-            self._sums[item] = 0
-        self._found, self._best, self._barred, self._rows = 0, 1.0, [], []
-        return 0
-
-    def _reasons(self, rows: list[tuple[int, int, float]], start: int, end: int) -> list[bytes]:
-        """For each entry, the item that gave it the most."""
-        records, best = self._records, [(0.0, -1)] * (end - start)
+    @cython.cfunc
+    def _reasons(self, start: i64, end: i64) -> list[int]:
+        """For each entry, the item that gave it the most, or -1."""
+        ranks = self._scores.ranks
+        places = self._scores.sums  # which are clear by now
         for at in range(start, end):
-            self._sums[scoring.item_of(self._heap[at])] = 1 + at - start
-        for kind, source, weight in rows:
-            count = records.seek(max(0, kind), source)
-            items = raw.uints(records.map, records.at + 4, count)
-            scores = raw.floats(records.map, records.at + 4 + 4 * count, count)
+            places[item_of(ranks[at])] = 1 + at - start
+
+        best = [(0.0, -1)] * (end - start)
+        kind: i64
+        weight: float
+        for kind, source, weight in self._rows:
+            items, scores, count = self._records.row(max(NEIGHBOURS, kind), source)
             for at in range(count):
-                if place := int(self._sums[items[at]]):
-                    part = weight * scores[at] * (self._likeness[items[at]] if kind < 0 else 1)
-                    best[place - 1] = max(best[place - 1], (part, source))
+                place = cython.cast(i64, places[items[at]]) - 1
+                if 0 <= place < end - start:
+                    part = weight * scores[at]
+                    if kind == _CLICK:
+                        part *= self._scores.likeness[items[at]]
+                    best[place] = max(best[place], (part, source))
+
         for at in range(start, end):
-            self._sums[scoring.item_of(self._heap[at])] = 0
-        return [b"" if pair[1] < 0 else self._because(pair[1]) for pair in best]
-
-    def _because(self, item: int) -> bytes:
-        entry, at = self._entry(item), _ID_AT + 1
-        while at < len(entry) and entry[at] != 34:  # "
-            at += 2 if entry[at] == 92 else 1  # a backslash
-        return b',"because":' + entry[_ID_AT : at + 1]
-
-    def _entry(self, item: int) -> bytes:
-        records = self._records
-        size = records.seek(_ENTRY, item)
-        return raw.copied(raw.address(records.map), records.at, records.at + size)
-
-    def _score(self, rank: int) -> bytes:
-        """In decimal, written from its last digit backwards."""
-        digits, decimals, text, at = (
-            scoring.digits_of(rank),
-            scoring.decimals_of(rank),
-            self._text,
-            80,
-        )
-        while decimals > 1 and digits % 10 == 0:
-            digits, decimals = digits // 10, decimals - 1
-        while digits or decimals >= 0:
-            at -= 1
-            text[at] = 48 + digits % 10
-            digits, decimals = digits // 10, decimals - 1
-            if decimals == 0:
-                at -= 1
-                text[at] = 46
-        return raw.copied(text, at, 80)
+            places[item_of(ranks[at])] = 0
+        self._rows.clear()
+        return [source for _, source in best]

@@ -3,82 +3,144 @@
 Compiled code has no bounds checks, so every length and item number is checked here first.
 """
 
-import mmap
-from typing import Any
+import cython
+from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table.raw import Bytes, Floats, Uints, f32, i64
 
 from ..errors import DamagedError
-from ..table import raw
 from ..table.file import TableFile
 from ..table.lookup import Shards
 from . import keys
+from .scores import zeros
 
-NEIGHBOURS, TOGETHER, ENTRY = range(3)  # the kinds of record that each item has
-_FORMS = keys.NEIGHBOURS, keys.TOGETHER, keys.ENTRY
-_EXPECTED = 1_608, 808, 64  # their usual sizes
-_START = (1 << 47) - 1
-
-
-def zeros(size: int) -> mmap.mmap:
-    """The kernel supplies these page by page, as they are touched."""
-    return mmap.mmap(-1, size + 8, flags=mmap.MAP_PRIVATE)
+# The kinds of record that each item has.
+NEIGHBOURS = cython.declare(i64, 0)
+TOGETHER = cython.declare(i64, 1)
+ENTRY = cython.declare(i64, 2)
+_KEYS = keys.NEIGHBOURS, keys.TOGETHER, keys.ENTRY
+_USUAL_SIZES = cython.declare(i64[3], [1_608, 808, 64])
 
 
+@cython.cclass
 class ModelRecords:
-    """After `find`, `seek` or `array`, the record starts at `at` in `map`."""
+    tables = cython.declare(Shards, visibility="readonly")
+    items: i64
+    _files: list[TableFile]  # whose maps must outlive any pointer into them
+    _memory: object
+    _places: cython.pointer[Bytes]  # of the items' records that were sought before
 
-    def __init__(self, files: list[TableFile], items: int) -> None:
-        self.tables, self.items = Shards(files), items
-        self.map: Any = None
-        self.at = self.size = 0
-        self._maps, self._name = [file.data for file in files], files[0].name
-        self._memory = zeros(8 * len(_FORMS) * items)
-        self._places = raw.longs(self._memory)  # of the items' records that were sought before
+    def __init__(self, files: list[TableFile], items: i64) -> None:
+        self.tables = Shards(files)
+        self.items = items
+        self._files = files
+        self._memory = zeros(cython.sizeof(Bytes) * len(_KEYS) * items)
+        self._places = cython.cast(cython.pointer[Bytes], raw.address(self._memory))
 
-    def find(self, key: bytes) -> bool:
-        table, self.at, end = self.tables.place(key)
-        self.map, self.size = self._maps[table], end - self.at
-        return self.at > 0
+    @cython.cfunc
+    def by_item(self, key: bytes) -> Bytes:
+        """An array of four bytes for each item."""
+        data, size = self.tables.in_place(key)
+        self.check(size == 4 * self.items)
+        return data
 
-    def array(self, key: bytes) -> None:
-        """One of four bytes for each item."""
-        self.check(self.find(key) and self.size == 4 * self.items)
+    @cython.cfunc
+    def members(self, key: bytes) -> tuple[Uints, i64]:
+        """A list of items, and their count. One that is missing is empty."""
+        data, size = self.tables.in_place(key)
+        return self._checked_items(data, size // 4), size // 4
 
-    def number(self, item: bytes) -> int:
+    @cython.cfunc
+    def number(self, item: bytes) -> i64:
         """Of an item by its ID, or -1."""
-        if not self.find(keys.NUMBER + item):
+        data, size = self.tables.in_place(keys.NUMBER + item)
+        if not data:
             return -1
-        self.check(self.size == 4)
-        self.check_items(self.at, 1)
-        return raw.uints(self.map, self.at, 1)[0]  # type: ignore[no-any-return]
+        self.check(size == 4)
+        return self._checked_items(data, 1)[0]
 
-    def seek(self, kind: int, item: int) -> int:
-        """Go to one of an item's records, past its count, and return that."""
-        slot = kind * self.items + item
-        if not self._places[slot]:
-            self.check(self.find(_FORMS[kind] % item) and self.size >= 4)
-            count = raw.uints(self.map, self.at, 1)[0]
-            self.check(self.size == (4 + count if kind == ENTRY else 8 + 8 * count))
-            if kind != ENTRY:
-                self.check_items(self.at + 8, count)
-            table = [each is self.map for each in self._maps].index(True)
-            self._places[slot] = table << 47 | self.at
-        self.map, self.at = self._maps[self._places[slot] >> 47], (self._places[slot] & _START) + 4
-        return raw.uints(self.map, self.at - 4, 1)[0]  # type: ignore[no-any-return]
+    @cython.cfunc
+    def row(self, kind: i64, item: i64) -> tuple[Uints, Floats, i64]:
+        """An item's neighbours of one kind, their scores, and their count."""
+        record = cython.cast(Uints, self._of_item(kind, item))
+        count: i64 = record[0]
+        return record + 2, cython.cast(Floats, record + 2 + count), count
 
-    def expect(self, kind: int, item: int) -> None:
+    @cython.cfunc
+    def row_weight(self, kind: i64, item: i64) -> f32:
+        return cython.cast(Floats, self._of_item(kind, item))[1]
+
+    @cython.cfunc
+    def entry(self, item: i64) -> tuple[Bytes, i64]:
+        """Its JSON up to the score, and the size of that."""
+        record = self._of_item(ENTRY, item)
+        return record + 4, cython.cast(Uints, record)[0]
+
+    @cython.cfunc
+    def history(self, user: bytes) -> History | None:
+        data, size = self.tables.in_place(keys.HISTORY + user)
+        if not data:
+            return None
+        self.check(size >= 8)
+        history: History = History.__new__(History)
+        history.source_count = cython.cast(Uints, data)[0]
+        history.purchase_count = cython.cast(Uints, data)[1]
+        purchases_at = 8 + 8 * history.source_count
+        barred_at = purchases_at + 8 * history.purchase_count
+        self.check(barred_at <= size)
+
+        history.sources = self._checked_items(data + 8, history.source_count)
+        history.weights = cython.cast(Floats, history.sources + history.source_count)
+        history.purchases = self._checked_items(data + purchases_at, history.purchase_count)
+        history.scores = cython.cast(Floats, history.purchases + history.purchase_count)
+        history.barred_count = (size - barred_at) // 4
+        history.barred = self._checked_items(data + barred_at, history.barred_count)
+        return history
+
+    @cython.cfunc
+    def prefetch(self, kind: i64, item: i64) -> None:
         """Ask the processor for the start of a record, if its place is known."""
         place = self._places[kind * self.items + item]
         if place:
-            raw.prefetch(raw.address(self._maps[place >> 47]), place & _START, _EXPECTED[kind])
+            raw.prefetch(place, _USUAL_SIZES[kind])
 
-    def check_items(self, at: int, count: int) -> int:
-        numbers = raw.uints(self.map, at, count)
-        for place in range(count):
-            if numbers[place] >= self.items:
-                self.check(False)
-        return 0
-
-    def check(self, holds: bool) -> int:
+    @cython.cfunc
+    def check(self, holds: cython.bint) -> None:
         if not holds:
-            raise DamagedError(self._name, "a record of the model makes no sense")
-        return 0
+            raise DamagedError(self._files[0].name, "a record of the model makes no sense")
+
+    @cython.cfunc
+    def _of_item(self, kind: i64, item: i64) -> Bytes:
+        slot = kind * self.items + item
+        if not self._places[slot]:
+            data, size = self.tables.in_place(_KEYS[kind] % item)
+            self.check(size >= 4)
+            count: i64 = cython.cast(Uints, data)[0]
+            if kind == ENTRY:
+                self.check(size == 4 + count)
+            else:
+                self.check(size == 8 + 8 * count)
+                self._checked_items(data + 8, count)
+            self._places[slot] = data
+        return self._places[slot]
+
+    @cython.cfunc
+    def _checked_items(self, data: Bytes, count: i64) -> Uints:
+        numbers = cython.cast(Uints, data)
+        for at in range(count):
+            if numbers[at] >= self.items:
+                self.check(False)
+        return numbers
+
+
+@cython.cclass
+class History:
+    """A user's record. It points into the model's tables."""
+
+    sources: Uints  # the items to score from
+    weights: Floats
+    source_count: i64
+    purchases: Uints
+    scores: Floats
+    purchase_count: i64
+    barred: Uints
+    barred_count: i64

@@ -3,7 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..table import raw
+import cython
+from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table.raw import Bytes, Uints, i64
+
 from . import keys
 from .records import ModelRecords
 
@@ -24,73 +27,86 @@ class Selection(NamedTuple):
     ranking: bytes  # the allowed items' numbers, most popular first
 
 
+@cython.cclass
 class Selections:
     """The latest are kept, as a shop has only so many kinds of page."""
 
-    def __init__(self, records: ModelRecords) -> None:
-        self._records, self._size = records, 0
-        self._kept: dict[tuple[str, Where], Selection] = {}
+    _records: ModelRecords
+    _kept: dict[tuple[str, Where], Selection]
+    _size: i64
 
+    def __init__(self, records: ModelRecords) -> None:
+        self._records = records
+        self._kept = {}
+
+    @cython.cfunc
     def of(self, where: Where, hidden: Hidden) -> Selection:
         key = hidden.fingerprint, where
-        if (known := self._kept.get(key)) is None:
-            known = self._filtered(where, hidden) if where else self._without(hidden.items)
-            self._size += _size_of(key[1], known)
-            while self._size > _KEPT_BYTES and self._kept:
-                # The one without a filter is the dearest to make, and all others need it.
-                oldest = next((k for k in self._kept if k != (key[0], ())), (key[0], ()))
-                self._size -= _size_of(oldest[1], self._kept.pop(oldest))
-            self._kept[key] = known
-        return known
+        selection = self._kept.get(key)
+        if selection is None:
+            selection = self._filtered(where, hidden) if where else self._without(hidden.items)
+            self._size += _size_of(where, selection)
+            self._make_room((hidden.fingerprint, ()))
+            self._kept[key] = selection
+        return selection
+
+    def _make_room(self, unfiltered: tuple[str, Where]) -> None:
+        """The one without a filter goes last: it is the dearest to make, and all others need it."""
+        while self._size > _KEPT_BYTES and self._kept:
+            oldest = next((key for key in self._kept if key != unfiltered), unfiltered)
+            self._size -= _size_of(oldest[1], self._kept.pop(oldest))
 
     def _without(self, items: Iterable[bytes]) -> Selection:
         allowed = bytearray(b"\1") * self._records.items
         for item in items:
-            if (number := self._records.number(item)) >= 0:
+            number = self._records.number(item)
+            if number >= 0:
                 allowed[number] = 0
-        return Selection(allowed, _among(self._numbers(keys.RANKING), allowed))
+        return Selection(allowed, _among(self._members(keys.RANKING), allowed))
 
     def _filtered(self, where: Where, hidden: Hidden) -> Selection:
         """Values of one facet are alternatives, and different facets must all hold."""
         allowed, ranking = self.of((), hidden)
         for facet in {each.partition(b":")[0] for each in where}:
-            before, allowed = allowed, bytearray(len(allowed))
+            before = allowed
+            allowed = bytearray(len(before))
             values = {each for each in where if each.partition(b":")[0] == facet}
             for value in values:
-                _carry_over(members := self._numbers(keys.facet_key(value)), before, allowed)
+                members = self._members(keys.facet_key(value))
+                _carry_over(members, before, allowed)
             if len(values) == 1 and len(members) < len(ranking):
                 ranking = members  # which are in the same order
         return Selection(allowed, _among(ranking, allowed))
 
-    def _numbers(self, key: bytes) -> bytes:
-        records = self._records
-        records.find(key)
-        records.check_items(records.at, records.size // 4)
-        return bytes(records.map[records.at : records.at + records.size])
+    def _members(self, key: bytes) -> bytes:
+        members, count = self._records.members(key)
+        copy: bytes = cython.cast(Bytes, members)[: 4 * count]
+        return copy
 
 
 def _size_of(where: Where, selection: Selection) -> int:
-    return (
-        len(selection.allowed)
-        + len(selection.ranking)
-        + sum(map(len, where))
-        + 100 * len(where)
-        + 500
-    )
+    conditions = sum(map(len, where)) + 100 * len(where)
+    return len(selection.allowed) + len(selection.ranking) + conditions + 500
 
 
+@cython.cfunc
 def _carry_over(members: bytes, source: bytearray, target: bytearray) -> None:
-    count = len(members) // 4
-    numbers, before, after = raw.uints(members, 0, count), raw.octets(source), raw.octets(target)
-    for at in range(count):
+    numbers = cython.cast(Uints, raw.address(members))
+    before = raw.address(source)
+    after = raw.address(target)
+    for at in range(len(members) // 4):
         after[numbers[at]] = before[numbers[at]]
 
 
+@cython.cfunc
 def _among(ranking: bytes, allowed: bytearray) -> bytes:
-    count, kept, found = len(ranking) // 4, bytearray(len(ranking) + 4), 0
-    numbers, flags = raw.uints(ranking, 0, count), raw.octets(allowed)
-    out = raw.uints(kept, 0, count + 1)
-    for at in range(count):
-        out[found] = numbers[at]
-        found += flags[numbers[at]]
-    return raw.copied(raw.octets(kept), 0, 4 * found)
+    numbers = cython.cast(Uints, raw.address(ranking))
+    flags = raw.address(allowed)
+    memory = bytearray(len(ranking) + 4)
+    kept = cython.cast(Uints, raw.address(memory))
+    count: i64 = 0
+    for at in range(len(ranking) // 4):
+        kept[count] = numbers[at]
+        count += flags[numbers[at]]
+    copy: bytes = raw.address(memory)[: 4 * count]
+    return copy

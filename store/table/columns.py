@@ -32,6 +32,12 @@ def batches_of(folder: Storage, info: TableInfo) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame({"key": keys, "value": values, "hash": hash_keys(keys)})
 
 
+def cut_at(data: bytes | NDArray[np.uint8], cuts: NDArray[np.int64]) -> pl.Series:
+    """A column of the bytes from each cut to the next. They are not copied."""
+    buffers = [None, pyarrow.py_buffer(cuts), pyarrow.py_buffer(data)]
+    return pl.Series(pyarrow.Array.from_buffers(pyarrow.large_binary(), len(cuts) - 1, buffers))
+
+
 def _record_offsets(file: TableFile, data: NDArray[np.uint8]) -> NDArray[np.int64]:
     """The hash index has them all, which spares a walk from record to record."""
     footer = file.footer
@@ -51,6 +57,5 @@ def _pairs(data: NDArray[np.uint8], bounds: NDArray[np.int64]) -> tuple[pl.Serie
     while (goes_on := data[at] > 127).any():  # to the last byte of each value's size
         at += goes_on
     cuts = np.append(np.column_stack([starts, at + 1, at + 1 + key_sizes]), bounds[-1])
-    buffers = [None, *map(pyarrow.py_buffer, (cuts - cuts[0], data[cuts[0] : cuts[-1]]))]
-    thirds = pl.Series(pyarrow.Array.from_buffers(pyarrow.large_binary(), len(cuts) - 1, buffers))
+    thirds = cut_at(data[cuts[0] : cuts[-1]], cuts - cuts[0])
     return thirds.gather_every(3, 1), thirds.gather_every(3, 2)

@@ -1,66 +1,101 @@
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+# What compiled modules need of C and can't say in Python: its types, and access to raw memory.
+
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_SIMPLE
+from cpython.buffer cimport PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int64_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, strchr, strlen
+
+ctypedef int64_t i64
+ctypedef uint32_t u32
+ctypedef uint64_t u64
+ctypedef float f32
+ctypedef unsigned char *Bytes
+ctypedef uint32_t *Uints
+ctypedef int64_t *Longs
+ctypedef uint64_t *Words
+ctypedef float *Floats
+ctypedef double *Doubles
 
 cdef extern from *:
-    void __builtin_prefetch(const void *)
+    """
+    #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+    #error "nightkv reads its tables in place, which needs a little-endian processor"
+    #endif
+    """
+    void prefetch_line "__builtin_prefetch"(const void *) noexcept nogil
+    u64 byte_swapped "__builtin_bswap64"(u64) noexcept nogil
 
 
-# Valid for as long as the buffer's owner lives: a table keeps its maps and never closes them.
-cdef inline const unsigned char *address(object buffer) except NULL:
+# It is valid for as long as the buffer's owner lives: a table keeps its maps and never closes them.
+cdef inline Bytes address(object buffer) except? NULL:
     cdef Py_buffer view
     PyObject_GetBuffer(buffer, &view, PyBUF_SIMPLE)
-    cdef const unsigned char *start = <const unsigned char *> view.buf
+    cdef Bytes start = <Bytes> view.buf
     PyBuffer_Release(&view)
     return start
 
 
-cdef inline uint64_t word(const unsigned char *data, uint64_t at) noexcept:
-    cdef uint64_t value
-    memcpy(&value, data + at, 8)
+cdef inline u64 word(Bytes data) noexcept nogil:
+    cdef u64 value
+    memcpy(&value, data, 8)
     return value
 
 
-cdef inline Py_ssize_t compare(const unsigned char *data, uint64_t at, Py_ssize_t size, bytes key) noexcept:
-    cdef Py_ssize_t key_size = PyBytes_GET_SIZE(key)
-    return memcmp(data + at, PyBytes_AS_STRING(key), min(size, key_size)) or size - key_size
+cdef inline u32 bits_of(f32 number) noexcept nogil:
+    cdef u32 bits
+    memcpy(&bits, &number, 4)
+    return bits
 
 
-cdef inline void prefetch(const unsigned char *data, uint64_t at, uint64_t size) noexcept:
-    cdef uint64_t line
-    for line in range(at >> 6, ((at + size) >> 6) + 1):
-        __builtin_prefetch(data + (line << 6))
+cdef inline f32 float_of(u32 bits) noexcept nogil:
+    cdef f32 number
+    memcpy(&number, &bits, 4)
+    return number
 
 
-cdef inline uint32_t *uints(object buffer, int64_t at, int64_t count) except NULL:
-    return <uint32_t *> (address(buffer) + at)
+# Below, at or above zero, as the first sorts before, with or after the second.
+cdef inline i64 compare(Bytes first, i64 first_size, Bytes second, i64 second_size) noexcept nogil:
+    return memcmp(first, second, min(first_size, second_size)) or first_size - second_size
 
 
-cdef inline float *floats(object buffer, int64_t at, int64_t count) except NULL:
-    return <float *> (address(buffer) + at)
+# Any address is harmless.
+cdef inline void prefetch(const void *start, u64 size) noexcept nogil:
+    cdef u64 line
+    for line in range(<u64> start >> 6, ((<u64> start + size) >> 6) + 1):
+        prefetch_line(<const void *> (line << 6))
 
 
-cdef inline int64_t *longs(object buffer) except NULL:
-    return <int64_t *> address(buffer)
+# An array's numbers. It must be contiguous, and have one of these type codes and this item size.
+cdef inline void *_numbers(object array, const char *codes, i64 size) except? NULL:
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+    cdef void *start = view.buf
+    cdef bint fits = view.itemsize == size and strchr(codes, view.format[strlen(view.format) - 1])
+    PyBuffer_Release(&view)
+    if not fits:
+        raise TypeError("an array has the wrong type")
+    return start
 
 
-cdef inline uint64_t *words(object buffer) except NULL:
-    return <uint64_t *> address(buffer)
+cdef inline Bytes flags(object array) except? NULL:
+    return <Bytes> _numbers(array, "?B", 1)
 
 
-cdef inline unsigned char *octets(object buffer) except NULL:
-    return <unsigned char *> address(buffer)
+cdef inline Uints uints(object array) except? NULL:
+    return <Uints> _numbers(array, "I", 4)
 
 
-cdef inline bytes copied(const unsigned char *data, int64_t start, int64_t end):
-    return data[start:end]
+cdef inline Longs longs(object array) except? NULL:
+    return <Longs> _numbers(array, "lq", 8)
 
 
-cdef inline int64_t paste(unsigned char *target, int64_t at, bytes data) noexcept:
-    memcpy(target + at, PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
-    return at + PyBytes_GET_SIZE(data)
+cdef inline Words words(object array) except? NULL:
+    return <Words> _numbers(array, "LQ", 8)
 
 
-cdef inline object blank(int64_t size):
-    return PyBytes_FromStringAndSize(NULL, size)
+cdef inline Floats floats(object array) except? NULL:
+    return <Floats> _numbers(array, "f", 4)
+
+
+cdef inline Doubles doubles(object array) except? NULL:
+    return <Doubles> _numbers(array, "d", 8)

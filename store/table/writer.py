@@ -1,34 +1,28 @@
 """Writes one table from sorted columnar batches."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
 from itertools import chain
-from typing import BinaryIO
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from xxhash import xxh3_128
 
-from ..errors import NightkvError
-from ..limits import MAX_KEY_BYTES, MAX_VALUE_BYTES, key_error, show_key, value_error
+from ..limits import MAX_KEY_BYTES, MAX_VALUE_BYTES, key_error, value_error
 from ..manifest import TableInfo
 from ..storage import Storage
-from ..storage.folder import HUGE_PAGE
 from . import compression
-from .layout import BLOCK_SIZE, Footer, block_checksum, slot_shape, stride_size
-from .lookup import hashes_of
+from .encoder import Encoder, fill_hashes
+from .layout import Footer, slot_shape, stride_size
 
-_SLICE_BYTES = 4 << 20  # stays in the processor's cache from encoding to writing
-_SHORT = 1 << 14  # sizes that take at most two bytes
+_SLICE_BYTES = 4 << 20  # of values that are compressed at a time
+_OBJECT_BYTES = 40  # what Python spends on a value besides its bytes
 _SAMPLE_BYTES = 4 << 20
 _SAMPLE_VALUES = 50_000
 
 
 def hash_keys(keys: pl.Series) -> pl.Series:
-    # A few at a time, so that Python's objects for them stay in the processor's cache.
-    some = (keys.slice(at, 8192).to_list() for at in range(0, len(keys), 8192))
-    return pl.Series("hash", np.frombuffer(b"".join(map(hashes_of, some)), np.uint64))
+    fill_hashes(keys, hashes := np.empty(len(keys), np.uint64))
+    return pl.Series("hash", hashes)
 
 
 def check_limits(batch: pl.DataFrame) -> None:
@@ -47,64 +41,26 @@ def write_table(
     The bytes written do not depend on where the batches are cut.
     """
     largest_values = [0]
-    slices = _slices(batches, largest_values)
+    batches = _checked(batches, largest_values)
     dictionary = b""
     if compress:
-        dictionary, slices = _compressed(slices)
+        dictionary, batches = _compressed(_slices(batches))
     with folder.staging() as file:
-        footer = _write(_ChecksummedFile(file), slices, compress, dictionary)
+        footer = _write(Encoder(file), batches, compress, dictionary)
         file.write(footer.encode())
         checksum = footer.checksum.hex()
         folder.keep(file, name := f"{shard:05}-{checksum}.sst")
     return TableInfo(name, footer.file_size, footer.keys, checksum, max(largest_values))
 
 
-class _ChecksummedFile:
-    """Writes in aligned pieces, so that the kernel can cache and map the file in huge pages."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.size = 0
-        self._file = file
-        self._whole = xxh3_128()
-        self._checksums: list[int] = []
-        self._page = memoryview(bytearray(HUGE_PAGE))
-
-    def write(self, data: bytes | memoryview) -> None:
-        data = memoryview(data)
-        while data:
-            at = self.size % HUGE_PAGE
-            part, data = data[: HUGE_PAGE - at], data[HUGE_PAGE - at :]
-            self._page[at : at + len(part)] = part
-            self.size += len(part)
-            if self.size % HUGE_PAGE == 0:
-                self._flush(self._page)
-
-    def finish(self) -> bytes:
-        """Append the blocks' checksums, and return the checksum of everything."""
-        self._flush(self._page[: self.size % HUGE_PAGE])
-        checksums = np.array(self._checksums, "<u4").tobytes()
-        self._file.write(checksums)
-        self._whole.update(checksums)
-        return self._whole.digest()
-
-    def _flush(self, page: memoryview) -> None:
-        starts = range(0, len(page), BLOCK_SIZE)
-        self._checksums += [block_checksum(page[at : at + BLOCK_SIZE]) for at in starts]
-        self._whole.update(page)
-        self._file.write(page)
-
-
 def _write(
-    file: _ChecksummedFile, slices: Iterable[pl.DataFrame], compressed: bool, dictionary: bytes
+    file: Encoder, batches: Iterable[pl.DataFrame], compressed: bool, dictionary: bytes
 ) -> Footer:
     offset_parts, hash_parts = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
-    for batch in slices:
-        keys, values = batch["key"], batch["value"]
-        heads = _varints(keys.bin.size()) + _varints(values.bin.size()) + keys
-        sizes = (heads.bin.size() + values.bin.size()).to_numpy().astype(np.uint64)
-        offset_parts.append(np.cumsum(sizes) - sizes + np.uint64(file.size))
+    for batch in batches:
+        offset_parts.append(np.empty(len(batch), np.uint64))
         hash_parts.append(batch["hash"].to_numpy())
-        file.write(_interleaved(heads, values))
+        file.write_records(batch["key"], batch["value"], offset_parts[-1])
     offsets, hashes = np.concatenate(offset_parts), np.concatenate(hash_parts)
     del offset_parts, hash_parts
 
@@ -125,19 +81,18 @@ def _write(
     )
 
 
-def _slices(batches: Iterable[pl.DataFrame], largest_values: list[int]) -> Iterator[pl.DataFrame]:
-    """Check the batches, note their largest values, and cut them to about `_SLICE_BYTES`."""
-    last = pl.Series([b""])
-    for batch in batches:
-        if batch.is_empty():
-            continue
+def _checked(batches: Iterable[pl.DataFrame], largest_values: list[int]) -> Iterator[pl.DataFrame]:
+    """Check the batches, and note their largest values."""
+    for batch in filter(len, batches):
         check_limits(batch)
-        keys = batch["key"]
-        for row in (keys <= pl.concat([last, keys.head(-1)])).arg_true():
-            raise NightkvError(f"the key {show_key(keys[row])} is repeated or out of order")
-        last = pl.Series([keys[-1]])
         largest_values.append(int(batch["value"].bin.size().to_numpy().max()))
-        sizes = (keys.bin.size() + batch["value"].bin.size()).cast(pl.Int64)
+        yield batch
+
+
+def _slices(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Of about `_SLICE_BYTES`."""
+    for batch in batches:
+        sizes = batch["value"].bin.size().cast(pl.Int64) + _OBJECT_BYTES
         start = 0
         for rows in (sizes.cum_sum() // _SLICE_BYTES).rle().struct.field("len"):
             yield batch.slice(start, rows)
@@ -162,28 +117,6 @@ def _compressed(slices: Iterator[pl.DataFrame]) -> tuple[bytes, Iterator[pl.Data
         batch.with_columns(value=pl.Series(list(map(compress, batch["value"].to_list()))))
         for batch in chain(held, slices)
     )
-
-
-def _interleaved(heads: pl.Series, values: pl.Series) -> memoryview:
-    """Each head and then its value, as one buffer. The values are copied only once."""
-    turns = np.arange(2 * len(heads), dtype=np.uint32).reshape(2, -1).T.ravel()
-    parts = pl.concat([heads, values], rechunk=True).gather(turns)
-    return parts.cast(pl.List(pl.UInt8)).explode(empty_as_null=False).to_numpy().data
-
-
-def _varints(numbers: pl.Series) -> pl.Series:
-    if (numbers >= _SHORT).any():  # then the records are large, and few
-        return pl.Series(list(map(_varint, numbers)))
-    return _short_varints().gather(numbers)
-
-
-@cache
-def _short_varints() -> pl.Series:
-    return pl.Series(list(map(_varint, range(_SHORT))))
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
 
 def _sparse_index(offsets: NDArray[np.uint64], records_size: int) -> bytes:

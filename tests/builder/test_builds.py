@@ -84,10 +84,7 @@ def leftovers(store):
 @pytest.mark.parametrize("job", [["recommend"], ["top", "--key", "user_id", "--compress", "zstd"]])
 def test_tables_depend_on_inputs_and_settings_alone(root, days, job):
     name, *options = job
-    plain_processor = {
-        "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
-        "NUMBA_CPU_NAME": "generic",
-    }
+    plain_processor = {"NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR"}
     built(name, root / "a", *days[:3], *options)
     warm = built(name, root / "a", *days, *options, env={"TZ": "Asia/Kathmandu"})
     built(

@@ -79,7 +79,7 @@ def test_reading_and_serving_load_no_dataframe_library():
         "from nightkv.store import *; from nightkv.server import *; import sys; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "flask" in loaded and not {"polars", "numpy", "numba", "pyarrow"} & set(loaded)
+    assert "flask" in loaded and not {"polars", "numpy", "pyarrow"} & set(loaded)
 
 
 def test_every_package_but_the_benchmarks_is_shipped():

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from support import NIGHTKV, PROJECT, program, put
-from support.logs import shop_events, write_csv
+from support.logs import write_csv
 from support.serving import serving
 
 
@@ -47,18 +47,6 @@ def test_a_full_disk_prevents_no_rollback_prune_or_later_night(tmp_path):
     )
     assert "v1 is live. Withdrawn" in done.stdout and "Pruned" in done.stdout
     assert len(re.findall(r"No space left.*disk/shop.*To make room", done.stderr)) == 2
-
-
-def test_recommend_runs_where_it_can_cache_no_code(tmp_path):
-    write_csv(tmp_path / "log.csv", shop_events())
-    with_own_mounts(
-        f"""
-        mount --bind -o ro {PROJECT}/builder {PROJECT}/builder
-        mkdir home; mount -t tmpfs -o ro none home; unset XDG_CACHE_HOME NUMBA_CACHE_DIR
-        HOME=$PWD/home nightkv build recommend shop log.csv --no-tune --workers 1
-        """,
-        tmp_path,
-    )
 
 
 def test_a_python_without_memfd(store):

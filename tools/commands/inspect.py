@@ -16,7 +16,7 @@ from ...store.sizes import show_size
 from ..console import say, say_debts, show, show_json, table
 from ..parameters import POSITIVE, json_option, store_argument
 from ..usage import command
-lazy from ...store.json_values import pairs_as_json
+lazy from ...store.json_values import dump_lines
 
 version_option = click.option("--version", help="Read this version, not the live one.")
 
@@ -48,11 +48,10 @@ def dump(store: Store, prefix: str, version: str | None) -> None:
     Example: nightkv dump data/shop --prefix item/
     """
     snapshot = store.snapshot(version)
-    some = max(1, min(500, (4 << 20) // (snapshot.largest_value + 1)))
-    with open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as output:
-        pairs = snapshot.scan(os.fsencode(prefix))
-        while lines := pairs_as_json(islice(pairs, some), snapshot.value_type, b"\n"):
-            output.write(lines + b"\n")
+    with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+        scan = snapshot.scan(os.fsencode(prefix))
+        while lines := dump_lines(scan, snapshot.value_type, 1 << 16):
+            output.write(lines)
 
 
 @command()

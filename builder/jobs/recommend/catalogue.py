@@ -29,8 +29,8 @@ class Catalogue:
     def boost(self) -> NDArray[np.float64]:
         return self.table.frame()["boost"].to_numpy().astype(np.float64)
 
-    def groups(self) -> NDArray[np.uint32]:
-        return self.table.frame()["group"].to_numpy()[: None if self.has_groups else 0]
+    def groups(self) -> NDArray[np.uint32] | None:
+        return self.table.frame()["group"].to_numpy() if self.has_groups else None
 
 
 def catalogue_of(

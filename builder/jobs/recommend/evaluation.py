@@ -10,6 +10,7 @@ from ... import BuildOptions, Flow, Frames, InputError, Progress, Sources, TaskC
 from .events import Events
 from .histories import HistoryMaker
 from .job import Recommend, Trained
+from .measuring import of_baskets, of_users
 from .timeline import times_at_shares
 
 TEST_INPUT = "test"
@@ -78,8 +79,6 @@ def _for_users(models: dict[str, Trained], top: int) -> dict[str, Any]:
     catalogue, neighbours = first.catalogue, {name: m.neighbours for name, m in models.items()}
 
     def measured(frames: Frames, _: TaskContext) -> Frames:
-        from .measuring import of_users
-
         return of_users(frames, neighbours, catalogue, top)
 
     sums = first.histories.transform(measured).named("measure").collect()
@@ -111,8 +110,6 @@ def _for_baskets(events: Events, maker: HistoryMaker, model: Trained, top: int) 
     given = maker.summary, model.catalogue, model.neighbours, model.together, top
 
     def measured(frames: Frames, context: TaskContext) -> list[pl.DataFrame]:
-        from .measuring import of_baskets
-
         context.set_result(of_baskets(pl.concat(frames), *given))
         return []
 

@@ -13,6 +13,8 @@ from .catalogue import Catalogue
 from .histories import Histories, HistoryMaker
 from .settings import Settings
 from .timeline import HOUR, times_at_shares
+from .tuning import tune
+from .validation import MOST_NEIGHBOURS, Fold, Validation
 
 _SAMPLE_EVENTS = 1_000_000
 _MOST_FOLDS = 5
@@ -48,9 +50,6 @@ def tuning_stage(
     has_repeats = maker.exclude == "none"
 
     def tuned(frames: Frames, context: TaskContext) -> list[pl.DataFrame]:
-        from .tuning import tune
-        from .validation import MOST_NEIGHBOURS, Fold, Validation
-
         blocks = pl.concat(frames).partition_by("fold")
         parts = ([histories for _, histories in Histories.in_blocks([f])] for f in blocks)
         boost = (catalogue.boost() > 0).astype(float)  # a boost is a wish, and no prediction

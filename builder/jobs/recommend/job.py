@@ -8,13 +8,14 @@ from ....store import clock
 from ....store.contents import Serving, plain
 from ....store.limits import check_name
 from ....store.model.keys import ITEM, POPULAR, USER
-from ... import Dataset, Flow, Frames, InputOptions, Job, JobError, Kept, TaskContext, as_id
+from ... import Dataset, Flow, InputOptions, Job, JobError, Kept, as_id
 from .catalogue import Catalogue, catalogue_of
 from .catalogue_rows import CATALOGUE, CatalogueColumns, CatalogueRows, read_rows
 from .events import EventReader, Events
 from .facets import catalogue_records
 from .histories import Exclude, HistoryMaker
 from .holdout import tuning_stage
+from .lists import Lister
 from .reporting import say_training, say_variety
 from .settings import Settings
 from .summary import LogSummary, summarise
@@ -89,22 +90,10 @@ class Recommend(Job):
             self._serving(summary, trained),
         )
         flow.when_stored = lambda briefs: say_variety(flow, summary.items.frame()["item"], briefs)
-        given = summary, catalogue, trained.neighbours, trained.together, self.top
-
-        # Numba is imported within the tasks: the driver has no use for it.
-        def for_users(frames: Frames, context: TaskContext) -> Frames:
-            from .lists import Lister
-
-            return Lister(*given).for_users(frames, context)
-
-        def for_items(frames: Frames, context: TaskContext) -> Frames:
-            from .lists import Lister
-
-            return Lister(*given).for_items(frames, context)
-
+        lister = Lister(summary, catalogue, trained.neighbours, trained.together, self.top)
         numbers = pl.DataFrame({"item": np.arange(summary.item_count, dtype=np.uint32)})
-        items = flow.from_frame(numbers, rows_a_task=_ITEMS_A_TASK).transform(for_items)
-        rows = trained.histories.transform(for_users).concat(items)
+        items = flow.from_frame(numbers, rows_a_task=_ITEMS_A_TASK).transform(lister.for_items)
+        rows = trained.histories.transform(lister.for_users).concat(items)
         if self.facets or self.group:
             rows = rows.concat(flow.from_frame(catalogue_records(trained.listed, popularity)))
         if events.links and events.links.rows:

@@ -6,10 +6,13 @@ import numpy as np
 import polars as pl
 
 from ....store.model import keys
+from ....store.table.columns import cut_at
 from ... import Frames, TaskContext, json_column
-from . import kernels, records
+from . import records
 from .catalogue import Catalogue
 from .histories import Histories
+from .kernels.lists import as_json
+from .kernels.sparse import NONE
 from .model import Array, Lists, Ranked, Scorer
 from .reporting import Variety
 from .summary import LogSummary
@@ -50,7 +53,8 @@ class Lister:
                     names, some = names.filter(has_list), some.of_users(has_list)
                 if len(names):
                     lists = scorer.for_users(some, self.top)
-                    variety.add(lists.items[lists.items != kernels.NONE], lists.padding)
+                    items = lists.items
+                    variety.add(items[items != NONE], lists.padding)
                     yield _stored(keys.USER.decode() + names, lists, entries)
                     yield records.marks(keys.PADDED_USER, names.filter(lists.padding > 0))
         context.set_result(variety.brief())
@@ -79,9 +83,9 @@ class Lister:
         return self.catalogue.table.frame()["entry"]
 
 
-def _with_variants(items: Array, groups: Array) -> Histories:
+def _with_variants(items: Array, groups: Array | None) -> Histories:
     """A history for each item, which bars the item's group."""
-    if not len(groups):
+    if groups is None:
         return Histories.of_baskets(np.ones(len(items)), items, 1)
     order = np.argsort(groups, kind="stable")
     low, high = (np.searchsorted(groups[order], groups[items], side) for side in ("left", "right"))
@@ -95,8 +99,5 @@ def _lists_at_once(entries: pl.Series, top: int) -> int:
 
 
 def _stored(names: pl.Series, lists: Ranked, entries: pl.Series) -> pl.DataFrame:
-    items, scores = pl.Series(lists.items.ravel()), pl.Series(lists.scores.ravel())
-    texts = entries.gather(items.set(items == kernels.NONE, None)) + scores.cast(pl.String)
-    joined = texts.reshape(lists.items.shape).arr.join("},")
-    closing = pl.Series(["}]", "]"]).gather((lists.items[:, 0] == kernels.NONE).astype(np.uint8))
-    return pl.DataFrame({"key": names, "value": json_column("[" + joined + closing)})
+    texts = cut_at(*as_json(lists.ranks, entries))
+    return pl.DataFrame({"key": names, "value": json_column(texts)})

@@ -8,9 +8,10 @@ import polars as pl
 
 from ... import Frames
 from ..coding import Codebook
-from . import kernels, metrics
+from . import metrics
 from .catalogue import Catalogue
 from .histories import Histories
+from .kernels.sparse import NONE
 from .lists import scorer_of
 from .model import Array, Ranked, Scorer
 from .summary import LogSummary
@@ -103,7 +104,7 @@ def _hits(scorer: Scorer, baskets: pl.Series, fading: float, top: int) -> dict[s
 
 
 def _sums(method: str, recall: Array, lists: Ranked, users: Histories) -> pl.DataFrame:
-    items = pl.Series([np.setdiff1d(lists.items, kernels.NONE).tolist()], dtype=pl.List(pl.UInt32))
+    items = pl.Series([np.setdiff1d(lists.items, NONE).tolist()], dtype=pl.List(pl.UInt32))
     sums = {
         "recall": recall.sum(),
         "squares": recall @ recall,

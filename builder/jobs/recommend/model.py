@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import kernels
 from .arithmetic import halved, power
 from .histories import MAX_ITEMS, Histories
+from .kernels import sparse
+from .kernels.lists import rank
 from .popularity import Popularity
 from .settings import Settings
 
@@ -20,18 +21,17 @@ _SCORES_AT_ONCE = 1 << 18
 _MOST_SOURCES = 300  # of a history, the weightiest that are scored. It bounds a request's time
 _LITTLE_SUPPORT = 20  # an item's summed weights: four purchases
 LEAST = np.float32(1e-15)  # of a weight or a score, so that no product of two is 0
-_NO_FLOATS, _NO_GROUPS = np.zeros(0, np.float32), np.zeros(0, np.uint32)
 
 
 class Lists(NamedTuple):
-    """A ranked list a row. Short ones end in `kernels.NONE`."""
+    """A ranked list a row. Short ones end in `sparse.NONE`."""
 
     items: Array
     scores: Array
 
     @classmethod
     def empty(cls, rows: int, length: int) -> Lists:
-        return cls(np.full((rows, length), kernels.NONE), np.zeros((rows, length), np.float32))
+        return cls(np.full((rows, length), sparse.NONE), np.zeros((rows, length), np.float32))
 
 
 class Matrix:
@@ -48,7 +48,7 @@ class Matrix:
         self._likes, self._users = np.zeros(self.item_count, np.int64), 0
         for part in self.parts():
             fading = halved(part.age, half_life)
-            kernels.add_up(part.item, part.weight, fading, self._likes, overall, recent)
+            sparse.add_up(part, fading, self._likes, overall, recent)
             self._users += part.users
         return Popularity(overall, recent, boost * (overall > 0))
 
@@ -61,26 +61,24 @@ class Matrix:
 
     def to_users(self, settings: Settings, own: Array) -> tuple[Array, Array]:
         """A row for each item of `own`, of the users who like it: where each starts, and all."""
-        rows = np.full(self.item_count, kernels.NONE)
+        rows = np.full(self.item_count, sparse.NONE)
         rows[own] = np.arange(len(own))
         starts = np.append(0, np.cumsum(self._likes[own]))
-        links, ends, users = self._allocate((int(starts[-1]),), kernels.LINK), starts[:-1].copy(), 0
+        links, ends, users = self._allocate((int(starts[-1]),), sparse.LINK), starts[:-1].copy(), 0
         by_length = power(np.arange(1, MAX_ITEMS + 1, dtype=np.float32), -settings.user_power)
         for part in self.parts():
-            kernels.link_users(
-                users, part.offsets, part.item, part.weight, by_length, rows, ends, links
-            )
+            sparse.link_users(part, users, by_length, rows, ends, links)
             users += part.users
         return starts, links
 
     def to_items(self, popularity: Popularity, settings: Settings) -> tuple[Array, Array]:
         """The same for each user, of the items that they like."""
         offsets = self._allocate((self._users + 1,), np.int64)
-        links, users = self._allocate((int(self._likes.sum()),), kernels.LINK), 0
+        links, users = self._allocate((int(self._likes.sum()),), sparse.LINK), 0
         scale = popularity.lift(settings) * popularity.discount(settings.target_power)
         scale = (scale * (popularity.boost > 0)).astype(np.float32)
         for part in self.parts():
-            kernels.link_items(part.offsets, part.item, part.weight, scale, offsets[users:], links)
+            sparse.link_items(part, scale, offsets[users:], links)
             users += part.users
         return offsets, links
 
@@ -98,12 +96,12 @@ class Links(NamedTuple):
     ) -> Iterator[tuple[Array, Lists]]:
         """In blocks, for the items `own` at these rows. An item's do not depend on its block."""
         length = max(1, min(settings.neighbours, item_count))
-        step, links = max(1, _SCORES_AT_ONCE // length), Links(*map(_read_only, self))
+        step = max(1, _SCORES_AT_ONCE // length)
 
         def find(first: int) -> tuple[Array, Lists]:
             block, at = own[first : first + step], rows[first : first + step].astype(np.int64)
             lists = Lists.empty(len(block), length)
-            kernels.neighbours(block, at, *links, item_count, *lists)
+            sparse.neighbours(block, at, self, item_count, lists)
             return block, lists
 
         return spread(find, range(0, len(own), step))
@@ -113,14 +111,35 @@ def sharpened(near: Lists, sharpness: float) -> tuple[Lists, Array]:
     """Neighbours' scores, with each row's best as 1, and the square of what that stands for."""
     best = np.maximum(near.scores[:, :1], LEAST)
     scores = np.maximum(power(near.scores / best, sharpness), LEAST)
-    strength = power(best[:, 0].astype(np.float64), sharpness) / kernels.row_totals(scores)
-    return Lists(near.items, scores), strength * (near.items[:, 0] != kernels.NONE)
+    strength = power(best[:, 0].astype(np.float64), sharpness) / sparse.row_totals(scores)
+    return Lists(near.items, scores), strength * (near.items[:, 0] != sparse.NONE)
 
 
 class Ranked(NamedTuple):
-    items: Array
-    scores: Array
+    ranks: Array  # a row for each list; see `store/model/ranks.py`
     padding: Array  # how many of each list's entries have nothing but popularity
+
+    @property
+    def items(self) -> Array:
+        """Short lists end in `sparse.NONE`."""
+        return ~self.ranks.astype(np.uint32)
+
+
+class Recipe(NamedTuple):
+    """What goes into some histories' lists."""
+
+    # For each row of the histories.
+    sources: Array  # its row among the neighbours
+    weights: Array
+    purchases: Array | None
+    # For each item.
+    prior: Array
+    likeness: Array | None
+    groups: Array | None
+
+    ranking: Array
+    blend: float
+    repeat: float
 
 
 class Scorer:
@@ -130,10 +149,10 @@ class Scorer:
         strengths: Array,
         popularity: Popularity,
         settings: Settings,
-        groups: Array = _NO_GROUPS,
+        groups: Array | None = None,
     ) -> None:
         self.near, self.popularity, self._settings = near, popularity, settings
-        self._groups = np.array(groups, np.uint32)
+        self._groups = groups
         discount = popularity.discount(settings.source_power * settings.sharpness)
         self.source_weight = np.sqrt(discount * strengths).clip(1e-9).astype(np.float32)
 
@@ -196,22 +215,22 @@ class Scorer:
         blend: float = 0,
         repeat: float = 0,
         sources: Array | None = None,
-        likeness: Array = _NO_FLOATS,
+        likeness: Array | None = None,
     ) -> Ranked:
         """`sources` are the histories' rows in `near`, if those are not their items."""
-        lists = Ranked(*Lists.empty(histories.users, top), np.zeros(histories.users, np.int64))
         prior, ranking = self.popularity.ranking
-        sources = histories.item if sources is None else sources
-        rows = histories.offsets, histories.item, sources, weights, histories.barred
-        own = self.purchases(histories) if repeat else _NO_FLOATS, float(repeat)
-        near = _read_only(self.near.items), _read_only(self.near.scores), likeness
-        blend = max(float(blend), kernels.LEAST_BLEND)
-        kernels.recommend(*rows, *own, *near, prior, blend, ranking, self._groups, *lists)
+        recipe = Recipe(
+            sources=histories.item if sources is None else sources,
+            weights=weights,
+            purchases=self.purchases(histories) if repeat else None,
+            prior=prior,
+            likeness=likeness,
+            groups=self._groups,
+            ranking=ranking,
+            blend=blend,
+            repeat=repeat,
+        )
+        users = histories.users
+        lists = Ranked(np.zeros((users, top), np.int64), np.zeros(users, np.int64))
+        rank(histories, self.near, recipe, lists)
         return lists
-
-
-def _read_only(array: Array) -> Array:
-    """Mapped neighbours are read-only. With all alike, Numba compiles the kernel only once."""
-    view = array.view()
-    view.flags.writeable = False
-    return view

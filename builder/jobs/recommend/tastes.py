@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import kernels
 from .arithmetic import power
 from .histories import Histories
+from .kernels import dense, sparse
 from .model import LEAST, Array, Lists
 from .popularity import Popularity
 
@@ -33,7 +33,7 @@ class Tastes(NamedTuple):
         overall = popularity.overall
         common = np.argsort(-overall, stable=True)[: min(_MOST_ITEMS, _MOST_CELLS // count)]
         items = np.sort(common[overall[common] > 0]).astype(np.uint32)
-        rows = np.full(len(overall), kernels.NONE)
+        rows = np.full(len(overall), sparse.NONE)
         rows[items] = np.arange(len(items))
         scale = power(np.maximum(overall, 1e-6), -0.5).astype(np.float32)
         cells = len(items) * count
@@ -42,9 +42,9 @@ class Tastes(NamedTuple):
         for _ in range(_ROUNDS):
             following = np.zeros_like(basis)
             for part in parts():
-                given = part.offsets, part.item, part.weight, scale, rows
-                kernels.there_and_back(*given, basis, following)
-            kernels.orthonormalise(basis := following)
+                dense.gram_times_basis(part, scale, rows, basis, following)
+            dense.orthonormalise(following)
+            basis = following
         steps = np.maximum(np.maximum(basis.max(axis=1), -basis.min(axis=1)), LEAST) / 127
         basis /= steps[:, None]
         digits = np.rint(basis, out=basis)
@@ -55,19 +55,19 @@ class Tastes(NamedTuple):
 
     def neighbours(self, items: Array, length: int) -> Lists:
         lists, rows = Lists.empty(len(items), length), self.rows[items]
-        known = np.flatnonzero(rows != kernels.NONE)
+        known = np.flatnonzero(rows != sparse.NONE)
         for first in range(0, len(known), _ROWS_AT_ONCE):
             some = known[first : first + _ROWS_AT_ONCE]
             products = self.digits[rows[some]] @ self.digits.T
             products *= self.factors
             products[np.arange(len(some)), rows[some]] = 0
-            kernels.best_of_rows(products, self.items, some, *lists)
+            sparse.best_of_rows(products, self.items, some, lists)
         return lists
 
 
 def mixed(near: Lists, by_taste: Lists, weight: float, item_count: int) -> Lists:
     """Each row's tastes sum to `weight` times its neighbours, and the row to what it did."""
     lists = Lists.empty(*near.items.shape)
-    kernels.mix(*near, *by_taste, np.float32(weight), item_count, *lists)
+    sparse.mix(near, by_taste, weight, item_count, lists)
     np.maximum(lists.scores, LEAST, out=lists.scores)
     return lists

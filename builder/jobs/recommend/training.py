@@ -8,8 +8,10 @@ import polars as pl
 from ... import Broadcast, Flow, Frames, Kept, TaskContext
 from .catalogue import Catalogue
 from .histories import Histories, HistoryMaker
+from .model import Links, Matrix, sharpened
 from .popularity import Popularity
 from .settings import Settings
+from .tastes import Tastes, mixed
 
 _BYTES_A_TASK = 24 << 20  # of histories
 
@@ -34,9 +36,6 @@ def train(
     summary, held = maker.summary, (maker.summary.resident, "the list of items")
 
     def link(_: Frames, context: TaskContext) -> list[pl.DataFrame]:
-        from .model import Matrix
-        from .tastes import Tastes
-
         matrix = Matrix(
             lambda: (part for _, part in Histories.in_blocks(context.frames())),
             summary.item_count,
@@ -59,9 +58,6 @@ def train(
     tasks = max(flow.workers, histories.size // _BYTES_A_TASK)
 
     def neighbours(frames: Frames, context: TaskContext) -> Frames:
-        from .model import Links, sharpened
-        from .tastes import Tastes, mixed
-
         own = np.arange(next(frames).item(), summary.item_count, tasks, dtype=np.uint32)
         matrix = Links(*(each.array() for each in to_users + to_items))
         for block, lists in matrix.neighbours(own, own, summary.item_count, settings):

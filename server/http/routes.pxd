@@ -1,1 +1,0 @@
-# No types: it is compiled as it is, because every request for a list runs through it.

@@ -1,1 +1,0 @@
-cdef bytes _text(bytes member)

@@ -1,1 +1,0 @@
-# No types: it is compiled as it is, because every lookup runs through it.
