@@ -108,7 +108,7 @@ def check_compiler() -> None:
     if not shutil.which(compiler):
         raise SystemExit(
             f"To install nightkv from its source takes a C compiler, and there is no `{compiler}`. "
-            "Install one, as with `apt install gcc`, or install a wheel that `make wheel` has built."
+            "Install one, as with `apt install gcc`, or use a wheel from `make wheel`."
         )
 
 

@@ -93,7 +93,7 @@ class HttpConnection(Connection):
 
     @cython.cfunc
     def is_busy(self) -> cython.bint:
-        return self._from_flask is not None or Connection.is_busy(self)
+        return self._from_flask is not None or self.is_sending()
 
     def idle_timeout(self) -> float:
         return self.options.idle_timeout or _IDLE_TIMEOUT

@@ -157,7 +157,7 @@ class Connection:
     @cython.cfunc
     def is_busy(self) -> cython.bint:
         """Whether a reply is under way, which the next must not overtake."""
-        return self._transfer is not None
+        return self.is_sending()
 
     # What asyncio calls.
 
@@ -216,6 +216,11 @@ class Connection:
         if self.is_paused or self._has_ended or self.is_busy():
             return False
         return not self.transport.is_closing()
+
+    @cython.cfunc
+    def is_sending(self) -> cython.bint:
+        """Whether a large reply is on its way."""
+        return self._transfer is not None
 
     def send_later(self, later: Later[bytes]) -> None:
         """Send a large reply when its turn comes."""

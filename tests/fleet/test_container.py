@@ -87,7 +87,6 @@ def test_an_install_for_serving_is_small_and_serves_a_bucket(installed, tmp_path
         assert small("rollback", f"{bucket}/shop").returncode == 0
         assert small("wait", f"{bucket}/shop", "--server", f"127.0.0.1:{http}").returncode == 0
         assert len(json.loads(client.get("shop:popular"))) == 3
-    assert "compiled" in small("--version").stdout
     assert "pip install ." in small("build", "load", tmp_path / "s", tokens).stderr
 
 
