@@ -4,6 +4,7 @@ import msgspec
 import polars as pl
 
 from ..options import PLACEHOLDERS
+from ..rows.kernels import any_has_near_end
 from ..rows.values import as_text, is_json, json_column
 
 # These could be an ID or a title, so they mean nothing only where a time or a number should be.
@@ -34,6 +35,8 @@ def without_placeholders(values: pl.Series, words: tuple[str, ...]) -> tuple[pl.
             values = cleaned.set(values.is_null(), None)
         return values, count
     if values.dtype not in (pl.String, pl.Binary):
+        return values, 0
+    if all(words) and not any_has_near_end(values, 1, bytes(w.encode()[-1] for w in words)):
         return values, 0
     flags = pl.repeat(False, len(values), eager=True)
     for word in words:  # for a few words, this is many times quicker than `is_in`

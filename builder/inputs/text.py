@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-import numpy as np
-
 from ..errors import InputError
 from ..options import InputOptions
+from ..rows.kernels import count_lines
 from ..rows.memory import CHUNK, MIB
 from .compression import COMPRESSED, unpacking
 from .file import InputFile
@@ -94,10 +93,6 @@ def with_last_newline(data: bytes) -> bytes:
 
 def after_last_line(data: bytes) -> int:
     return data.rfind(b"\n") + 1
-
-
-def count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def is_utf8(data: bytes) -> bool:

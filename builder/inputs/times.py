@@ -4,6 +4,7 @@ import polars as pl
 
 from ..errors import InputError
 from ..options import InputOptions
+from ..rows.kernels import iso_seconds
 from ..rows.values import as_text
 from .numbers import Settle
 
@@ -96,6 +97,8 @@ def _numbers(text: pl.Series) -> pl.Series:
 
 def _in_one_format(text: pl.Series) -> pl.Series | None:
     """The usual case, done quickly: all the times are spelled as the first is."""
+    if not text.has_nulls() and (plain := iso_seconds(text)) is not None:
+        return pl.Series(text.name, plain)
     first = text.head(1)
     layouts = _UNAMBIGUOUS if len(first) and "-" in (first[0] or "") else ()
     found = (layout for layout in layouts if not _parsed(first, layout).has_nulls())

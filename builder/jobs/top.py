@@ -5,10 +5,12 @@ from itertools import chain
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ...store.limits import MAX_KEY_BYTES
 from .. import Column, Dataset, Flow, Frames, Job, TaskContext, json_column
-from .coding import Codebook, grouped
+from .codebook import Codebook
+from .grouping import grouped, places_of
 from .usual_names import ITEM, WEAK_ITEM
 
 
@@ -52,17 +54,25 @@ def _summed(counts: pl.DataFrame, top: int | None = None) -> pl.DataFrame:
     """One row a key and item. With `top`, only each key's best, in order and ties by item."""
     if counts.is_empty():
         return counts
-    keys, items = counts["key"].unique().sort(), counts["item"].unique().sort()
-    pairs, rows, starts = grouped(
-        Codebook(keys)(counts["key"]) * len(items) + Codebook(items)(counts["item"])
-    )
+    keys, key_places = _in_order(counts["key"])
+    items, item_places = _in_order(counts["item"])
+    pairs, rows, starts = grouped(key_places * len(items) + item_places)
     key, item = np.divmod(pairs, len(items))
-    count = np.add.reduceat(counts["count"].to_numpy()[rows], starts)
+    count = np.add.reduceat(counts["count"].to_numpy().take(rows), starts)
     if top:
         _, order, _ = grouped(key * (count.max() + 1) + (count.max() - count))
         order = order[key != np.append(np.full(top, -1), key)[: len(key)]]
         key, item, count = key[order], item[order], count[order]
     return pl.DataFrame({"key": keys.gather(key), "item": items.gather(item), "count": count})
+
+
+def _in_order(texts: pl.Series) -> tuple[pl.Series, NDArray[np.int64]]:
+    """The distinct texts in order, and each row's place among them."""
+    book = Codebook()
+    codes = book.codes(texts)
+    distinct = book.texts()
+    order = distinct.arg_sort()
+    return distinct.gather(order), places_of(order.to_numpy()).take(codes)
 
 
 def _as_lists(best: pl.DataFrame) -> pl.DataFrame:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ..errors import InputError
+from .kernels import any_has_near_end
 
 JSON = pl.Extension("arrow.json", pl.String(), "")  # text that is known to be JSON
 KEY_SEPARATOR = b":"
@@ -77,7 +78,7 @@ def as_id(column: pl.Series, decimal_comma: bool = False) -> pl.Series:
     """As a key, except that a whole number saved with `.0` is that number."""
     text = as_text(as_key(column))
     for ending in (".0", ",0")[: 1 + decimal_comma]:
-        if text.str.ends_with(ending).any():
+        if any_has_near_end(text, 2, ending[0].encode()):
             whole = text.str.contains(f"^-?(?:0|[1-9][0-9]*)[{ending[0]}]0$").fill_null(False)
             text = text.str.strip_suffix(ending).zip_with(whole, text)
     return text
@@ -91,8 +92,9 @@ def check_exact(ids: pl.Series) -> None:
                 f"the column {ids.name!r} holds floats too large to be exact IDs: export it as text"
             )
         return
-    maybe = ids.filter(ids.cast(pl.Binary).bin.get(-3, null_on_oob=True) == ord("+"))  # quicker
-    for example in maybe.filter(maybe.str.contains(_ROUNDED)).head(1):
+    if not any_has_near_end(ids, 3, b"+"):
+        return
+    for example in ids.filter(ids.str.contains(_ROUNDED)).head(1):
         raise InputError(
             f"{example!r} in the column {ids.name!r} is an ID that a spreadsheet has rounded: "
             "export the column as text"

@@ -140,8 +140,7 @@ class Ranker:
 
     @cython.cfunc
     def _add_row(self, items: Uints, scores: Floats, count: i64, weight: f32) -> None:
-        # A sound model finds no item twice, so only a damaged one could run out of room.
-        self._records.check(max(self._scores.found, count) <= self._records.items)
+        self._records.check(count <= self._records.items)
         self._scores.add_row(items, scores, count, weight)
 
     @cython.cfunc

@@ -7,13 +7,15 @@ checks its items' numbers, and none needs the GIL.
 import mmap
 
 import cython
-from cython.cimports.libc.string import memset
+from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, Floats, Longs, Uints, f32, i64, u32
 
 from .ranks import item_of, rank_of, score_of, sink, sort_heap
 
 _BARRED = cython.declare(f32, -1e38)
+_TINY = cython.declare(cython.double, 1.5e-45)  # the least float32 above 0
+_FOUND_AN_ITEM = cython.declare(i64, 4)  # room for repeats
 _LEAST_SUM = cython.declare(cython.double, 1e-16)
 # Even with no blend, this much popularity orders the items that pad a list.
 _LEAST_BLEND = cython.declare(cython.double, 1e-6)
@@ -35,15 +37,19 @@ class Scores:
     groups: Uints  # or NULL
 
     sums: Floats  # 0 until a row adds to it, and below 0 if the item is barred
-    found: i64  # items that have a sum. Room for as many again as there are items always remains
     best: cython.double  # the sum that counts as 1
     ranks: Longs
+    _highest: f32
     _items: i64
-    _found: Uints
-    _found_sums: Floats
     _barred: Uints
     _barred_count: i64
-    _highest: cython.int  # the bits of the highest sum, which sort as it does
+
+    # The items of the rows so far. To keep out repeats would cost more than to pass them over.
+    _found: Uints
+    _found_count: i64
+    _found_sums: Floats  # where `_collect` moves their sums to. That of a repeat is 0
+    _is_collected: cython.bint
+    _column_maxima: Floats
     _memory: list[mmap.mmap]
 
     def __init__(self, items: i64, longest: i64) -> None:
@@ -51,13 +57,13 @@ class Scores:
         self._memory = []
         self.sums = cython.cast(Floats, self._allocate(4 * items))
         self.ranks = cython.cast(Longs, self._allocate(8 * longest))
-        self._found = cython.cast(Uints, self._allocate(8 * items))
-        self._found_sums = cython.cast(Floats, self._allocate(8 * items))
         self._barred = cython.cast(Uints, self._allocate(4 * items))
+        self._found = cython.cast(Uints, self._allocate(4 * _FOUND_AN_ITEM * items))
+        self._found_sums = cython.cast(Floats, self._allocate(4 * _FOUND_AN_ITEM * items))
+        self._column_maxima = cython.cast(Floats, self._allocate(4 * _columns_for(longest)))
         self.best = 1
 
     @cython.cfunc
-    @cython.final
     def _allocate(self, size: i64) -> Bytes:
         self._memory.append(memory := zeros(size))
         return raw.address(memory)
@@ -75,53 +81,52 @@ class Scores:
     @cython.nogil
     @cython.exceptval(check=False)
     def add_row(self, items: Uints, scores: Floats, count: i64, weight: f32) -> cython.void:
-        """One item's neighbours, say. The scores are positive."""
+        """One item's neighbours, say. They are no more than there are items, and score above 0."""
+        if self._found_count + count > _FOUND_AN_ITEM * self._items:
+            self._drop_repeats()
+        memcpy(self._found + self._found_count, items, 4 * count)
+        self._found_count += count
+
         sums = self.sums
-        found_items = self._found
-        found: i64 = self.found
-        highest: cython.int = self._highest
+        highest: f32 = self._highest
         for at in range(count):
-            item = items[at]
-            before: f32 = sums[item]
-            after: f32 = weight * scores[at] + before
-            sums[item] = after
-            found_items[found] = item
-            found += raw.bits_of(before) == 0  # a branch here would often be mispredicted
-            highest = max(highest, cython.cast(cython.int, raw.bits_of(after)))
-        self.found = found
+            total: f32 = weight * scores[at] + sums[items[at]]
+            sums[items[at]] = total
+            highest = max(total, highest)
         self._highest = highest
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def take_out_fashion(self) -> cython.void:
-        """Make neighbours similar items, which are no mere bestsellers."""
+        """Make the only row's items similar ones, which are no mere bestsellers."""
         self._highest = 0
-        for at in range(self.found):
+        for at in range(self._found_count):
             item = self._found[at]
             self.sums[item] *= self.likeness[item]
-            bits = cython.cast(cython.int, raw.bits_of(self.sums[item]))
-            self._highest = max(self._highest, bits)
+            self._highest = max(self._highest, self.sums[item])
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def rescale(self) -> cython.void:
         """Make the best sum so far count as 1. What a request filters out changes no score."""
-        self.best = max(_LEAST_SUM, cython.cast(cython.double, raw.float_of(self._highest)))
+        self.best = max(_LEAST_SUM, cython.cast(cython.double, self._highest))
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def keep_only(self, allowed: Bytes) -> cython.void:
         """`allowed` has a flag for each item."""
+        sums = self.sums
+        found = self._found
         kept: i64 = 0
-        for at in range(self.found):
-            item = self._found[at]
-            self._found[kept] = item
+        for at in range(self._found_count):
+            item = found[at]
+            found[kept] = item
             kept += allowed[item]
-            self.sums[item] = self.sums[item] if allowed[item] else 0
-        self.found = kept
+            sums[item] *= allowed[item]
+        self._found_count = kept
 
     @cython.cfunc
     @cython.nogil
@@ -133,6 +138,7 @@ class Scores:
         """
         blend = max(blend, _LEAST_BLEND)
         memset(self.ranks, 0, 8 * size)
+        self._collect()
         self._offer_scored(size, blend)
         self._offer_padding(size, blend, padding, count)
         return sort_heap(self.ranks, size)
@@ -141,20 +147,19 @@ class Scores:
     @cython.nogil
     @cython.exceptval(check=False)
     def is_padding(self, rank: i64) -> cython.bint:
-        return self.sums[item_of(rank)] == 0
+        return not self._is_collected and self.sums[item_of(rank)] == 0
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def clear(self) -> cython.void:
         """All but `ranks`."""
-        sums = self.sums
-        found_items = self._found
-        for at in range(self.found):
-            sums[found_items[at]] = 0
+        if not self._is_collected:
+            self._collect()
         for at in range(self._barred_count):
-            sums[self._barred[at]] = 0
-        self.found = 0
+            self.sums[self._barred[at]] = 0
+        self._is_collected = False
+        self._found_count = 0
         self._barred_count = 0
         self._highest = 0
         self.best = 1
@@ -163,50 +168,72 @@ class Scores:
     @cython.final
     @cython.nogil
     @cython.exceptval(check=False)
-    def _offer_scored(self, size: i64, blend: cython.double) -> cython.void:
-        unit = 1 / self.best
+    def _collect(self) -> cython.void:
+        """Move the sums side by side, where they are many times quicker to search."""
+        sums = self.sums
+        found = self._found
         found_sums = self._found_sums
-        floor: cython.double = _ROUNDING * unit * self._gather_sums(size)
-        for at in range(self.found):
-            score: cython.double = found_sums[at] * unit
-            if score + blend < floor:
-                continue
-            item = self._found[at]
-            score += blend * self.prior[item]
-            if score >= floor:
-                self._offer(size, rank_of(score, item))
-                if self.ranks[0]:
-                    floor = max(floor, _ROUNDING * score_of(self.ranks[0]))
+        for at in range(self._found_count):
+            item = found[at]
+            found_sums[at] = sums[item]
+            sums[item] = 0
+        self._is_collected = True
 
     @cython.cfunc
     @cython.final
     @cython.nogil
     @cython.exceptval(check=False)
-    def _gather_sums(self, size: i64) -> f32:
-        """Fill `_found_sums`, and give a sum that `size` entries reach. It spares most offers.
-
-        A float's leading bits are a bin of a histogram, here of 16 bins for each power of two.
-        """
-        counts = cython.declare(cython.int[256])
-        memset(counts, 0, cython.sizeof(counts))
+    def _drop_repeats(self) -> cython.void:
+        """It leaves the sums in `sums`, wherever they were."""
+        if not self._is_collected:
+            self._collect()
         sums = self.sums
-        found_items = self._found
+        found = self._found
         found_sums = self._found_sums
-        top_bin = cython.cast(u32, self._highest) >> 19
-        for at in range(self.found):
-            total: f32 = sums[found_items[at]]
-            found_sums[at] = total
-            below: u32 = top_bin - (raw.bits_of(total) >> 19)  # for a barred item, it wraps around
-            counts[min(below, 255)] += 1
-        if self.groups:  # any number of the best may be variants of one item
-            return 0
+        kept: i64 = 0
+        for at in range(self._found_count):
+            item = found[at]
+            sums[item] += found_sums[at]
+            found[kept] = item
+            kept += found_sums[at] != 0
+        self._found_count = kept
+        self._is_collected = False
 
-        passed: i64 = 0
-        for below in range(min(top_bin, 255)):
-            passed += counts[below]
-            if passed >= size:
-                return raw.float_of((top_bin - below) << 19)
-        return 0
+    @cython.cfunc
+    @cython.final
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _offer_scored(self, size: i64, blend: cython.double) -> cython.void:
+        """The sums are read as a table, and most of its columns are passed over by their maxima."""
+        columns = _columns_for(size)
+        maxima = self._column_maxima
+        _find_maxima(self._found_sums, self._found_count, maxima, columns)
+
+        unit = 1 / self.best
+        floor: cython.double = 0  # a lower score can't get in
+        if not self.groups:  # with groups, any number of the best may be variants of one item
+            floor = _ROUNDING * unit * _reached_by(size, maxima, columns, self._highest)
+        least_sum: f32 = self._least_sum(floor, blend)
+        for column in range(columns):
+            at: i64 = column
+            while at < self._found_count and maxima[column] >= least_sum:
+                if self._found_sums[at] >= least_sum:
+                    item = self._found[at]
+                    score = self._found_sums[at] * unit + blend * self.prior[item]
+                    if score >= floor:
+                        self._offer(size, rank_of(score, item))
+                        if self.ranks[0]:
+                            floor = max(floor, _ROUNDING * score_of(self.ranks[0]))
+                            least_sum = self._least_sum(floor, blend)
+                at += columns
+
+    @cython.cfunc
+    @cython.final
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _least_sum(self, floor: cython.double, blend: cython.double) -> f32:
+        """Of an item that could reach this score, if it were the most popular."""
+        return max(_TINY, _ROUNDING * (floor - blend) * self.best)
 
     @cython.cfunc
     @cython.final
@@ -221,6 +248,8 @@ class Scores:
             score = blend * self.prior[item]
             if score < floor:
                 break
+            if self._is_collected:
+                self._drop_repeats()
             if self.sums[item] == 0:
                 rank = rank_of(score, item)
                 if rank < self.ranks[0]:
@@ -241,3 +270,46 @@ class Scores:
                     rival = at
         if rank > heap[rival]:
             sink(heap, size, rival, rank)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _columns_for(size: i64) -> i64:
+    """With so many, few of a list's entries share one."""
+    return max(64, 4 * size)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _find_maxima(sums: Floats, count: i64, maxima: Floats, columns: i64) -> cython.void:
+    memset(maxima, 0, 4 * columns)
+    while count > 0:
+        for column in range(min(columns, count)):
+            maxima[column] = max(maxima[column], sums[column])
+        sums += columns
+        count -= columns
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _reached_by(size: i64, sums: Floats, count: i64, highest: f32) -> f32:
+    """A sum that at least `size` of these reach, and not many more. None is above `highest`.
+
+    A float's leading bits are a bin of a histogram, here with 16 bins for each power of two.
+    """
+    bins = cython.declare(cython.int[256])
+    memset(bins, 0, cython.sizeof(bins))
+    top: u32 = raw.bits_of(highest) >> 19
+    below: u32
+    for at in range(count):
+        below = top - (raw.bits_of(sums[at]) >> 19)
+        bins[min(below, 255)] += 1
+    passed: i64 = 0
+    for below in range(min(top, 255)):
+        passed += bins[below]
+        if passed >= size:
+            return raw.float_of((top - below) << 19)
+    return 0

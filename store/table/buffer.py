@@ -1,31 +1,27 @@
 """Bytes that are written piece by piece, without an object for each."""
 
 import cython
-from cython.cimports.cpython.mem import PyMem_Free, PyMem_Realloc
 from cython.cimports.libc.string import memcpy
+from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
 
 @cython.cclass
 class Buffer:
-    data: Bytes
+    start: Bytes  # it moves as the buffer grows
     size: i64
-    _capacity: i64
+    _memory: bytearray
 
-    def __dealloc__(self) -> None:
-        PyMem_Free(self.data)
+    def __init__(self) -> None:
+        self._memory = bytearray()
 
     @cython.cfunc
     def room(self, size: i64) -> Bytes:
         """Where `size` more bytes may be written. The caller adds what it used to `self.size`."""
-        if self.size + size >= self._capacity:
-            capacity = 2 * (self.size + size) + 512
-            data = cython.cast(Bytes, PyMem_Realloc(self.data, capacity))
-            if not data:
-                raise MemoryError
-            self.data = data
-            self._capacity = capacity
-        return self.data + self.size
+        if self.size + size >= len(self._memory):
+            self._memory.resize(max(self.size + size + 512, 2 * self.size))
+            self.start = raw.address(self._memory)
+        return self.start + self.size
 
     @cython.cfunc
     def copy(self, data: Bytes, size: i64) -> None:
@@ -37,9 +33,18 @@ class Buffer:
         self.copy(data, len(data))
 
     @cython.cfunc
+    def copy_of_all(self) -> bytes:
+        copy: bytes = self.start[: self.size]
+        return copy
+
+    @cython.cfunc
     def take(self) -> bytes:
         """All that was written, after which it is empty again."""
-        size = self.size
+        taken = self.copy_of_all()
         self.size = 0
-        taken: bytes = self.data[:size]
         return taken
+
+    @cython.cfunc
+    def view(self) -> object:
+        """All that was written, where it lies. Nothing more may be written after this."""
+        return memoryview(self._memory)[: self.size]

@@ -1,7 +1,7 @@
 """A whole table as columns, which point into its map rather than copy it."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Buffer, Iterator
 
 import numpy as np
 import polars as pl
@@ -32,7 +32,7 @@ def batches_of(folder: Storage, info: TableInfo) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame({"key": keys, "value": values, "hash": hash_keys(keys)})
 
 
-def cut_at(data: bytes | NDArray[np.uint8], cuts: NDArray[np.int64]) -> pl.Series:
+def cut_at(data: Buffer, cuts: NDArray[np.int64]) -> pl.Series:
     """A column of the bytes from each cut to the next. They are not copied."""
     buffers = [None, pyarrow.py_buffer(cuts), pyarrow.py_buffer(data)]
     return pl.Series(pyarrow.Array.from_buffers(pyarrow.large_binary(), len(cuts) - 1, buffers))

@@ -12,9 +12,10 @@ import polars as pl
 
 from ...errors import InputError
 from ...options import PLACEHOLDERS
+from ...rows.kernels import count_lines
 from ..accounts import Accounts
 from ..columns import LINE
-from ..text import Chunk, count_lines
+from ..text import Chunk
 from .escapes import NULL, Dialect, has_escapes
 lazy from .delimited import Delimited
 

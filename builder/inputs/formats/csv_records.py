@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...rows.kernels import line_widths
 from ..text import MAX_RECORD, after_last_line
 
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
@@ -25,18 +26,20 @@ class Boundaries(NamedTuple):
 
 def measure(data: bytes, separator: int, quoted: bool) -> Boundaries | None:
     """None if a quote is out of place, so that counting quotes would mislead."""
+    if not quoted or b'"' not in data:
+        ends, widths = line_widths(data, separator)
+        return Boundaries(ends, widths, np.arange(len(ends)))
+
     text = np.frombuffer(data, np.uint8)
+    quotes = _regular_quotes(text, separator)
+    if quotes is None or len(quotes) % 2:
+        return None
     marks = np.flatnonzero((text == separator) | (text == _NEWLINE))
+    is_outside = np.searchsorted(quotes, marks) % 2 == 0
+    last_lines = np.flatnonzero(is_outside[text[marks] == _NEWLINE])
+    marks = marks[is_outside]
     newlines = np.flatnonzero(text[marks] == _NEWLINE)
-    lines = np.arange(len(newlines))
-    if quoted and b'"' in data:
-        quotes = _regular_quotes(text, separator)
-        if quotes is None or len(quotes) % 2:
-            return None
-        outside = np.searchsorted(quotes, marks) % 2 == 0
-        lines = np.concatenate([[0], lines[outside[newlines]][:-1] + 1])
-        marks = marks[outside]
-        newlines = np.flatnonzero(text[marks] == _NEWLINE)
+    lines = np.concatenate([[0], last_lines[:-1] + 1])
     return Boundaries(marks[newlines] + 1, np.diff(newlines, prepend=-1), lines)
 
 

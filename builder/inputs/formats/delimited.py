@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from ....store.contents import EMPTY, REPEATED_HEADER, plain
 from ...rows.batches import Frames
+from ...rows.kernels import any_could_spell, count_lines
 from ..accounts import Accounts
 from ..columns import LINE, Column
-from ..text import Chunk, count_lines, is_utf8, with_last_newline
+from ..text import Chunk, is_utf8, with_last_newline
 from . import csv_doubts, csv_header, csv_records
 from .escapes import MASKED_NEWLINE, Dialect, masked_newlines
 from .line_based import Stretch, TextReader
@@ -233,6 +234,8 @@ class Delimited(TextReader):
             return frame
         endings = [name[-3:] for name in known] + [name.strip()[-3:] for name in self.paths if name]
         last = frame[names[-1]]
+        if not all(any_could_spell(frame[name], "".join(known).encode()) for name in names):
+            return frame
         if not (maybe := last.str.contains_any(endings, ascii_case_insensitive=True)).any():
             return frame
         suspects = frame.filter(maybe)

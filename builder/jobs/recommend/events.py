@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from ....store.contents import plain
 from ....store.model.keys import LONGEST_ID
 from ... import Column, Flow, Frames, Kept, Partitioned, TaskContext
 from .. import usual_names
+from ..codebook import Codebook
 from .catalogue_rows import CATALOGUE, CatalogueRows
 from .visitors import NOBODY, with_users, without_forgotten
 
@@ -173,17 +175,17 @@ class EventReader:
 
     def _by_event(self, rows: pl.DataFrame, seen: _Seen) -> tuple[pl.Expr, pl.Expr]:
         weights = _WEIGHTS | {plain(name): weight for name, weight in self.event_weights.items()}
-        counts = dict(
-            rows["event"].drop_nulls().value_counts().sort("count", "event", descending=True).rows()
-        )
-        for name in [name for name in counts if plain(name) not in weights][:_UNKNOWN_REPORTED]:
-            seen.unknown[name[:60]] += counts[name]
+        book = Codebook()
+        codes = book.codes(rows["event"].fill_null(""))
+        names = book.texts().to_list()
+        counts = dict(zip(names, np.bincount(codes).tolist(), strict=True))
+        counts.pop("", None)
         seen.names.update(map(plain, counts))
-        strengths = {name: float(weights.get(plain(name), VIEW)) for name in counts}
-        purchases = [
-            name for name in counts if (weights | _WEIGHTS).get(plain(name), 0) >= PURCHASE
-        ]
-        event = pl.col("event")
-        return event.replace_strict(strengths, default=VIEW, return_dtype=pl.Float64), event.is_in(
-            purchases
-        ).fill_null(False)
+        unknown = [(count, name) for name, count in counts.items() if plain(name) not in weights]
+        for count, name in sorted(unknown, reverse=True)[:_UNKNOWN_REPORTED]:
+            seen.unknown[name[:60]] += count
+
+        usual = weights | _WEIGHTS
+        strengths = np.array([weights.get(plain(name), VIEW) for name in names], np.float64)
+        purchases = np.array([usual.get(plain(name), 0) >= PURCHASE for name in names], bool)
+        return pl.lit(pl.Series(strengths.take(codes))), pl.lit(pl.Series(purchases.take(codes)))

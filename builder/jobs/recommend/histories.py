@@ -9,7 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ... import Dataset, Frames, TaskContext, buckets_of
-from ..coding import Codebook, grouped
+from ..codebook import Codebook
+from ..grouping import grouped, places_of
 from .arithmetic import halved, power
 from .events import UNLIKED
 from .summary import LogSummary
@@ -144,7 +145,7 @@ class HistoryMaker:
         age = (now - time).clip(0).fill_null(window.span)  # an event with no time counts as old
         rows = events.select(
             "user",
-            item=items(events["item"]).astype(np.uint32),
+            item=items.codes(events["item"]),
             strength=pl.when(~held).then(strength).otherwise(0).cast(pl.Float32),
             age=pl.when(~held & (strength > 0)).then(age).otherwise(1e12).cast(pl.Float32),
             events=(~held & pl.col("user").is_not_null()).cast(pl.UInt32),
@@ -200,22 +201,24 @@ class _Pairs(NamedTuple):
 
     @classmethod
     def of(cls, rows: pl.DataFrame) -> _Pairs:
-        distinct = rows["user"].unique().to_frame()
-        users = distinct.sort(buckets_of(distinct, ["user"]), "user")["user"]
+        codes = (book := Codebook()).codes(rows["user"])
+        met = book.texts().to_frame("user")
+        users = met.with_row_index().sort(buckets_of(met, ["user"]), "user")
+        places = places_of(users["index"].to_numpy())
         items = rows["item"].to_numpy()
         bits = int(items.max(initial=0)).bit_length()
-        pairs, order, starts = grouped(Codebook(users)(rows["user"]) << bits | items)
+        pairs, order, starts = grouped(places.take(codes) << bits | items)
         # Most pairs have one row. Those are simply taken, and the others merged into them.
-        firsts, is_later = order[starts], np.ones(len(order), bool)
+        firsts, is_later = order.take(starts), np.ones(len(order), bool)
         is_later[starts] = False
         later = np.flatnonzero(is_later)
         later_rows, later_pairs = order[later], later - np.arange(1, len(later) + 1)
         columns = {}
         for name, merge in _MERGE.items():
             column = rows[name].to_numpy()
-            columns[name] = column[firsts]
+            columns[name] = column.take(firsts)
             merge.at(columns[name], later_pairs, column[later_rows])
-        return cls(users, pairs >> bits, items[firsts], columns)
+        return cls(users["user"], pairs >> bits, items.take(firsts), columns)
 
 
 def _combined(rows: pl.DataFrame) -> pl.DataFrame:

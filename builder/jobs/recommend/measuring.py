@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from ... import Frames
-from ..coding import Codebook
+from ..codebook import Codebook
 from . import metrics
 from .catalogue import Catalogue
 from .histories import Histories
@@ -60,7 +60,7 @@ def of_baskets(
     top: int,
 ) -> dict[str, Any]:
     """The next click, from those before it in a visit; and the rest of an order, from its start."""
-    numbers = Codebook(summary.items.frame()["item"])(events["item"])
+    numbers = Codebook(summary.items.frame()["item"]).codes(events["item"])
     events = events.with_columns(
         item=numbers, time="test_time" if "test_time" in events else "time"
     )

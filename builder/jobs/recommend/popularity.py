@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..coding import grouped
+from ..grouping import grouped
 from .arithmetic import power
 from .settings import Settings
 

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from ....store.contents import Timeline
-from ... import Broadcast, Flow, Frames, Kept, TaskContext, detached
+from ... import Broadcast, Flow, Frames, Kept, TaskContext
+from ..codebook import Codebook
 from . import timeline
 from .catalogue_rows import CatalogueRows
 from .events import Events
@@ -32,13 +33,12 @@ class LogSummary:
 
 def summarise(flow: Flow, events: Events, since: str | None, as_of: int | None) -> LogSummary:
     def count(frames: Frames, context: TaskContext) -> Frames:
-        items = pl.Series("item", [], pl.String)
+        items = Codebook()
         hours = timeline.hourly(pl.Series([], dtype=pl.Int64))
         magnitudes = np.zeros(_MAGNITUDES, np.int64)
         best = 0.0
         for rows in frames:
-            new = rows["item"].filter(~rows["item"].is_in(items.implode())).unique()
-            items = detached(pl.concat([items, new]).to_frame())["item"] if len(new) else items
+            items.codes(rows["item"])
             times = rows["time"] if as_of is None else rows["time"].filter(rows["time"] <= as_of)
             hours = timeline.merged([hours, timeline.hourly(times)])
             if "rating" in rows.columns:
@@ -49,7 +49,7 @@ def summarise(flow: Flow, events: Events, since: str | None, as_of: int | None) 
                     given.view(np.int32) >> _DROPPED_BITS, minlength=_MAGNITUDES
                 )
         context.set_result((hours, magnitudes, best))
-        yield items.sort().to_frame()
+        yield items.texts().sort().to_frame("item")
 
     by_user = events.by_user
     columns = [name for name in ("item", "time", "amount", "rating") if name in by_user.columns]

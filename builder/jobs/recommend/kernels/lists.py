@@ -14,6 +14,7 @@ from .....store.model.scores import Scores
 from .....store.table.buffer import Buffer
 from .....store.table.strings import Strings
 
+_USUAL_ENTRY = 34  # bytes
 _NONE = cython.declare(u32, 0xFFFF_FFFF)
 
 
@@ -73,7 +74,7 @@ def rank(histories: Any, near: Any, recipe: Any, out: Any) -> None:
             scores.clear()
 
 
-def as_json(rows_of_ranks: Any, entry_column: Any) -> tuple[bytes, Any]:
+def as_json(rows_of_ranks: Any, entry_column: Any) -> tuple[Any, Any]:
     """The lists one after the other, and where each starts and ends."""
     ranks = raw.longs(rows_of_ranks)
     top: i64 = rows_of_ranks.shape[1]
@@ -81,18 +82,21 @@ def as_json(rows_of_ranks: Any, entry_column: Any) -> tuple[bytes, Any]:
     cuts = np.zeros(len(rows_of_ranks) + 1, np.int64)
     ends = raw.longs(cuts) + 1
     text = Buffer()
+    text.room(_USUAL_ENTRY * rows_of_ranks.size)
     for row in range(len(rows_of_ranks)):
         own = ranks + row * top
+        for at in range(top):
+            entries.prefetch(item_of(own[at]))
         for at in range(top):
             if own[at]:
                 head, size = entries.get(item_of(own[at]))
                 open_entry(text, head, size, own[at], at == 0)
         close_list(text, own[0] == 0)
         ends[row] = text.size
-    return text.take(), cuts
+    return text.view(), cuts
 
 
-def pack_histories(histories: Any, source_weights: Any, purchases: Any) -> tuple[bytes, Any]:
+def pack_histories(histories: Any, source_weights: Any, purchases: Any) -> tuple[Any, Any]:
     """The model's records one after the other, and where each starts and ends."""
     offsets = raw.longs(histories.offsets)
     items = raw.uints(histories.item)
@@ -115,10 +119,10 @@ def pack_histories(histories: Any, source_weights: Any, purchases: Any) -> tuple
             size += barred[at]
         packed.size += 4 * size
         ends[user] = packed.size
-    return packed.take(), cuts
+    return packed.view(), cuts
 
 
-def pack_neighbours(own_items: Any, near: Any, row_weights: Any) -> tuple[bytes, Any]:
+def pack_neighbours(own_items: Any, near: Any, row_weights: Any) -> tuple[Any, Any]:
     """The same for some items' neighbours."""
     own = raw.uints(own_items)
     near_items = raw.uints(near.items)
@@ -138,7 +142,7 @@ def pack_neighbours(own_items: Any, near: Any, row_weights: Any) -> tuple[bytes,
         memcpy(record + 2 + count, near_scores + row, 4 * count)
         packed.size += 8 + 8 * count
         ends[at] = packed.size
-    return packed.take(), cuts
+    return packed.view(), cuts
 
 
 @cython.cfunc
