@@ -80,8 +80,8 @@ def _days(text: Bytes) -> i64:
     if not 1 <= month <= 12:
         return _NO_TIME
     is_leap: cython.bint = year % 4 == 0 and (year % 100 != 0 or century % 4 == 0)
-    first = _DAYS_BEFORE[month - 1] + (is_leap and month > 2)
-    following = _DAYS_BEFORE[month] + (is_leap and month > 1)
+    first: i64 = _DAYS_BEFORE[month - 1] + (is_leap & (month > 2))
+    following: i64 = _DAYS_BEFORE[month] + (is_leap & (month > 1))
     if not 1 <= day <= following - first:
         return _NO_TIME
     past = year - 1

@@ -61,7 +61,11 @@ class PieceWriter:
         data, offset = serialised(frame), self._file.tell()
         self._file.write(data)
         self.checksum.update(data)
-        mapped = len(data) >= _SMALLEST_MAP and all(dtype in _PLAIN for dtype in frame.dtypes)
+        mapped = len(data) >= _SMALLEST_MAP and all(map(_is_plain, frame.dtypes))
         return Piece(
             self.name, offset, len(data), len(frame), size_of(frame), span or Span(), mapped
         )
+
+
+def _is_plain(dtype: pl.DataType) -> bool:
+    return (dtype.inner if isinstance(dtype, pl.List) else dtype) in _PLAIN

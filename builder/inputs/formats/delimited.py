@@ -165,7 +165,7 @@ class Delimited(TextReader):
             infer_schema=False,
             empty_string_is_null=False,
         )
-        frame = frame.rename({number: numbers[number] for number in frame.columns})
+        frame = frame.rechunk().rename({number: numbers[number] for number in frame.columns})
         return frame.with_columns(pl.Series(LINE, sound[1]))
 
     def _sound(self, chunk: Chunk, accounts: Accounts) -> Sound:

@@ -50,7 +50,7 @@ class Histories(NamedTuple):
         """The users' IDs and histories in each block that `as_block` made."""
         for frame in frames:
             for row in range(len(frame)):
-                arrays = (frame[name][row].to_numpy(writable=True) for name in cls._fields)
+                arrays = (frame[name][row].to_numpy() for name in cls._fields)
                 yield frame["user"][row], cls(*arrays)
 
     @classmethod
