@@ -3,7 +3,7 @@
 Each name loads on first use, so that a build's workers can start before Polars has loaded here.
 """
 
-lazy from ..store.releases.gates import Gates
+lazy from ..store.gates.gates import Gates
 lazy from .api.dataset import Dataset, Kept, Partitioned
 lazy from .api.flow import Flow
 lazy from .api.job import Job

@@ -10,19 +10,20 @@ from pathlib import Path
 from ..store import DamagedError, Manifest, NightkvError, NotFoundError, RefusedError, Store
 from ..store.erasure.forgotten import Forgotten
 from ..store.errors import is_out_of_room
-from ..store.releases.change_sets import Base
-from ..store.releases.deliveries import checksum_of, paths_of
+from ..store.gates.change_sets import Base
+from ..store.gates.gates import JobGates
+from ..store.log.deliveries import checksum_of, paths_of
+from ..store.log.objections import Gate
 from ..store.releases.draft import Draft, Onto
-from ..store.releases.objections import Gate
 from ..store.releases.outcome import Outcome
-from ..store.releases.retention import prune
+from ..store.retention.pruning import prune
 from .api.job import Job
 from .engines import start_engine
 from .errors import InputError
 from .options import BuildOptions, PathLike, Sources, by_name
 from .runtime.progress import Progress
 from .runtime.workspace import clear_ledger, scratch_in, workspace_of
-lazy from .api.flow import Flow
+lazy from .api.flow import Flow, new_flow
 lazy from .inputs.download import origin_of
 lazy from .job_file import job_of
 lazy from .output import recipe
@@ -64,9 +65,12 @@ def run_build(
         with draft:
             try:
                 changes = base_for if options.onto else None
-                built = _write(job, store, draft, sources, options, progress, _live(store), changes)
-                publish, force = options.publish, options.force
-                outcome = draft.finish(built, options.gates, publish=publish, force=force)
+                built, own_gates = _write(
+                    job, store, draft, sources, options, progress, _live(store), changes
+                )
+                outcome = draft.finish(
+                    built, options.gates, own_gates, publish=options.publish, force=options.force
+                )
                 break
             except NightkvError, OSError:
                 if not draft.is_behind:
@@ -99,7 +103,7 @@ def rebuild(
     options = replace(recipe.options_of(past, options or BuildOptions()), cache=False)
     onto = past.onto and store.name_of(past.onto)
     with Draft(store, nightly=False) as draft:
-        built = _write(
+        built, _ = _write(
             job or job_of(past),
             store,
             draft,
@@ -121,7 +125,7 @@ def _onto(
         return None
     live = store.live()  # before the build would make a store
     with suppress(NotFoundError, DamagedError):
-        if store.manifest(live).has_lists:
+        if not store.manifest(live).takes_changes:
             raise RefusedError(f"--onto changes loaded keys, and {live} was built by `recommend`")
     paths = [
         f"{name}={_as_recorded(path)}" if name else _as_recorded(path)
@@ -175,7 +179,7 @@ def _write(
     progress: Progress | None,
     previous: Manifest | None,
     base_for: Callable[[Flow], Base] | None,
-) -> Manifest:
+) -> tuple[Manifest, JobGates | None]:
     forgotten = Forgotten.load(store, draft.forgotten)
     workspace = workspace_of(store, options.work_dir)
     try:
@@ -185,18 +189,13 @@ def _write(
         ):
             draft.check_mine()  # any later `forget` will find the scratch folder
             job = job if isinstance(job, Job) else job()
-            return write_version(
-                job,
-                engine,
-                sources,
-                draft,
-                workspace,
-                options,
-                progress,
-                forgotten,
-                previous,
-                base_for,
+            ledger_in = workspace if job.cache and options.cache and engine.keeps_files else None
+            flow = new_flow(
+                job, engine, sources, options, progress, ledger_in=ledger_in, forgotten=forgotten
             )
+            base = base_for(flow) if base_for else None
+            flow.previous = base.manifest if base else previous
+            return write_version(job, flow, draft, options, base), flow.gates
     except OSError as error:
         if is_out_of_room(error):  # what this night remembered must not fail the next
             clear_ledger(workspace)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import msgspec
 import polars as pl
 
-from ..store.json_values import as_python
 from ..store.sizes import parse_size
+from ..store.table.json_values import as_python
 from .api.flow import Flow, new_flow
 from .api.job import Job
 from .api.pair_frames import KEY, decoded
@@ -94,7 +94,7 @@ def stored_by(job: Job, flow: Flow) -> Result:
             rows.transform(lambda frames, _: (f for f in frames if MODEL not in f)).keep()
             for rows in storable(job, flow)
         ]
-        flow.when_stored([result for each in kept for result in each.results()])
+        flow.complete([result for each in kept for result in each.results()])
     kind: Any = min((kind for each in kept for kind in each.exchange.value_types), default="bytes")
     unsorted = (frame for each in kept for frame in each.frames())
     frames = distinct(in_order(unsorted, ["key"], flow.runner.engine.scratch))

@@ -14,8 +14,8 @@ lazy from pyspark.sql.pandas.types import to_arrow_schema
 
 from ..store import Store
 from ..store.erasure.forgotten import Forgotten
-from ..store.manifest import ValueType
 from ..store.releases.outcome import Outcome
+from ..store.version.manifest import ValueType
 from .api.dataset import Dataset
 from .api.flow import Flow
 from .builds import run_build
@@ -169,7 +169,7 @@ def _selected(
     accounts, tally = Accounts(), context.tally
     for rows in frames:
         tally.rows += len(rows)
-        portion = Portion(replace(reader, parts=[rows], proofs={}), rows, picks)
+        portion = Portion(replace(reader, parts=[rows], detected={}), rows, picks)
         # Forgotten keys are left out when they are stored.
         yield from selected(portion, accounts, tally, columns, Forgotten())
     [account] = accounts.files

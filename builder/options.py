@@ -3,8 +3,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..store.releases.gates import Gates
-from ..store.releases.retention import Retention
+from ..store.gates.gates import Gates
+from ..store.retention.pruning import Retention
 
 type PathLike = str | os.PathLike[str]
 type Sources = PathLike | Sequence[PathLike] | Mapping[str, PathLike | Sequence[PathLike]]

@@ -8,22 +8,16 @@ from typing import Any, Self
 from msgspec import json
 
 from ..store import DamagedError, NotFoundError, Snapshot, Store
-from ..store.json_values import as_python
 from ..store.model.model import Listed, Wanted
+from ..store.table.json_values import as_python
 from .listing import Json, Listing
+from .lists import queries
+from .lists.hiding import HidingView
+from .lists.kinds import BY_ROUTE
 from .options import ServerOptions
-from .queries import lists, status
+from .status import status
 from .swap.in_process import InProcess
 from .swap.store_view import StoreView
-from .swap.view import View
-
-_QUERIES: dict[str, lists.Query] = {
-    "recommendations": lists.for_users,
-    "similar": lists.similar,
-    "together": lists.together,
-    "again": lists.again,
-    "popular": lists.popular,
-}
 
 
 class Reader(Listing):
@@ -35,7 +29,7 @@ class Reader(Listing):
     def __init__(self, store: str | os.PathLike[str], cache: str | None = None) -> None:
         root, _, self._name = Store(store).location.rpartition("/")
         self._following = InProcess(
-            root or "/", ServerOptions(cache=cache, stores=[self._name]), View
+            root or "/", ServerOptions(cache=cache, stores=[self._name]), HidingView
         )
 
     def __enter__(self) -> Self:
@@ -55,14 +49,14 @@ class Reader(Listing):
         try:
             return self._live().get(key)
         except DamagedError:
-            self._doubt()
+            self._request_recheck()
             raise
 
     def get_many(self, keys: Iterable[bytes | str]) -> list[bytes | None]:
         try:
             return self._live().get_many(keys)
         except DamagedError:
-            self._doubt()
+            self._request_recheck()
             raise
 
     def value(self, key: bytes | str | int) -> Any:
@@ -74,7 +68,7 @@ class Reader(Listing):
         try:
             return [as_python(value, snapshot.value_type) for value in snapshot.get_many(keys)]
         except DamagedError:
-            self._doubt()
+            self._request_recheck()
             raise
 
     def scan(
@@ -93,30 +87,30 @@ class Reader(Listing):
         return status.of_store(self._store(), self._following.get(), lambda _: True)
 
     def _list(self, route: str, subject: bytes, wanted: Wanted) -> Json:
-        query = lists.for_basket if route == "recommendations" and not subject else _QUERIES[route]
+        query = BY_ROUTE[route, bool(subject)].query
         version, ((source, items),) = self._ask(query, [subject], wanted)
         return {"version": version, "source": source.decode(), "items": json.decode(items)}
 
     def _batch(self, users: list[bytes], wanted: Wanted) -> Json:
-        version, found = self._ask(lists.for_users, users, wanted)
+        version, found = self._ask(queries.for_users, users, wanted)
         listed = [
             {"source": source.decode(), "items": json.decode(items)} for source, items in found
         ]
         return {"version": version, "lists": listed}
 
     def _ask(
-        self, query: lists.Query, subjects: list[bytes], wanted: Wanted
+        self, query: queries.Query, subjects: list[bytes], wanted: Wanted
     ) -> tuple[str, list[Listed]]:
         snapshot = self._live()
         try:
             hidden = self._following.get().hidden_for(snapshot)
             return snapshot.version, query(snapshot, subjects, wanted, hidden)
         except DamagedError:
-            self._doubt()
+            self._request_recheck()
             raise
 
-    def _doubt(self) -> None:
-        self._following.get().doubt(self._name, self.version)
+    def _request_recheck(self) -> None:
+        self._following.get().request_recheck(self._name, self.version)
 
     def _store(self) -> StoreView:
         view = self._following.get()

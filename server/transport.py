@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pycurl
 
 from ..store import NotFoundError
-from ..store.curl import new_curl
+from ..store.storage.curl import new_curl
 
 _HEADER = re.compile(rb"(?i)\n(nightkv-[a-z-]+): *([^\r]*)").findall
 _OF_JSON = ["Content-Type: application/json"]

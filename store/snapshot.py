@@ -1,10 +1,10 @@
 from dataclasses import replace
 from typing import Self
 
-from .manifest import Manifest, TableInfo
 from .storage import Storage
 from .table.file import TableFile
 from .table.lookup import Shards
+from .version.manifest import Manifest, TableInfo
 lazy from .model.model import Model
 
 

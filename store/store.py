@@ -1,16 +1,16 @@
 import os
 from collections import deque
 
-from . import manifest as manifests
 from .errors import DamagedError, NotFoundError
 from .limits import check_name
-from .manifest import Manifest
-from .numbered import file_name
-from .releases.log import ReleaseLog
-from .releases.record import Release
+from .log.record import Release
+from .log.release_log import ReleaseLog
 from .snapshot import Snapshot
 from .storage import Storage, open_storage
+from .storage.numbered import file_name
 from .table.file import verified
+from .version import manifest as manifests
+from .version.manifest import Manifest
 
 
 class Store:

@@ -9,7 +9,7 @@ import click
 
 from ..store import NightkvError
 from ..store.errors import is_out_of_room
-from ..store.releases.objections import BlockedError
+from ..store.log.objections import BlockedError
 from .console import NOT_PUBLISHED, say, show_json
 
 _NO_ROOM = (

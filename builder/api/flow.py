@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from ...store import Manifest
-from ...store.contents import Serving, Timeline
 from ...store.erasure.forgotten import Forgotten
 from ..errors import JobError
 from ..inputs import reading
@@ -26,14 +25,16 @@ from ..runtime.runner import Plan, Runner
 from ..runtime.shuffle import power_of_two
 from ..runtime.task import Task
 from .dataset import Dataset
+from .description import Description
 from .job import Job
 from .pairs import Pairs, Records
 
 
-class Flow:
+class Flow(Description):
     """The way to a job's inputs, and the place for what it has to say of its result."""
 
     def __init__(self, runner: Runner) -> None:
+        super().__init__()
         self.runner = runner
         self.workers = runner.engine.slots  # how many tasks can run at once
         self.reading = runner.inputs.options
@@ -41,18 +42,7 @@ class Flow:
         self.forgotten = runner.inputs.forgotten  # the IDs that `nightkv forget` was given
         self.is_change_set = False  # if so, a frame with only `key` removes those keys
         self.counters: Counter[str] = runner.accounts.counters
-        self.report: dict[str, Any] = {}  # anything put here goes into the manifest
-        self.without_effect: list[str] = []  # settings that matched nothing, for the report
-        self.unmatched_deletes: list[str] = []  # words in a change set that seem to mean delete
-        self.filled: dict[str, float] = {}  # by a catalogue's column: the items that have a value
-        self.newest_event: str | None = None
-        self.timeline: Timeline | None = None
-        self.parts: Sequence[str] | None = None  # key prefixes; by default they are found
-        self.items: int | None = None  # that can be recommended
-        self.serving: Serving | None = None  # if set, rows with a column `model` are the model's
         self.previous: Manifest | None = None  # the live version, or the one that is built again
-        # Once all is stored, this gets what the last stage's tasks gave to `set_result`.
-        self.when_stored: Callable[[list[Any]], None] = lambda results: None
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a function that runs in a task can't use the flow")
@@ -108,10 +98,6 @@ class Flow:
     def new_array(self, shape: tuple[int, ...], dtype: Any) -> np.memmap[Any, Any]:
         """Zeros in a mapped scratch file, to fill and then broadcast."""
         return mapped_array(self.runner.engine.new_file(), shape, dtype)
-
-    def say(self, label: str, text: str) -> None:
-        """Add a line to the report. It is shown in place of `report[label]`."""
-        self.report.setdefault("lines", []).append((label, text))
 
     def will_hold(self, size: int) -> None:
         """Say what tasks will hold in the end, so that a refusal asks for enough memory at once."""

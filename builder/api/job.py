@@ -3,7 +3,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, ClassVar
 
-from ...store.manifest import ValueType
+from ...store.version.manifest import ValueType
 from ..errors import JobError
 from ..rows.tally import Tally
 from ..runtime.bytecode import names_in

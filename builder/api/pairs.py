@@ -1,11 +1,10 @@
 """Record-at-a-time MapReduce, as an adapter over datasets: pairs travel as frames."""
 
-import dis
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
-from inspect import isgeneratorfunction
-from itertools import pairwise
+from functools import wraps
+from inspect import isgeneratorfunction, unwrap
 from pickle import dumps, loads
 from typing import Any
 
@@ -33,18 +32,19 @@ class Records:
     def map(self, function: Callable[[Any], Iterable[Pair]]) -> Pairs:
         produce, function = self.produce, _giving_pairs(function)
 
-        def mapped(context: TaskContext) -> Iterator[Pair]:
+        def mapped(context: TaskContext) -> Generator[Any]:
             for line, record in produce(context):
                 try:
-                    for pair in function(record) or ():
-                        yield pair if type(pair) is tuple and len(pair) == 2 else _as_pair(pair)
+                    returned = yield from function(record) or ()  # type: ignore[func-returns-value]
+                    if type(returned) is tuple:
+                        raise _not_yielded(function)
                 except Exception as error:
                     locate = context.tally.locate
                     where = f" at {locate(line)}" if line is not None and locate else ""
                     error.add_note(f"The record{where}: {brief(record)}")
                     raise
 
-        return Pairs(self.plan, mapped)
+        return Pairs(self.plan, lambda context: _checked(mapped(context)))
 
 
 class Pairs:
@@ -57,7 +57,7 @@ class Pairs:
     def map(self, function: Callable[[Any, Any], Iterable[Pair]]) -> Pairs:
         produce, function = self.produce, _giving_pairs(function)
         numbered = Records(self.plan, lambda context: ((None, pair) for pair in produce(context)))
-        return numbered.map(lambda pair: function(*pair))
+        return numbered.map(wraps(function)(lambda pair: function(*pair)))
 
     def reduce(
         self,
@@ -71,11 +71,11 @@ class Pairs:
         order = [KEY, *order_among(shuffled.exchange.schema.columns)]
         frames = shuffled.produce
 
-        def reduced(context: TaskContext) -> Iterator[Pair]:
+        def reduced(context: TaskContext) -> Generator[Any]:
             for key, values in groups_of(in_order(frames(context), order, context.scratch)):
                 yield from _called(function, key, values)
 
-        return Pairs(shuffled.plan, reduced)
+        return Pairs(shuffled.plan, lambda context: _checked(reduced(context)))
 
     def named(self, name: str) -> Pairs:
         return Pairs(replace(self.plan, name=name), self.produce)
@@ -109,38 +109,43 @@ def _pairs_of(encoded: Dataset) -> Pairs:
 
 
 def _giving_pairs(function: Callable[..., Iterable[Pair]]) -> Callable[..., Iterable[Pair]]:
-    """A pair that is returned, not yielded, would be lost, or taken apart as if it were several."""
-    code = getattr(function, "__code__", None)
-    name = f"{code.co_qualname} ({code.co_filename}, line {code.co_firstlineno})" if code else "it"
-    advice = f"{name} returns what it should yield: write `yield key, value`"
+    """A pair that is returned, not yielded, would be taken apart as if it were several."""
     if isgeneratorfunction(function):
-        for before, step in pairwise(dis.get_instructions(code) if code else ()):
-            given = step if step.opname == "RETURN_CONST" else before
-            is_pair = given.opname == "BUILD_TUPLE" or type(given.argval) is tuple
-            if step.opname in ("RETURN_VALUE", "RETURN_CONST") and is_pair:
-                raise JobError(advice)
         return function
 
+    @wraps(function)
     def checked(*arguments: Any) -> Iterable[Pair]:
         pairs: Any = function(*arguments)
         is_one = type(pairs) is tuple and not all(isinstance(pair, tuple | list) for pair in pairs)
         if is_one or not isinstance(pairs, Iterable | None):
-            raise JobError(advice)
+            raise _not_yielded(function)
         return pairs  # type: ignore[return-value]
 
     return checked
 
 
-def _as_pair(given: Any) -> Pair:
-    if not isinstance(given, tuple | list) or len(given) != 2:
-        raise JobError(f"the job gave {brief(given)}, which is no pair: write `yield key, value`")
-    return given[0], given[1]
+def _not_yielded(function: Callable[..., Any]) -> JobError:
+    code = getattr(unwrap(function), "__code__", None)
+    name = f"{code.co_qualname} ({code.co_filename}, line {code.co_firstlineno})" if code else "it"
+    return JobError(f"{name} returns what it should yield: write `yield key, value`")
 
 
-def _called(function: Reducer, key: Any, values: Iterator[Any]) -> Iterator[Pair]:
+def _checked(given: Generator[Any]) -> Iterator[Pair]:
+    for pair in given:
+        if type(pair) is tuple and len(pair) == 2:
+            yield pair
+        elif isinstance(pair, tuple | list) and len(pair) == 2:
+            yield pair[0], pair[1]
+        else:  # from within, so that the error tells which record or key it was
+            fault = f"the job gave {brief(pair)}, which is no pair: write `yield key, value`"
+            given.throw(JobError(fault))
+
+
+def _called(function: Reducer, key: Any, values: Iterator[Any]) -> Generator[Any]:
     try:
-        for pair in function(key, values) or ():
-            yield pair if type(pair) is tuple and len(pair) == 2 else _as_pair(pair)
+        returned = yield from function(key, values) or ()  # type: ignore[func-returns-value]
+        if type(returned) is tuple:
+            raise _not_yielded(function)
     except Exception as error:
         error.add_note(f"The key: {brief(key)}")
         raise
@@ -161,4 +166,4 @@ def _combined(pairs: Iterable[Pair], combine: Reducer) -> Iterator[Pair]:
                 break
         for key, values in groups.items():
             key = key if isinstance(key, str) else decode_key(key)
-            yield from _called(combine, key, iter(values))
+            yield from _checked(_called(combine, key, iter(values)))

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ...store.contents import MALFORMED
+from ...store.version.contents import MALFORMED
 
 type Lines = Sequence[int] | pl.Series | NDArray[np.int64]
 _EXAMPLES = 5

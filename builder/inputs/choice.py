@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...store.contents import plain
+from ...store.version.contents import plain
 from ..errors import InputError
 from .columns import Column, Pick
 from .evidence import BY_CONTENT, Candidate
@@ -91,7 +91,7 @@ class _Judge:
         column, paths = self._column, surveyed.reader.paths
         candidates = sorted(surveyed.candidates[column.role], key=lambda each: each.rank)
         if column.is_subject and any("email" in plain(name) for name in paths):
-            # Beside a customer's address, a device is the shop's own till.
+            # If there is an email column, `device_id` is a sales terminal, not a user.
             candidates = [
                 c for c in candidates if column.name or plain(c.pick.names[0]) != "deviceid"
             ]

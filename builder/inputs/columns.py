@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from ...store.contents import plain
+from ...store.version.contents import plain
 from ..errors import InputError
 from ..options import PLACEHOLDERS, InputOptions
 from .nulls import is_given

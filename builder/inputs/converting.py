@@ -23,7 +23,7 @@ from .file import naming
 from .formats.reader import FileReader
 from .members import respelled
 from .nulls import without_placeholders
-from .numbers import Proof, as_number
+from .numbers import DetectFormat, as_number
 from .times import as_time
 from .wrappers import unwrapped_column
 
@@ -55,7 +55,7 @@ class Converter:
         if pick.clock:
             clock = "1970-01-01 " + null_if_empty(as_text(rows[pick.clock])).fill_null("00:00")
             options = replace(self._reader.options, time_format=None)
-            values += as_time(clock, options, lambda proof: proof(clock))
+            values += as_time(clock, options, lambda detect: detect(clock))
         return values
 
     def _joined(self, rows: pl.DataFrame, column: Column, pick: Pick) -> pl.Series:
@@ -69,15 +69,15 @@ class Converter:
 
     def _of_one(self, rows: pl.DataFrame, name: str, column: Column) -> pl.Series:
         source, reader, options = rows[name], self._reader, self._reader.options
-        settle = partial(self._settled, rows, name, "any" if is_json(source) else "text")
+        file_format = partial(self._file_format, rows, name, "any" if is_json(source) else "text")
         if column.kind not in ("any", "json"):
             source = unwrapped_column(source)
         match column.kind:
             case "time":
                 source, _ = without_placeholders(source, options.placeholders or ())
-                return as_time(source, options, settle)
+                return as_time(source, options, file_format)
             case "number":
-                return as_number(source, options, settle, reader.commas_likely)
+                return as_number(source, options, file_format, reader.commas_likely)
             case "key":
                 return as_key(source)
             case "id":
@@ -88,26 +88,28 @@ class Converter:
                 return ids
             case "text":
                 return null_if_empty(as_text(source))
-            case "any" if not reader.declares_columns and settle(_no_string).is_null().all():
+            case "any" if not reader.declares_columns and file_format(_no_string).is_null().all():
                 return as_text(source)  # a JSON field that holds only strings is text
         return source
 
-    def _settled(self, rows: pl.DataFrame, name: str, kind: Kind, proof: Proof) -> pl.Series:
+    def _file_format(
+        self, rows: pl.DataFrame, name: str, kind: Kind, detect: DetectFormat
+    ) -> pl.Series:
         """For each row, the first proof that its file's column has."""
         reader, spell = self._reader, _as_plain_text if kind == "text" else pl.Series.clone
         if len(reader.files) > 1 or name not in reader.paths:  # then the frame has whole files
             files = pl.Series(self._accounts.file_of(rows[LINE]))
             first = pl.col("proof").drop_nulls().first().over(files)
-            return proof(spell(rows[name])).to_frame("proof").select(first).to_series()
-        if (key := (name, f"{proof.__module__}.{proof.__name__}")) not in reader.proofs:
+            return detect(spell(rows[name])).to_frame("proof").select(first).to_series()
+        if (key := (name, f"{detect.__module__}.{detect.__name__}")) not in reader.detected:
             frames = (
                 f for part in reader.parts for f in reader.select(part, Accounts(), {name: kind})
             )
             found = (
-                each for frame in frames for each in proof(spell(frame[name])).drop_nulls().head(1)
+                each for frame in frames for each in detect(spell(frame[name])).drop_nulls().head(1)
             )
-            reader.proofs[key] = next(found, None)
-        return pl.repeat(reader.proofs[key], len(rows), dtype=pl.String, eager=True)
+            reader.detected[key] = next(found, None)
+        return pl.repeat(reader.detected[key], len(rows), dtype=pl.String, eager=True)
 
 
 def _as_plain_text(source: pl.Series) -> pl.Series:

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 
 import pycurl
 
-from ...store.curl import new_curl
+from ...store.storage.curl import new_curl
 from ..errors import InputError
 
 _TRIES = 4

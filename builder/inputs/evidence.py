@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from ...store.contents import plain
+from ...store.version.contents import plain
 from ..errors import InputError
 from ..rows.batches import stacked
 from ..rows.values import as_text
@@ -15,7 +15,7 @@ from .columns import LINE, Column, Kind, Names, Pick
 from .converting import Converter
 from .formats.reader import FileReader
 from .nulls import is_given
-from .times import PLAUSIBLE, AmbiguousTimesError, check_no_doubt
+from .times import PLAUSIBLE, AmbiguousTimesError, check_unambiguous
 from .wrappers import unwrapped_column
 
 BY_CONTENT = 100  # the rank of a column that nothing but its content speaks for
@@ -37,25 +37,17 @@ class Candidate:
 
 
 def candidates_of(reader: FileReader, columns: Sequence[Column]) -> dict[str, list[Candidate]]:
+    """By role. Where names alone leave the choice open, a sample of the rows is weighed too."""
     columns = [column for column in columns if column.kind != "rest"]
+    reader.find_more_paths(_likelier_names(columns, _by_name(reader, columns)))
     found = _by_name(reader, columns)
-    best = {c.role: min((each.rank for each in found[c.role]), default=None) for c in columns}
-    likelier = (n for c in columns for group in c.groups[: _whole(best[c.role])] for n in group)
-    reader.find_more_paths(n for name in likelier for n in {name, *name.split(",")})
-    found = _by_name(reader, columns)
-    doubtful = [c for c in columns if _needs_a_look(c, found[c.role], reader)]
-    names = [n for c in doubtful for each in found[c.role] for n in each.pick.sources]
-    if any(not c.name and (c.kind == "time" or c.known) for c in doubtful):
-        names += _scalars(reader)[:_MOST_LOOKED_AT]
-    if not names:
+    undecided = [c for c in columns if _needs_a_look(c, found[c.role], reader)]
+    sample = _sample_for(reader, undecided, found)
+    if sample.is_empty():
         return found
-    sample = _sample(reader, names, whole=False)
-    # The first rows may be a stretch of visitors, or of orders.
-    ids = [each.pick.names[0] for c in doubtful if c.kind == "id" for each in found[c.role]]
-    if len(sample) > 100 and any(is_given(sample[name]).mean() < 0.5 for name in ids):  # type: ignore[operator]
-        sample = _sample(reader, names, whole=True)
+
     taken = {name for each in found.values() for candidate in each for name in candidate.pick.names}
-    for column in doubtful if len(sample) else ():
+    for column in undecided:
         weighed = [_weighed(reader, sample, column, each) for each in found[column.role]]
         if not column.name and not any(2 * each.fitting > each.filled for each in weighed):
             others = _by_content(sample.drop(LINE, *taken, strict=False), column)
@@ -64,8 +56,29 @@ def candidates_of(reader: FileReader, columns: Sequence[Column]) -> dict[str, li
     return found
 
 
-def _whole(rank: float | None) -> int | None:
-    return None if rank is None else int(rank)
+def _likelier_names(columns: list[Column], found: dict[str, list[Candidate]]) -> Iterator[str]:
+    """Those that would beat each role's best, if rows further down had them."""
+    for column in columns:
+        ranks = [int(each.rank) for each in found[column.role]]
+        for group in column.groups[: min(ranks, default=None)]:
+            for name in group:
+                yield from {name, *name.split(",")}
+
+
+def _sample_for(
+    reader: FileReader, columns: list[Column], found: dict[str, list[Candidate]]
+) -> pl.DataFrame:
+    names = [name for c in columns for each in found[c.role] for name in each.pick.sources]
+    if any(not c.name and (c.kind == "time" or c.known) for c in columns):
+        names += _scalars(reader)[:_MOST_LOOKED_AT]
+    if not names:
+        return pl.DataFrame()
+    sample = _sample(reader, names, whole=False)
+    # The first rows may be a stretch of visitors, or of orders.
+    ids = [each.pick.names[0] for c in columns if c.kind == "id" for each in found[c.role]]
+    if len(sample) > 100 and any(2 * is_given(sample[name]).sum() < len(sample) for name in ids):
+        return _sample(reader, names, whole=True)
+    return sample
 
 
 def _by_name(reader: FileReader, columns: Sequence[Column]) -> dict[str, list[Candidate]]:
@@ -116,7 +129,9 @@ def _spread(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _by_content(sample: pl.DataFrame, column: Column) -> Iterator[Candidate]:
-    for source in sample if column.kind == "time" or column.known else ():
+    if column.kind != "time" and not column.known:
+        return
+    for source in sample:
         outer = source.name.rpartition(".")[0]
         if outer and outer in sample.columns:  # what a wrapper holds
             continue
@@ -153,7 +168,7 @@ def _weighed(
     filled = fitting = read = int(given.sum())
     try:
         if column.kind == "time":
-            check_no_doubt(sample[pick.names[0]], reader.options)
+            check_unambiguous(sample[pick.names[0]], reader.options)
         values = converter.values(sample, column, pick) if column.kind != "id" else given
         if column.kind == "time":
             fitting, read = int(values.is_between(*PLAUSIBLE).sum()), values.count()

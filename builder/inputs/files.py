@@ -13,9 +13,9 @@ from itertools import takewhile
 from typing import Any
 
 from ...store import Store
-from ...store.folders import foreign_entries
-from ...store.numbered import file_name
+from ...store.retention.foreign_files import foreign_entries
 from ...store.storage import bucket_url, is_url, open_storage
+from ...store.storage.numbered import file_name
 from ...store.store import is_store
 from ..errors import InputError
 from .commits import void_files, write_of

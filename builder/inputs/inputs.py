@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import polars as pl
 
-from ...store.contents import MALFORMED, InputInfo
 from ...store.erasure.forgotten import Forgotten
+from ...store.version.contents import MALFORMED, InputInfo
 from ..errors import InputError
 from ..options import InputOptions
 from ..rows.tally import Tally

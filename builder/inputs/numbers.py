@@ -9,15 +9,15 @@ from ..options import InputOptions
 from ..rows.values import as_text
 
 # Tells, for each text, which convention it proves; null if it could follow either.
-type Proof = Callable[[pl.Series], pl.Series]
+type DetectFormat = Callable[[pl.Series], pl.Series]
 # Gives, for each row of a column, the first proof that the row's file has.
-type Settle = Callable[[Proof], pl.Series]
+type FileFormat = Callable[[DetectFormat], pl.Series]
 
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 def as_number(
-    column: pl.Series, options: InputOptions, settle: Settle, commas_likely: bool
+    column: pl.Series, options: InputOptions, file_format: FileFormat, commas_likely: bool
 ) -> pl.Series:
     mark = options.decimal_mark
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
@@ -28,7 +28,7 @@ def as_number(
         is_plain = mark != "," and numbers.null_count() == text.null_count()
         if not is_plain or (not mark and text.str.contains(_EITHER_WAY).any()):
             text = _bare(text)
-            has_comma = (mark or _marks(text, options, settle, commas_likely)) == ","
+            has_comma = (mark or _marks(text, options, file_format, commas_likely)) == ","
             numbers = pl.select(
                 pl.when(has_comma).then(_read(text, ",")).otherwise(_read(text, "."))
             ).to_series()
@@ -36,11 +36,11 @@ def as_number(
 
 
 def _marks(
-    text: pl.Series, options: InputOptions, settle: Settle, commas_likely: bool
+    text: pl.Series, options: InputOptions, file_format: FileFormat, commas_likely: bool
 ) -> pl.Series:
-    marks, doubtful = _proof(text), text.str.contains(_EITHER_WAY).fill_null(False)
+    marks, doubtful = _decimal_mark(text), text.str.contains(_EITHER_WAY).fill_null(False)
     if doubtful.any():
-        marks = marks.fill_null(settle(_proof))
+        marks = marks.fill_null(file_format(_decimal_mark))
         if options.likely_mark:
             marks = marks.fill_null(options.likely_mark)
         unsettled = text.filter(doubtful & marks.is_null())
@@ -54,7 +54,7 @@ def _marks(
     return marks
 
 
-def _proof(text: pl.Series) -> pl.Series:
+def _decimal_mark(text: pl.Series) -> pl.Series:
     def proves(mark: str, other: str) -> pl.Series:
         cannot_group = rf"^[-+]?(?:\d*[{mark}](?:\d\d?|\d{{4,}})|(?:0?|\d{{4,}})[{mark}]\d+)$"
         grouped = rf"[{other}]\d{{3}}(?:[{mark}]\d+|[{other}]\d{{3}})$"

@@ -6,8 +6,8 @@ from itertools import chain, islice
 
 import polars as pl
 
-from ...store.contents import FORGOTTEN
 from ...store.erasure.forgotten import Forgotten
+from ...store.version.contents import FORGOTTEN
 from ..options import InputOptions
 from ..rows.batches import Frames
 from ..rows.tally import Tally

@@ -71,7 +71,7 @@ class Split:
         """All that decides which rows this gives. The files' names and ages do not."""
         layouts = [
             (
-                replace(reader, files=[], containers=set(), parts=[], proofs={}),
+                replace(reader, files=[], containers=set(), parts=[], detected={}),
                 len(reader.files),
                 *rest,
             )

@@ -6,7 +6,7 @@ from ..errors import InputError
 from ..options import InputOptions
 from ..rows.kernels import iso_seconds
 from ..rows.values import as_text
-from .numbers import Settle
+from .numbers import FileFormat
 
 _CLOCKS = (
     " %H:%M:%S%.f",
@@ -47,7 +47,7 @@ class AmbiguousTimesError(InputError):
     """A sample of a column reads as times in two ways."""
 
 
-def as_time(column: pl.Series, options: InputOptions, settle: Settle) -> pl.Series:
+def as_time(column: pl.Series, options: InputOptions, file_format: FileFormat) -> pl.Series:
     """Null where the column is null, or holds something that is no time."""
     if isinstance(column.dtype, pl.Datetime | pl.Date):
         seconds = column.dt.epoch("s")
@@ -69,11 +69,11 @@ def as_time(column: pl.Series, options: InputOptions, settle: Settle) -> pl.Seri
         usual = _in_one_format(text)
         seconds = _from_number(text.cast(pl.Float64, strict=False)) if usual is None else usual
         if seconds.null_count() > text.null_count():
-            seconds = _from_text(text, seconds, options, settle)
+            seconds = _from_text(text, seconds, options, file_format)
     return _within_reason(seconds)
 
 
-def check_no_doubt(sample: pl.Series, options: InputOptions) -> None:
+def check_unambiguous(sample: pl.Series, options: InputOptions) -> None:
     dates = as_text(sample).str.extract_groups(r"^(\d\d)[-/.]\d\d[-/.]([0-3]\d)\b").struct.unnest()
     firsts, lasts = (column.drop_nulls().n_unique() for column in dates)
     if not (options.time_format or options.date_order) and lasts > firsts + 2:
@@ -127,7 +127,7 @@ def _from_epoch(numbers: pl.Series) -> pl.Series:
 
 
 def _from_text(
-    text: pl.Series, seconds: pl.Series, options: InputOptions, settle: Settle
+    text: pl.Series, seconds: pl.Series, options: InputOptions, file_format: FileFormat
 ) -> pl.Series:
     seconds = _filled(seconds, text, _UNAMBIGUOUS)
     if seconds.null_count() == text.null_count():
@@ -139,7 +139,9 @@ def _from_text(
     text = text.str.replace(r"(T\d\d)$", "$1:00")
     dates = list(_NAMED_DATES)
     if text.str.contains(_DAY_AND_MONTH).any():
-        orders = pl.Series([options.date_order]) if options.date_order else _orders(text, settle)
+        orders = (
+            pl.Series([options.date_order]) if options.date_order else _orders(text, file_format)
+        )
         swapped, kept = (text.str.replace(_DAY_AND_MONTH, to) for to in ("$2/$1/$3", "$1/$2/$3"))
         text = pl.select(pl.when(orders == "mdy").then(swapped).otherwise(kept)).to_series()
         dates = ["%d/%m/%y", "%d/%m/%Y", *dates]
@@ -175,8 +177,8 @@ def _within_reason(seconds: pl.Series) -> pl.Series:
     return seconds.set(beyond.fill_null(False), None) if beyond.any() else seconds
 
 
-def _orders(text: pl.Series, settle: Settle) -> pl.Series:
-    own, orders = _proof(text), settle(_proof)
+def _orders(text: pl.Series, file_format: FileFormat) -> pl.Series:
+    own, orders = _date_order(text), file_format(_date_order)
     first, second = _leading_numbers(text)
     # Nobody writes the month first with dots.
     is_open = orders.is_null() & (first != second) & ~text.str.contains(r"^\d+\.")
@@ -189,7 +191,7 @@ def _orders(text: pl.Series, settle: Settle) -> pl.Series:
     return orders
 
 
-def _proof(text: pl.Series) -> pl.Series:
+def _date_order(text: pl.Series) -> pl.Series:
     first, second = _leading_numbers(text := text.str.strip_chars())
     day_first, month_first = (first > 12) & (second <= 12), (second > 12) & (first <= 12)
     year = text.str.extract(_DAY_AND_MONTH, 3).cast(pl.Int16, strict=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ...store.contents import plain
+from ...store.version.contents import plain
 
 _SYNONYMS = (
     frozenset({"d", "del", "delete", "deleted", "remove", "removed", "-d"}),

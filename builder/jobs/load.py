@@ -10,9 +10,9 @@ import msgspec
 import polars as pl
 
 from ...store import clock
-from ...store.contents import NULL_MARKS
 from ...store.limits import MAX_KEY_BYTES, show_key
-from ...store.manifest import ValueType
+from ...store.version.contents import NULL_MARKS
+from ...store.version.manifest import ValueType
 from .. import (
     Column,
     Condition,

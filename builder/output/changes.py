@@ -6,13 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from ...store.contents import Changes
-from ...store.deriving import changed
-from ...store.manifest import TableInfo
-from ...store.releases.change_sets import Base
+from ...store.gates.change_sets import Base
 from ...store.storage import Storage
 from ...store.table.columns import batches_of
+from ...store.table.editing import changed
 from ...store.table.writer import write_table
+from ...store.version.contents import Changes
+from ...store.version.manifest import TableInfo
 from ..api.dataset import Dataset
 from ..errors import InputError
 from ..rows.batches import Frames, bytes_in

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ...store.contents import LEADING_ZERO, KeyForm
+from ...store.version.contents import LEADING_ZERO, KeyForm
 
 _MARKS = {
     LEADING_ZERO: r"(?:^|[:/])0[0-9]",

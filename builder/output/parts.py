@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 import polars as pl
 
-from ...store.contents import ENTRIES, Field, Part
-from ...store.manifest import ValueType
+from ...store.version.contents import ENTRIES, Field, Part
+from ...store.version.manifest import ValueType
 from ..inputs.nulls import UNFILLED
 from ..rows.batches import Frames, detached
 from ..rows.memory import CHUNK

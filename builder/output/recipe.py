@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ...store import Manifest
-from ...store.contents import InputInfo
+from ...store.version.contents import InputInfo
 from ..api.job import Job
 from ..errors import InputError
 from ..inputs.files import FoundPath

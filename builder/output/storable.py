@@ -9,7 +9,7 @@ import msgspec
 import polars as pl
 
 from ...store.limits import show_key
-from ...store.manifest import ValueType
+from ...store.version.manifest import ValueType
 from ..api.dataset import Dataset
 from ..api.flow import Flow, run_job
 from ..api.job import Job

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from ...store.contents import Part
 from ...store.limits import show_key
-from ...store.manifest import TableInfo, ValueType
 from ...store.storage import Storage
 from ...store.table.lookup import shard_of
 from ...store.table.writer import check_limits, hash_keys, write_table
+from ...store.version.contents import Part
+from ...store.version.manifest import TableInfo, ValueType
 from ..api.dataset import Dataset
 from ..errors import InputError
 from ..rows.batches import Frames, bytes_in, detached

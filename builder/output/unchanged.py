@@ -8,7 +8,7 @@ import msgspec
 import polars as pl
 from msgspec import Raw
 
-from ...store.manifest import ValueType
+from ...store.version.manifest import ValueType
 
 # Debezium's, and that of PostgreSQL's own logical decoding.
 _MARKERS = (b"__debezium_unavailable_value", b"unchanged-toast-datum")

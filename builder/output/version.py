@@ -1,30 +1,29 @@
 """Runs a job into a draft's folder, and describes the result."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from ...store import Manifest, NightkvError, clock
-from ...store.contents import InputInfo
 from ...store.erasure.forgotten import Forgotten
-from ...store.manifest import sources_of
-from ...store.releases.change_sets import Base
+from ...store.gates.change_sets import Base
 from ...store.releases.draft import Draft
-from ..api.flow import Flow, new_flow
+from ...store.version.contents import Changes, InputInfo
+from ...store.version.manifest import sources_of
+from ..api.dataset import Dataset
+from ..api.description import Description
+from ..api.flow import Flow
 from ..api.job import Job
 from ..api.pair_frames import KEY, decode_key
 from ..errors import JobError
 from ..options import BuildOptions
 from ..rows.batches import Frames
 from ..runtime.accounts import JobAccounts
-from ..runtime.engine import Engine
-from ..runtime.progress import Progress
 from ..runtime.task import TaskContext
 from . import recipe
 from .storable import storable
@@ -33,32 +32,16 @@ lazy from .changes import write_changed_tables
 
 
 def write_version(
-    job: Job,
-    engine: Engine,
-    sources: dict[str, list[str]],
-    draft: Draft,
-    workspace: Path,
-    options: BuildOptions,
-    progress: Progress | None,
-    forgotten: Forgotten,
-    previous: Manifest | None,
-    base_for: Callable[[Flow], Base] | None,
+    job: Job, flow: Flow, draft: Draft, options: BuildOptions, base: Base | None
 ) -> Manifest:
-    ledger_in = workspace if job.cache and options.cache and engine.keeps_files else None
-    flow = new_flow(
-        job, engine, sources, options, progress, ledger_in=ledger_in, forgotten=forgotten
-    )
-    inputs, accounts = flow.runner.inputs, flow.runner.accounts
-    base = base_for(flow) if base_for else None
+    """With a `base`, the job's rows are changes to that."""
     if base and base.manifest.settings.get("compress"):
         options = replace(options, compress=True)
     name, settings = recipe.describe(job, options)
-    flow.previous = base.manifest if base else previous
     flow.is_change_set = bool(base)
-    with reporting_job_errors():
-        rows = storable(job, flow)
-    if forgotten and not inputs.leave_out_forgotten:
-        rows = [each.transform(partial(_without_keys, forgotten)) for each in rows]
+    rows = _rows_of(job, flow)
+
+    changes = None
     if base:
         written, changes = write_changed_tables(
             rows, base, draft.folder, flow.parts, options.compress
@@ -66,52 +49,80 @@ def write_version(
         settings["onto"] = base.manifest.version
         flow.say("changes", f"onto {base.manifest.version}: {changes}")
     else:
-        has_model = bool(flow.serving)
         written = write_tables(
-            rows, draft.folder, flow.parts, compress=options.compress, has_model=has_model
+            rows, draft.folder, flow.parts, compress=options.compress, has_model=bool(flow.serving)
         )
-    tables, model, value_type, parts, results = written
-    flow.when_stored(results)
+    flow.complete(written.results)
     if flow.runner.ledger:
         flow.runner.ledger.drop_unused()
-    given = [InputInfo(recipe.DATA_FRAME, 0, accounts.checksum_given, accounts.rows_given)]
-    given = given if accounts.rows_given else []
-    report = inputs.report() | _shuffles(accounts) | flow.report
-    files, skipped_later = inputs.infos() + given, dict(accounts.skipped_later)
-    sources_read = {
-        name: replace(source, **inputs.facts_of(name))
-        for name, source in sources_of(files, skipped_later).items()
-    }
-    report["without effect"] += flow.without_effect
+
     built = Manifest(
         version=draft.version,
         created=clock.stamp(),
-        value_type=value_type or job.value_type or "json",
-        tables=tables,
+        value_type=written.value_type or job.value_type or "json",
+        tables=written.tables,
+        model=written.model,
+        parts=written.parts,
         job=name,
         settings=settings,
-        parts=parts,
-        items=flow.items,
-        filled=flow.filled,
-        model=model,
-        serving=flow.serving,
-        marks_visitors=bool(flow.serving and flow.serving.has_visitors),
-        sources=sources_read,
-        inputs=files,
-        skipped_later=skipped_later,
-        newest_event=flow.newest_event,
-        timeline=flow.timeline,
-        counters=dict(sorted(flow.counters.items())),
-        report=recipe.as_plain_json(report),
         work_dir=options.work_dir and os.path.abspath(options.work_dir),
     )
-    if base:
-        changes = replace(
-            changes, newest_event=built.newest_event, unmatched=flow.unmatched_deletes
-        )
-        newest = filter(None, (built.newest_event, base.manifest.believable_newest_event))
-        built = replace(built, newest_event=max(newest, default=None), changes=changes)
+    built = _with_accounts(_as_described(built, flow), flow)
+    if base and changes:
+        return _as_changed(built, base.manifest, replace(changes, unmatched=flow.unmatched_deletes))
     return built
+
+
+def _rows_of(job: Job, flow: Flow) -> list[Dataset]:
+    with reporting_job_errors():
+        rows = storable(job, flow)
+    if flow.forgotten and not flow.runner.inputs.leave_out_forgotten:
+        return [each.transform(partial(_without_keys, flow.forgotten)) for each in rows]
+    return rows
+
+
+def _as_described(built: Manifest, described: Description) -> Manifest:
+    return replace(
+        built,
+        serving=described.serving,
+        marks_visitors=bool(described.serving and described.serving.has_visitors),
+        takes_changes=described.takes_changes,
+        needs=described.needs,
+        newest_event=described.newest_event,
+        timeline=described.timeline,
+        items=described.items,
+        filled=described.filled,
+        figures=described.figures,
+    )
+
+
+def _with_accounts(built: Manifest, flow: Flow) -> Manifest:
+    """With what became of the rows that were read."""
+    inputs, accounts = flow.runner.inputs, flow.runner.accounts
+    files = inputs.infos()
+    if accounts.rows_given:
+        files.append(InputInfo(recipe.DATA_FRAME, 0, accounts.checksum_given, accounts.rows_given))
+    skipped_later = dict(accounts.skipped_later)
+    sources = {
+        name: replace(source, **inputs.facts_of(name))
+        for name, source in sources_of(files, skipped_later).items()
+    }
+    report = inputs.report() | _shuffles(accounts) | flow.report
+    report["without effect"] += flow.without_effect
+    return replace(
+        built,
+        sources=sources,
+        inputs=files,
+        skipped_later=skipped_later,
+        counters=dict(sorted(flow.counters.items())),
+        report=recipe.as_plain_json(report),
+    )
+
+
+def _as_changed(built: Manifest, base: Manifest, changes: Changes) -> Manifest:
+    times = filter(None, (built.newest_event, base.believable_newest_event))
+    changes = replace(changes, newest_event=built.newest_event)
+    return replace(built, newest_event=max(times, default=None), changes=changes)
 
 
 def _without_keys(forgotten: Forgotten, frames: Frames, context: TaskContext) -> Frames:

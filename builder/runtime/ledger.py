@@ -31,8 +31,8 @@ class Ledger:
         self._workspace, self._job = workspace, job
         # Only its author can vouch for a job's code, so our jobs' `cache` doesn't cover it.
         author = next(kind for kind in self._job.__mro__ if "cache" in vars(kind))
-        self._is_vouched_for = not is_ours(author)
-        if self._is_vouched_for and not source_of(author.__module__):
+        self._author_opted_in = not is_ours(author)
+        if self._author_opted_in and not source_of(author.__module__):
             raise JobError("a job with cache = True must be defined in a file")
         self._stages = 0
         self._used: set[str] = set()
@@ -41,7 +41,7 @@ class Ledger:
         """A key for each task of the next stage; None if the stage can't be kept."""
         self._stages += 1
         stage, has_user_code = dependencies_of(work, self._job)
-        if has_user_code and not self._is_vouched_for:
+        if has_user_code and not self._author_opted_in:
             return None
         if has_user_code:  # its file may reach a helper in ways that no digest follows
             stage += xxh3_128_hexdigest(

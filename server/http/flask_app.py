@@ -14,7 +14,8 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from ..options import ServerOptions
 from ..page.content import FILTERS, content
-from ..queries import limits, status
+from ..queries import limits
+from ..status import status
 from ..swap.in_process import InProcess
 from ..swap.shared import SharedDocument
 from ..swap.store_view import StoreView

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from ...store import clock
-from ..queries import status
+from ..status import status
 from ..worker import meter
 from ..worker.callers import Caller
 from ..worker.state import Worker

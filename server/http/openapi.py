@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...store.limits import MAX_KEY_BYTES
+from ..lists.kinds import KINDS
 from ..queries import limits
 
 type Json = dict[str, Any]
@@ -86,16 +87,29 @@ def _recommendations(summary: str, *own: Json, batch: bool = False) -> Json:
     return _data(summary, _json(reply), *own, *usual, errors=(413,) * batch)
 
 
+def _list_paths() -> dict[str, Json]:
+    paths = {}
+    for kind in KINDS.values():
+        path = f"/v1/{{store}}/{kind.route}"
+        own = []
+        if kind.subject:
+            path += f"/{{{kind.subject}}}"
+            own.append(_parameter(kind.subject, f"The {kind.subject}'s ID", place="path"))
+        if kind.items:
+            own.append(_parameter("item", kind.items, _list(_TEXT, maxItems=limits.BASKET_ITEMS)))
+        paths[path] = {"get": _recommendations(kind.summary, *own)}
+
+    batch = _recommendations("Many users' lists from one version, in order", batch=True)
+    body = {"required": True, "content": _json(_object(users=_BATCH))}
+    paths["/v1/{store}/recommendations"]["post"] = batch | {"requestBody": body}
+    return paths
+
+
 def _open(summary: str, content: Json, errors: tuple[int, ...] = ()) -> Json:
     return _operation(summary, content, errors=errors) | {"security": []}
 
 
 _STORE = _parameter("store", "The store's name", place="path")
-_USER = _parameter("user", "The user's ID", place="path")
-_ITEM = _parameter("item", "The item's ID", place="path")
-_ITEMS = _list(_TEXT, maxItems=limits.BASKET_ITEMS)
-_CLICKS = _parameter("item", "One of today's clicks; may repeat, oldest first", _ITEMS)
-_CART = _parameter("item", "An item of the cart; may repeat", _ITEMS)
 _FIELDS = _parameter("fields", "`a,b`: only these members of values that are JSON objects")
 _VALUES = _json(_object(version=_TEXT, values=_list({})))
 _STATUS = _object(
@@ -166,31 +180,7 @@ PATHS: dict[str, Json] = {
             errors=(403,),
         )
     },
-    "/v1/{store}/recommendations/{user}": {
-        "get": _recommendations(
-            "A user's list. An unknown user gets the popular items", _USER, _CLICKS
-        )
-    },
-    "/v1/{store}/recommendations": {
-        "get": _recommendations(
-            "A list for a visitor who is known only by today's clicks", _CLICKS
-        ),
-        "post": _recommendations("Many users' lists from one version, in order", batch=True)
-        | {"requestBody": {"required": True, "content": _json(_object(users=_BATCH))}},
-    },
-    "/v1/{store}/similar/{item}": {
-        "get": _recommendations(
-            "An item's neighbours. An unknown item gets the popular items", _ITEM
-        )
-    },
-    "/v1/{store}/together/{item}": {
-        "get": _recommendations("What is bought in the same order as an item", _ITEM, _CART)
-    },
-    "/v1/{store}/together": {"get": _recommendations("The same for a cart", _CART)},
-    "/v1/{store}/again/{user}": {
-        "get": _recommendations("What a user is likely to buy again. It is never padded", _USER)
-    },
-    "/v1/{store}/popular": {"get": _recommendations("What is popular now")},
+    **_list_paths(),
     "/v1": {
         "get": _operation(
             "The status of the server and of each store",

@@ -9,27 +9,30 @@ from typing import Any
 
 import msgspec
 
-from ...store.json_values import pairs_as_json, values_as_json
 from ...store.model.model import POPULAR
-from ..queries import fields, keys, limits, lists
+from ...store.table.json_values import pairs_as_json, values_as_json
+from ..lists import queries
+from ..lists.kinds import KINDS, Kind
+from ..queries import fields, keys, limits
 from ..queries.errors import Deferred
 from ..worker.meter import FALLBACKS, HITS, Meter, tally
 from .arguments import Arguments, check_known, count, single, wanted_by
 from .replies import Problem, Reply, Served
 
 Route = Callable[[Served, Meter, list[bytes], Arguments, bytes | None], list[Reply]]
-_OF_LISTS = frozenset({b"version", b"n", b"offset", b"exclude", b"where", b"explain"})
-_OF_KEYS = frozenset({b"version", b"fields"})
-_OF_SCAN = frozenset({b"version", b"prefix", b"start", b"end", b"cursor", b"limit"})
-_OF_LOOKUP = frozenset({b"version", b"key", b"fields"})
+_FOR_LISTS = frozenset({b"version", b"n", b"offset", b"exclude", b"where", b"explain"})
+_FOR_KEYS = frozenset({b"version", b"fields"})
+_FOR_SCAN = frozenset({b"version", b"prefix", b"start", b"end", b"cursor", b"limit"})
+_FOR_LOOKUP = frozenset({b"version", b"key", b"fields"})
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def values(
     served: Served, meter: Meter, names: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
-    check_known(arguments, _OF_KEYS)
-    tally(meter, found := keys.each(served.snapshot, names, served.allow_large))
+    check_known(arguments, _FOR_KEYS)
+    found = keys.each(served.snapshot, names, served.allow_large)
+    tally(meter, found)
     if b"fields" in arguments:
         found = fields.narrowed(found, _fields_in(arguments), served.snapshot)
     head, missing = served.value_head, served.missing
@@ -39,7 +42,7 @@ def values(
 def lookup(
     served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
-    check_known(arguments, _OF_LOOKUP)
+    check_known(arguments, _FOR_LOOKUP)
     try:
         wanted = arguments.get(b"key", []) if body is None else _posted(body, "keys")["keys"]
         tally(meter, found := keys.batch(served.snapshot, wanted, served.allow_large))
@@ -54,7 +57,7 @@ def lookup(
 def scan(
     served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
 ) -> list[Reply]:
-    check_known(arguments, _OF_SCAN)
+    check_known(arguments, _FOR_SCAN)
     if not served.allow_large:
         raise Deferred
     # An empty argument, as a form sends it, is no bound.
@@ -69,9 +72,10 @@ def scan(
     return [(served.json_head, b'%b"items":%b,"next":%b}' % (served.opening, items, after))]
 
 
-def listing(query: lists.Query, *more: bytes) -> Route:
-    """The route for a kind of list. `more` are the arguments that it takes besides the usual."""
-    known = _OF_LISTS.union(more)
+def listing(kind: Kind) -> Route:
+    """The route for a kind of list."""
+    query = kind.query
+    known = _FOR_LISTS | {b"item"} if kind.items else _FOR_LISTS
 
     def route(
         served: Served,
@@ -90,7 +94,7 @@ def listing(query: lists.Query, *more: bytes) -> Route:
     return route
 
 
-_for_basket = listing(lists.for_basket, b"item")
+_for_basket = listing(KINDS["basket"])
 
 
 def for_basket_or_users(
@@ -99,13 +103,13 @@ def for_basket_or_users(
     if body is None:
         return _for_basket(served, meter, subjects, arguments, body)
     posted = _posted(body, "users")
-    users, wanted = posted["users"], wanted_by(arguments, _OF_LISTS)
+    users, wanted = posted["users"], wanted_by(arguments, _FOR_LISTS)
     if len(posted) > 1:  # a filter there would be passed over
         raise Problem(400, "the body has only `users`: other arguments go in the URL")
     if not all(type(user) in (str, int) for user in users):
         raise Problem(400, "each user is a string")
     names = [str(user).encode() for user in users]
-    found = lists.for_batch(served.snapshot, names, wanted, served.hidden, served.allow_large)
+    found = queries.for_batch(served.snapshot, names, wanted, served.hidden, served.allow_large)
     for source, _ in found:
         meter[FALLBACKS if source == POPULAR else HITS] += 1
     listed = b",".join([b'{"source":"%b","items":%b}' % each for each in found])
@@ -128,3 +132,22 @@ def _posted(body: bytes, name: str) -> dict[str, Any]:
     if not isinstance(posted.get(name), list):
         raise Problem(400, f'the body is JSON of the form {{"{name}": ["a", "b"]}}')
     return posted
+
+
+def _of_lists() -> dict[bytes, tuple[str, Route]]:
+    found = {}
+    for name, kind in KINDS.items():
+        path = f"{kind.route}/" if kind.subject else kind.route
+        route = for_basket_or_users if name == "basket" else listing(kind)
+        found[path.encode()] = kind.label, route
+    return found
+
+
+# By the path after the store's name, with their labels in the metrics. A path that ends in a slash
+# takes the rest as its subject.
+OF_KEYS: dict[bytes, tuple[str, Route]] = {
+    b"keys/": ("keys", values),
+    b"lookup": ("lookup", lookup),
+    b"scan": ("scan", scan),
+}
+OF_LISTS = _of_lists()

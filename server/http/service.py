@@ -12,10 +12,9 @@ from urllib.parse import unquote_to_bytes
 
 from ...store import DamagedError, LimitError, NotFoundError
 from ...store.model.selection import NOTHING_HIDDEN
-from ..queries import lists
+from ..lists.hiding import NotHiddenError
 from ..queries.errors import Deferred, NoListsError, TooLargeError, reported
 from ..queries.keys import ScanCursor
-from ..swap.hiding import NotHiddenError
 from ..swap.store_view import StoreView
 from ..worker.meter import FAILURES, REFUSALS, Meter, new_meter, spend
 from ..worker.outbox import Later
@@ -28,22 +27,7 @@ from .replies import CONTENT_TYPES, Head, Problem, Reply, Served
 
 Function = routes.Route
 
-# By the path after the store's name. One that ends in a slash takes the rest as its subject.
-_ROUTES: dict[bytes, tuple[str, Function]] = {
-    b"keys/": ("keys", routes.values),
-    b"lookup": ("lookup", routes.lookup),
-    b"scan": ("scan", routes.scan),
-}
-_LISTS: dict[bytes, tuple[str, Function]] = {
-    b"recommendations/": ("recommendations", routes.listing(lists.for_users, b"item")),
-    b"recommendations": ("basket", routes.for_basket_or_users),
-    b"similar/": ("similar", routes.listing(lists.similar)),
-    b"together/": ("together", routes.listing(lists.together, b"item")),
-    b"together": ("together", routes.listing(lists.together, b"item")),
-    b"again/": ("again", routes.listing(lists.again)),
-    b"popular": ("popular", routes.listing(lists.popular)),
-}
-_OF_LISTS = {function for _, function in _LISTS.values()}
+_LIST_FUNCTIONS = {function for _, function in routes.OF_LISTS.values()}
 _NO_ARGUMENTS: Arguments = {}
 _SOON = "retry-after", "1"
 _WELL = Head(200, [("content-type", CONTENT_TYPES["text"])]), b"ok\n"
@@ -127,42 +111,43 @@ class Service:
         try:
             if method != b"GET":
                 _check_method(method, function)
-            arguments = _NO_ARGUMENTS
-            if query:
-                arguments = parse_query(query)
-                if (b"version" in arguments or b"cursor" in arguments) and not (
-                    served and served.allow_large
-                ):
-                    served = self._pinned(store, arguments, function) or served
+            arguments = parse_query(query) if query else _NO_ARGUMENTS
+            is_pinned = b"version" in arguments or b"cursor" in arguments
+            if is_pinned and not (served and served.allow_large):
+                served = self._pinned(store, arguments, function) or served
             if served is None:
                 raise NotHiddenError if store.live else _nothing_loaded(store)
-            names = subjects
-            if 37 in b"".join(subjects):  # "%"
-                names = [unquote_to_bytes(name) if 37 in name else name for name in subjects]
-            replies = function(served, meter, names, arguments, body)
-            if etags and method != b"POST" and _matches(etags, served):
-                replies = [r if r is served.missing else served.not_modified for r in replies]
+            replies = function(served, meter, _unescaped(subjects), arguments, body)
+            if etags and method != b"POST":
+                replies = _unless_unchanged(replies, etags, served)
         except Exception as error:  # every request gets a reply
+            request = method, subjects, query, body, etags
             if len(subjects) > 1:  # and one's fault is not another's
-                return [
-                    self._replies(route, method, [s], query, body, etags, perf_counter_ns())[0]
-                    for s in subjects
-                ]
+                return self._one_by_one(route, *request)
             if served and isinstance(error, Deferred):
-                route = (
-                    function,
-                    meter,
-                    Served(served.snapshot, store.release, served.hidden, allow_large=True),
-                    store,
-                )
-                return [partial(self._later, route, method, subjects, query, body, etags)]
-            if served and isinstance(error, DamagedError):
-                self.view.doubt(store.name, served.snapshot.version)
-            problem = _as_problem(error, store)
-            meter[FAILURES if problem.status >= 500 else REFUSALS] += 1
-            replies = [problem.reply(served.names if served else ())]
+                large = Served(served.snapshot, store.release, served.hidden, allow_large=True)
+                return [partial(self._later, (function, meter, large, store), *request)]
+            replies = [self._failure(error, meter, served, store)]
         spend(meter, len(subjects), perf_counter_ns() - started)
         return replies
+
+    def _one_by_one(
+        self, route: Route, method: bytes, subjects: list[bytes], *rest: Any
+    ) -> list[Reply | Later[Head]]:
+        query, body, etags = rest
+        return [
+            self._replies(route, method, [subject], query, body, etags, perf_counter_ns())[0]
+            for subject in subjects
+        ]
+
+    def _failure(
+        self, error: Exception, meter: Meter, served: Served | None, store: StoreView
+    ) -> Reply:
+        if served and isinstance(error, DamagedError):
+            self.view.request_recheck(store.name, served.snapshot.version)
+        problem = _as_problem(error, store)
+        meter[FAILURES if problem.status >= 500 else REFUSALS] += 1
+        return problem.reply(served.names if served else ())
 
     def _later(self, route: Route, *request: Any, again: bool = False) -> Reply:
         function, meter, served, store = route
@@ -184,19 +169,13 @@ class Service:
             if store.live:
                 with suppress(NotHiddenError):
                     listed = Served(store.live, store.release, self.view.hidden_for(store.live))
-            for path, (label, function) in (_ROUTES | _LISTS).items():
+            for path, (label, function) in (routes.OF_KEYS | routes.OF_LISTS).items():
                 if function is routes.scan and not self.worker.options.allow_scan:
                     function = _no_scan
                 address = b"/v1/%b/%b" % (name.encode(), path)
-                yield (
-                    address,
-                    (
-                        function,
-                        self.worker.meters.of(name, label),
-                        listed if path in _LISTS else served,
-                        store,
-                    ),
-                )
+                meter = self.worker.meters.of(name, label)
+                own = listed if path in routes.OF_LISTS else served
+                yield address, (function, meter, own, store)
 
     def _pinned(self, store: StoreView, arguments: Arguments, function: Function) -> Served | None:
         version = single(arguments, b"version")
@@ -209,7 +188,9 @@ class Service:
                 return Served(
                     snapshot,
                     store.release,
-                    self.view.hidden_for(snapshot) if function in _OF_LISTS else NOTHING_HIDDEN,
+                    self.view.hidden_for(snapshot)
+                    if function in _LIST_FUNCTIONS
+                    else NOTHING_HIDDEN,
                 )
         except NotHiddenError:
             raise
@@ -242,8 +223,16 @@ def _check_method(method: bytes, function: Function) -> None:
         raise Problem(405, "no route changes a store", ("allow", b", ".join(allowed).decode()))
 
 
-def _matches(etags: bytes, served: Served) -> bool:
-    return served.etag in etags or etags.strip() == b"*"
+def _unescaped(subjects: list[bytes]) -> list[bytes]:
+    if 37 not in b"".join(subjects):  # "%"
+        return subjects
+    return [unquote_to_bytes(name) if 37 in name else name for name in subjects]
+
+
+def _unless_unchanged(replies: list[Reply], etags: bytes, served: Served) -> list[Reply]:
+    if served.etag not in etags and etags.strip() != b"*":
+        return replies
+    return [reply if reply is served.missing else served.not_modified for reply in replies]
 
 
 def _no_scan(*_: object) -> list[Reply]:

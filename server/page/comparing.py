@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import json
 
 from ...store import NightkvError, NotFoundError
+from ..lists.hiding import HidingView
 from ..swap.store_view import StoreView
-from ..swap.view import View
 from .question import Answer, Question, answer
 
 type Side = dict[str, Any]
@@ -14,7 +14,7 @@ _CHARACTERS, _MOST_FIELDS = 4_000, 500
 _encode = json.Encoder(decimal_format="number").encode
 
 
-def compared(store: StoreView, view: View, question: Question) -> list[Side]:
+def compared(store: StoreView, view: HidingView, question: Question) -> list[Side]:
     states = {kept["name"]: kept["state"] for kept in store.announced["state"]["versions"]}
     live = store.live.version if store.live else None
     before = store.announced["state"]["rollback_target"]
@@ -36,7 +36,7 @@ def compared(store: StoreView, view: View, question: Question) -> list[Side]:
 
 
 def _answer(
-    store: StoreView, view: View, question: Question, version: str, states: dict[str, str]
+    store: StoreView, view: HidingView, question: Question, version: str, states: dict[str, str]
 ) -> Answer:
     """Unlike the routes for data, the page may show a withdrawn or blocked version. It says so."""
     if version not in states:

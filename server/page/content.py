@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...store import clock
-from ...store.report import report_lines
 from ...store.sizes import show_size
 from ...store.storage import is_url
-from ..queries import status
-from ..queries.troubles import troubles_of
+from ...store.version.report import report_lines
+from ..lists.hiding import HidingView
+from ..status import status
+from ..status.troubles import troubles_of
 from ..swap.store_view import StoreView
-from ..swap.view import View
 from ..worker.callers import Caller
 from ..worker.state import Worker
 from . import history
@@ -51,7 +51,7 @@ def content(worker: Worker, caller: Caller, arguments: Mapping[str, str]) -> dic
     }
 
 
-def _details(store: StoreView, view: View, arguments: Mapping[str, str]) -> dict[str, Any]:
+def _details(store: StoreView, view: HidingView, arguments: Mapping[str, str]) -> dict[str, Any]:
     records, manifest = history.recent(store.store), store.live and store.live.manifest
     question = Question.of(arguments)
     return {

@@ -5,7 +5,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 from ...store import Store
-from ...store.releases.record import Release
+from ...store.log.record import Release
 
 _RECORDS, _STEPS, _NIGHTS = 150, 10, 30
 _BOOKKEEPING = ("begin", "read", "check", "discard", "sweep", "prune")

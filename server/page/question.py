@@ -10,15 +10,9 @@ from ...store import Snapshot
 from ...store.model import keys
 from ...store.model.model import Wanted
 from ...store.model.selection import Hidden
-from ..queries import lists
+from ..lists.kinds import KINDS
 
-_KINDS: dict[str, tuple[str, lists.Query]] = {
-    "user": ("For a user", lists.for_users),
-    "similar": ("Similar to an item", lists.similar),
-    "together": ("Bought together", lists.together),
-    "again": ("Buy again", lists.again),
-    "popular": ("Popular", lists.popular),
-}
+_TITLES = {name: kind.title for name, kind in KINDS.items() if kind.title}
 _USUAL_LENGTH, _LONGEST = 10, 1_000
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode  # a price keeps its digits
 
@@ -63,58 +57,80 @@ def kinds_for(snapshot: Snapshot | None) -> dict[str, str]:
     """The choices, if the version has lists."""
     if not (snapshot and snapshot.manifest.has_lists):
         return {}
-    return {
-        "": "By its ID",
-        **{kind: entry[0] for kind, entry in _KINDS.items()},
-        "key": "A stored key",
-    }
+    return {"": "By its ID", **_TITLES, "key": "A stored key"}
+
+
+class _Known(NamedTuple):
+    """The ID that was typed, as each of the things that it may be; None if it is no such thing."""
+
+    user: bytes | None
+    item: bytes | None
+    key: bytes | None
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, typed: str) -> _Known:
+        # An ID that was copied from somewhere often has a space beside it.
+        spellings = [text.encode() for text in (typed, typed.strip()) if text]
+
+        def under(prefix: bytes) -> bytes | None:
+            return next((s for s in spellings if snapshot.get(prefix + s) is not None), None)
+
+        return cls(under(keys.USER), under(keys.ITEM), under(b""))
 
 
 def answer(snapshot: Snapshot, hidden: Hidden, question: Question) -> Answer:
-    # An ID that was copied from somewhere often has a space beside it.
-    spellings = [text.encode() for text in (question.key, question.key.strip()) if text]
+    known = _Known.of(snapshot, question.key)
+    name = _kind_meant(question, known) if kinds_for(snapshot) else "key"
+    if name != "key":
+        return _list(snapshot, hidden, question, name, known)
+    note, value = _stored(snapshot, known.key)
+    if question.exclude or question.clicks or any(question.where.values()):
+        note += " No filter applies to it."
+    return Answer(note, value)
 
-    def known(prefix: bytes) -> bytes | None:
-        return next((name for name in spellings if snapshot.get(prefix + name) is not None), None)
 
-    user, item, key, kind = known(keys.USER), known(keys.ITEM), known(b""), question.kind
-    if not kind and key == keys.POPULAR and kinds_for(snapshot):
-        kind = "popular"
-    if not kinds_for(snapshot) or kind == "key" or (not kind and key and not (user or item)):
-        note, value = _stored(snapshot, key)
-        is_filtered = question.exclude or question.clicks or any(question.where.values())
-        return Answer(note + " No filter applies to it." * bool(is_filtered), value)
-    if kind not in _KINDS:
-        kind = (
-            "similar"
-            if item and not user
-            else "user"
-            if spellings or question.clicks
-            else "popular"
-        )
-    (title, query), is_for_item = _KINDS[kind], kind in ("similar", "together")
-    subject = (item if is_for_item else user) or question.key.strip().encode()
-    # The whole list, so that a move from far down shows.
+def _kind_meant(question: Question, known: _Known) -> str:
+    if question.kind == "key" or question.kind in _TITLES:
+        return question.kind
+    if known.key == keys.POPULAR:
+        return "popular"
+    if known.user:
+        return "user"
+    if known.item:
+        return "similar"
+    if known.key:
+        return "key"
+    return "user" if question.key or question.clicks else "popular"
+
+
+def _list(
+    snapshot: Snapshot, hidden: Hidden, question: Question, name: str, known: _Known
+) -> Answer:
+    kind = KINDS[name]
+    found = known.item if kind.subject == "item" else known.user
+    subject = found or question.key.strip().encode()
     wanted = Wanted(
-        snapshot.model.serving.longest if snapshot.model else None,
+        # The whole list, so that a move from far down shows.
+        n=snapshot.model.serving.longest if snapshot.model else None,
         exclude={*_listed(question.exclude)},
         where=tuple(_conditions(snapshot, question.where)),
-        items=_listed(question.clicks) if kind in ("user", "together") else (),
+        items=_listed(question.clicks) if kind.items else (),
     )
-    query = lists.for_basket if kind == "user" and not subject else query
+    query = KINDS["basket"].query if name == "user" and not subject else kind.query
     ((source, entries),) = query(snapshot, [subject], wanted, hidden)
-    note = f"{title}." + " Clicks don't count here." * bool(question.clicks and not wanted.items)
-    for condition in (each for each in wanted.where if not _is_value(snapshot, each)):
-        note += f" No item has {condition.decode()}, spelt just so."
-    if source == b"popular" and kind != "popular":
-        is_unknown = subject and not (item if is_for_item else user)
-        why = (
-            f"This {'item' if is_for_item else 'user'} is unknown" if is_unknown else "Nothing fits"
-        )
-        note += f" {why}, so these are the popular items."
-    elif user and item and not question.kind:
-        note += " An item has this ID too."
-    return Answer(note, _decode(entries))
+
+    notes = [f"{kind.title}."]
+    if question.clicks and not wanted.items:
+        notes.append("Clicks don't count here.")
+    for condition in wanted.where:
+        if not _is_value(snapshot, condition):
+            notes.append(f"No item has {condition.decode()}, spelt just so.")
+    if source == b"popular" and name != "popular":
+        why = f"This {kind.subject} is unknown" if subject and not found else "Nothing fits"
+        notes.append(f"{why}, so these are the popular items.")
+    elif known.user and known.item and not question.kind:
+        notes.append("An item has this ID too.")
+    return Answer(" ".join(notes), _decode(entries))
 
 
 def _conditions(snapshot: Snapshot, where: dict[str, str]) -> Iterator[bytes]:

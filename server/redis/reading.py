@@ -150,7 +150,7 @@ class Reading:
         if isinstance(error, LimitError):
             return Refusal(f"LIMIT {error}")
         for source in self._used if isinstance(error, DamagedError) else ():
-            self.worker.view.doubt(source.store.name, source.snapshot().version)
+            self.worker.view.request_recheck(source.store.name, source.snapshot().version)
         stores = ", ".join([source.store.name for source in self._used])
         return Refusal(f"FAILED {reported(error, stores)}", 500)
 

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...store import DamagedError, NightkvError, NotFoundError, Store, manifest
+from ...store import DamagedError, NightkvError, NotFoundError, Store
+from ...store.version import manifest
 from .stamps import Stamps, stamps_of
-lazy from .mirror import Mirror
+lazy from .mirror.mirror import Mirror
 
 _FIRST_RETRY, _LAST_RETRY = 1.0, 120.0
 
@@ -28,16 +29,16 @@ class Check:
         self.error: str | None = None
         self.is_damaged = False  # as opposed to out of reach for now
         self.failures = 0
-        self.hide_from: str | None = None
+        self.needs: list[str] = []
         self.clean_of = 0
         self._store, self._version, self._mirror, self._on_done = store, version, mirror, on_done
         self._stamps: Stamps = {}
         self._retry_at = 0.0
         self._start()
 
-    def renew(self, *, doubted: bool = False) -> None:
-        """Check again if the files have changed or are doubted, or if a failure may have passed."""
-        is_due = time.monotonic() > self._retry_at if self.error else doubted
+    def renew(self, *, is_requested: bool = False) -> None:
+        """Check again on request, if the files have changed, or if a failure may have passed."""
+        is_due = time.monotonic() > self._retry_at if self.error else is_requested
         with suppress(OSError):
             if self.done and (is_due or self._look() != self._stamps):
                 self._start()
@@ -70,7 +71,7 @@ class Check:
         try:
             verified = store.verify(version, warm=True)
             self.clean_of = verified.clean_of
-            self.hide_from = verified.serving.hide_from if verified.serving else None
+            self.needs = verified.needs
             if verified.fingerprint != self.fingerprint:
                 file = store.folder(version).locate(manifest.FILE)
                 raise DamagedError(file, "it lists other tables than the release log does")

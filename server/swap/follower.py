@@ -14,15 +14,15 @@ from contextlib import suppress
 from typing import Any
 
 from ...store import NightkvError, Store
-from ...store.folders import stores_further_down
 from ...store.limits import is_name
+from ...store.retention.foreign_files import stores_further_down
 from ...store.storage import Folder, is_url
 from ...store.store import is_store
 from ..options import ServerOptions, matches
 from .announcements import Announcement
 from .loader import StoreLoader
 from .shared import SharedDocument
-lazy from .mirror import Mirror
+lazy from .mirror.mirror import Mirror
 
 log = logging.getLogger("nightkv")
 _POLL = 0.02  # a look for the next record costs one system call a store
@@ -89,11 +89,11 @@ class Follower:
         has_looked = not self._mirror or self._mirror.globs_tried == len(self._globs)
         if has_looked:
             self._find_stores()
-        self._take_doubts()
+        self._take_rechecks()
         stepped = [store for store in self._stores.values() if store.step(thorough=thorough)]
         for store in stepped:
             self._announcements[store.store.name] = store.announced()
-        needed = {name for store in stepped for name in store.hide_from}
+        needed = {name for store in stepped for name in store.needs}
         if unfollowed := [name for name in needed if not matches(name, self._globs)]:
             self._globs += unfollowed
             self._first_found, has_looked = None, False
@@ -129,18 +129,18 @@ class Follower:
         first = self._first_found & self._stores.keys()
         return not any(self._stores[name].is_loading for name in first)
 
-    def _take_doubts(self) -> None:
+    def _take_rechecks(self) -> None:
         """Act on what the workers have reported."""
         if self._shared.generation[0] == self._generation:
             return
         self._generation, document = self._shared.read()
-        if not document.get("doubts"):
+        if not document.get("rechecks"):
             return
         with self._shared.editing() as document:
-            doubts = document.pop("doubts")
-        for name, version in doubts:
+            rechecks = document.pop("rechecks")
+        for name, version in rechecks:
             if name in self._stores:
-                self._stores[name].doubt(version)
+                self._stores[name].request_recheck(version)
 
     def _announce(self, is_settled: bool) -> None:
         stores = self._stores.items()

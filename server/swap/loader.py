@@ -5,13 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ...store import Manifest, NightkvError, Store
-from ...store.numbered import file_name
-from ...store.releases.record import Release
+from ...store.log.record import Release
+from ...store.storage.numbered import file_name
 from .announcements import Announcement, Fault, FaultKind
 from .check import Check
-from .restoring import Regression, went_back
+from .restoring import RestoreDetector, went_back
 from .stamps import stamp_of
-lazy from .mirror import Mirror
+lazy from .mirror.mirror import Mirror
 
 log = logging.getLogger("nightkv")
 
@@ -34,7 +34,7 @@ class StoreLoader:
         self._checks: dict[str, Check] = {}
         self._version: str | None = None
         self._fingerprint: str | None = None
-        self._regression = Regression()
+        self._restores = RestoreDetector()
         self._release = self._swaps = self._failures = 0
 
     @property
@@ -46,9 +46,9 @@ class StoreLoader:
         return self._log_fault["text"] if self._log_fault else None
 
     @property
-    def hide_from(self) -> set[str]:
+    def needs(self) -> set[str]:
         """The stores that its versions need beside them."""
-        return {check.hide_from for check in self._checks.values() if check.hide_from}
+        return {name for check in self._checks.values() for name in check.needs}
 
     def step(self, *, thorough: bool) -> bool:
         """Catch up. Unless `thorough`, only if there is a new record; say whether anything ran."""
@@ -63,10 +63,10 @@ class StoreLoader:
         self._choose()
         return True
 
-    def doubt(self, version: str) -> None:
+    def request_recheck(self, version: str) -> None:
         """A worker has met damage, which need not show in the files' stamps."""
         if version in self.state.published:
-            self._check(version).renew(doubted=True)
+            self._check(version).renew(is_requested=True)
             self._is_due = True
 
     def announced(self) -> Announcement:
@@ -102,7 +102,7 @@ class StoreLoader:
                 self._reset()  # the store was deleted and made anew
             if highest < self.state.number and not self._may_go_back(highest):
                 raise NightkvError(went_back(self.store, self.state))
-            self._regression.end()
+            self._restores.end()
             if highest:  # also if the number is known: the log may have been put back and redone
                 self._highest = highest
                 self.state = releases.read(highest)
@@ -118,7 +118,7 @@ class StoreLoader:
     def _may_go_back(self, highest: int) -> bool:
         return highest > 0 and (
             self._mirror is not None  # which has made this decision
-            or self._regression.is_to_be_followed(
+            or self._restores.is_to_be_followed(
                 self.store, self.store.log.read(highest), self.state
             )
         )

@@ -1,9 +1,10 @@
-from ...store import Store, manifest
-from ...store.numbered import file_name
-from ...store.releases.record import Release
+from ...store import Store
+from ...store.log.record import Release
+from ...store.storage.numbered import file_name
+from ...store.version import manifest
 
 
-class Regression:
+class RestoreDetector:
     """Tells a store that was restored from a backup from one that lost its last records.
 
     Both have a log that has gone back. To follow a loss could revive a withdrawn version, so the

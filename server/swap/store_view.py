@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from ...store import NightkvError, Snapshot, Store
-from ...store.releases.record import was_named
+from ...store.log.record import was_named
 from .announcements import Announcement, Fault
 from .stamps import stamps_of
 

@@ -4,9 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from ...store import Snapshot, Store
-from ...store.model.selection import Hidden
-from .hiding import Hiding
+from ...store import Store
 from .shared import SharedDocument
 from .store_view import StoreView
 
@@ -14,12 +12,11 @@ from .store_view import StoreView
 class View:
     """Threads may share it. Call `refresh` whenever `generation[0]` differs from `seen`."""
 
-    def __init__(self, shared: SharedDocument, last_hidden: SharedDocument | None = None) -> None:
+    def __init__(self, shared: SharedDocument) -> None:
         self._shared = shared
         self._lock = threading.Lock()
         self._retired: list[object] = []
-        self._doubted_at: dict[tuple[str, str], float] = {}
-        self._hiding = Hiding(last_hidden or SharedDocument())
+        self._recheck_allowed_at: dict[tuple[str, str], float] = {}
         self.generation = shared.generation
         self.seen = 0
         self.stores: dict[str, StoreView] = {}
@@ -43,12 +40,6 @@ class View:
         is_due = store and store.opened and time.perf_counter_ns() > store.opened.look_at
         return self.stores.get(name) if store and is_due and self.look_at(store) else store
 
-    def hidden_for(self, snapshot: Snapshot) -> Hidden:
-        return self._hiding.hidden_for(snapshot, self.stores)
-
-    def hiding_trouble(self, snapshot: Snapshot | None) -> str | None:
-        return self._hiding.trouble(snapshot, self.stores) if snapshot else None
-
     def look_at(self, store: StoreView) -> bool:
         """Say whether the served files have changed. If so, they have been opened anew."""
         opened = store.opened
@@ -59,15 +50,15 @@ class View:
             name = store.name
             if (known := self.stores.get(name)) and known.opened is opened:
                 self.stores = self.stores | {name: StoreView(known.store, known.announced, None)}
-        self.doubt(name, opened.snapshot.version)
+        self.request_recheck(name, opened.snapshot.version)
         return True
 
-    def doubt(self, store: str, version: str) -> None:
+    def request_recheck(self, store: str, version: str) -> None:
         """Have the follower verify a version again. Once a second is enough."""
-        if time.monotonic() > self._doubted_at.get((store, version), 0):
-            self._doubted_at[store, version] = time.monotonic() + 1
+        if time.monotonic() > self._recheck_allowed_at.get((store, version), 0):
+            self._recheck_allowed_at[store, version] = time.monotonic() + 1
             with self._shared.editing() as document:
-                document.setdefault("doubts", []).append((store, version))
+                document.setdefault("rechecks", []).append((store, version))
 
     def refresh(self) -> None:
         with self._lock:
@@ -92,4 +83,3 @@ class View:
         for store in self.stores.values():
             store.drop_idle_pins()
         self._retired.clear()
-        self._hiding.share()

@@ -1,9 +1,9 @@
 from typing import NamedTuple
 
+from ..lists.hiding import HidingView
 from ..options import ServerOptions
-from ..queries import status
+from ..status import status
 from ..swap.shared import SharedDocument
-from ..swap.view import View
 from .access_log import AccessLog
 from .callers import Callers
 from .meter import Meters
@@ -27,7 +27,7 @@ class Worker:
 
     def __init__(self, options: ServerOptions, shared: Shared) -> None:
         self.options = options
-        self.view = View(shared.releases, shared.last_hidden)
+        self.view = HidingView(shared.releases, shared.last_hidden)
         self.meters = Meters(shared.totals)
         self.callers = Callers(shared.tokens, options)
         self.access_log = None

@@ -11,19 +11,19 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple
 
-from ..contents import part_of
 from ..errors import DamagedError, NightkvError, NotFoundError, RefusedError
 from ..limits import MAX_KEY_BYTES
-from ..manifest import Manifest, TableInfo
-from ..releases.claim import Claim
-from ..releases.record import Release, derived_name, times_derived
-from ..releases.retention import condemn, delete, is_retired, sweep
+from ..log.claim import Claim
+from ..log.record import Release, derived_name, times_derived
+from ..retention.pruning import condemn, delete, is_retired, sweep
 from ..snapshot import Snapshot
 from ..store import Store
+from ..version.contents import part_of
+from ..version.manifest import Manifest, TableInfo
 from .forgotten import Forgotten, People
 from .holdings import Edits, Holdings
 from .quotes import without_quotes
-lazy from ..deriving import edited_tables
+lazy from ..table.editing import edited_tables
 
 log = logging.getLogger("nightkv")
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from .. import clock
 from ..errors import NightkvError
 from ..limits import show_key
-from ..releases.claim import Claim
-from ..releases.record import Release
-from ..releases.retention import delete, unlisted
-from ..report import some
+from ..log.claim import Claim
+from ..log.record import Release
+from ..retention.pruning import delete, unlisted
 from ..store import Store
+from ..version.report import some
 from .cleaning import Addition, Cleaned, clean
 from .forgotten import Forgotten, delete_lists_before
 from .search import Search, search

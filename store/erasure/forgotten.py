@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from hashlib import blake2s
 from typing import Any
 
-from ..documents import decode_checked, encode_checked
 from ..errors import StorageError
-from ..numbered import file_name, highest_in, numbers_in
 from ..storage import Storage
+from ..storage.documents import decode_checked, encode_checked
+from ..storage.numbered import file_name, highest_in, numbers_in
 from ..store import Store
 
 _HASH = 16  # bytes

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ..contents import EMPTY, FORGOTTEN, MALFORMED, REPEATED_HEADER
-from ..manifest import Manifest
+from ..version.contents import EMPTY, FORGOTTEN, MALFORMED, REPEATED_HEADER
+from ..version.manifest import Manifest
 
 # A build's own output shows these members of its report, and nothing else does.
 _QUOTING = ("malformed", "skew", "hints", "unknown events")

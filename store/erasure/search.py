@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..errors import DamagedError, NotFoundError
 from ..limits import show_key
-from ..releases.record import Release
+from ..log.record import Release
 from ..store import Store
 from .forgotten import Forgotten, People
 from .holdings import Holdings

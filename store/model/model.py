@@ -7,9 +7,9 @@ from typing import NamedTuple
 import cython
 from cython.cimports.nightkv.store.table.raw import i64
 
-from ..contents import Serving
 from ..limits import MAX_KEY_BYTES
 from ..table.file import TableFile
+from ..version.contents import Serving
 from . import keys
 from .ranker import Ranker
 from .records import NEIGHBOURS, TOGETHER, ModelRecords

@@ -1,1 +1,1 @@
-"""The release log, and every decision that is written to it."""
+"""What changes the live version: a build on its way there, and the commands of an operator."""

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from ..contents import InputInfo
 from ..errors import DamagedError, NightkvError, NotFoundError, RefusedError
-from ..manifest import Manifest
+from ..log.record import Delivery, Hold, Release
+from ..log.rules import BehindError
 from ..store import Store
-from .record import Delivery, Hold, Release
-from .rules import BehindError
+from ..version.contents import InputInfo
+from ..version.manifest import Manifest
 lazy from ..erasure.cleaning import clean, finish_if_abandoned
 lazy from .repair import adopt, write_past_damage
 
@@ -130,7 +130,7 @@ def _step_back(
             target = _last_good(store, release, release.name_of(meant[0]), passed_over)
         else:
             target = _chosen(store, release, release.name_of(to), forced)
-        is_verified = not _is_vouched_for(release, target)
+        is_verified = not _may_verify_after_swap(release, target)
         withdrawn = []
         while release.live and release.live != target.version:
             withdrawn.append(release.live)
@@ -205,10 +205,10 @@ def _chosen(store: Store, release: Release, version: str, forced: bool) -> Manif
 def _usable(store: Store, release: Release, version: str) -> Manifest:
     with store.snapshot(version) as snapshot:
         manifest = snapshot.manifest
-    return manifest if _is_vouched_for(release, manifest) else store.verify(version)
+    return manifest if _may_verify_after_swap(release, manifest) else store.verify(version)
 
 
-def _is_vouched_for(release: Release, target: Manifest) -> bool:
+def _may_verify_after_swap(release: Release, target: Manifest) -> bool:
     return target.size > _VERIFIED_FIRST and target.version == release.rollback_target
 
 

@@ -7,16 +7,16 @@ from typing import Self
 
 from .. import clock
 from ..errors import NightkvError, RefusedError
-from ..folders import check_may_become_store
+from ..gates.change_sets import Base
+from ..gates.gates import Gates, JobGates
 from ..limits import check_name
-from ..manifest import Manifest
+from ..log.claim import Claim
+from ..log.record import Build, Release
+from ..retention.foreign_files import check_may_become_store
+from ..retention.pruning import delete, is_retired, unlisted
 from ..store import Store
-from .change_sets import Base
-from .claim import Claim
-from .gates import Gates
+from ..version.manifest import Manifest
 from .outcome import Outcome
-from .record import Build, Release
-from .retention import delete, is_retired, unlisted
 from .turns import ChangeSet, applied_to
 from .verdict import Entry, Verdict
 lazy from ..erasure.cleaning import clean
@@ -131,12 +131,18 @@ class Draft:
         return Base(self._store.folder(live), manifest)
 
     def finish(
-        self, built: Manifest, gates: Gates, *, publish: bool = True, force: bool = False
+        self,
+        built: Manifest,
+        gates: Gates,
+        of_the_job: JobGates | None = None,
+        *,
+        publish: bool = True,
+        force: bool = False,
     ) -> Outcome:
         """Write the manifest, and publish unless a gate, a hold or another build is in the way."""
         self.check_mine()
         built = replace(built, clean_of=self._clean_of, applied=self._applied)
-        return Verdict(self._store, self._entry(), built, gates, publish, force).reach()
+        return Verdict(self._store, self._entry(), built, gates, of_the_job, publish, force).reach()
 
     def _entry(self) -> Entry:
         return Entry(self.version, self._wanted, self._claim, self._started, self._change_set)

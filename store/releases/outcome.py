@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..manifest import Manifest
-from .objections import Objection
-from .record import Delivery
+from ..log.objections import Objection
+from ..log.record import Delivery
+from ..version.manifest import Manifest
 
 type Status = Literal["published", "unchanged", "kept", "blocked"]
 

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from ..erasure.forgotten import folder_of
 from ..errors import DamagedError, NightkvError
-from ..manifest import Manifest
-from ..numbered import numbers_in
+from ..log import deliveries
+from ..log.record import REPAIR, Delivery, KeptVersion, Release
+from ..storage.numbered import numbers_in
 from ..store import Store
-from . import deliveries
-from .record import REPAIR, Delivery, KeptVersion, Release
+from ..version.manifest import Manifest
 
 
 def write_past_damage(store: Store, target: str, reason: str) -> list[str]:

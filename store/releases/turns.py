@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from ..errors import RefusedError
-from ..manifest import Manifest
-from . import deliveries, rules
-from .objections import OVERTAKEN, Gate, Objection
-from .record import Delivery, KeptVersion, Release
+from ..log import deliveries, rules
+from ..log.objections import OVERTAKEN, Gate, Objection
+from ..log.record import Delivery, KeptVersion, Release
+from ..version.manifest import Manifest
 
 type Turn = WholeLoad | ChangeSet
 _MOST_APPLIED = 2_000  # checksums of change sets that a manifest remembers
@@ -18,7 +18,7 @@ _COVERED = "a whole load that started later has taken the place of these very ch
 class WholeLoad:
     delivery: Delivery
     started: int
-    counts: bool  # false for lists, which no change set can follow
+    counts: bool  # false if no change set can follow it
 
     @classmethod
     def of(cls, release: Release, built: Manifest, started: int) -> WholeLoad:
@@ -28,7 +28,7 @@ class WholeLoad:
         for known in release.deliveries:
             if known.is_whole and known.checksum == own.checksum and not (live and live.has(known)):
                 own = known
-        return cls(own, started, not built.has_lists)
+        return cls(own, started, built.takes_changes)
 
     def describe(self, release: Release, version: KeptVersion) -> None:
         version.whole = version.place = self.delivery.place

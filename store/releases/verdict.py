@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from ..erasure.quotes import without_quotes
 from ..errors import NightkvError, RefusedError
-from ..manifest import Manifest
+from ..gates.change_sets import change_set_objections
+from ..gates.gates import Gates, JobGates
+from ..log import deliveries, rules
+from ..log.claim import Claim
+from ..log.objections import HOLD, Gate, Objection
+from ..log.record import KeptVersion, Release
 from ..store import Store
-from . import deliveries, rules
-from .change_sets import change_set_objections
-from .claim import Claim
+from ..version.manifest import Manifest
 from .commands import change_once_clean
-from .gates import Gates
-from .objections import HOLD, Gate, Objection
 from .outcome import Outcome, Status
-from .record import KeptVersion, Release
 from .turns import ChangeSet, Turn, WholeLoad
 
 
@@ -40,12 +40,20 @@ class Entry(NamedTuple):
 
 class Verdict:
     def __init__(
-        self, store: Store, entry: Entry, built: Manifest, gates: Gates, publish: bool, force: bool
+        self,
+        store: Store,
+        entry: Entry,
+        built: Manifest,
+        gates: Gates,
+        of_the_job: JobGates | None,
+        publish: bool,
+        force: bool,
     ) -> None:
         self._store = store
         self._entry = entry
         self._built = built
         self._gates = gates
+        self._of_the_job = of_the_job
         self._publish = publish
         self._passes = set(Gate) if force else set(gates.accept)
         self._is_sound = cache(self._verifies)
@@ -56,7 +64,7 @@ class Verdict:
         if not without_quotes(built).save(folder):
             _check_same(store.manifest(built.version), built.fingerprint, built.version)
         store.snapshot(built.version).close()  # executors elsewhere may have lost tables
-        holder = self._twin(store.state()) or built.version
+        holder = self._identical_version(store.state()) or built.version
         own = list(self._gates.of_the_user(store, built, holder))
         if built.onto:
             base = store.manifest(store.name_of(built.onto))
@@ -75,8 +83,8 @@ class Verdict:
         turn = self._turn(release, own)
         version = KeptVersion.of(self._built, self._entry.started)
         turn.describe(release, version)
-        if twin := self._twin(release):
-            outcome = self._as_unchanged(release, twin, version, turn, own)
+        if identical := self._identical_version(release):
+            outcome = self._as_unchanged(release, identical, version, turn, own)
         else:
             outcome = self._as_new(release, version, turn, own)
         release.note_build(outcome.status, outcome.version, outcome.blocked_by)
@@ -95,18 +103,18 @@ class Verdict:
     def _as_unchanged(
         self,
         release: Release,
-        twin: str,
+        identical: str,
         version: KeptVersion,
         turn: Turn,
         own: list[Objection],
     ) -> Outcome:
         """No version is made, but the live one counts as having this input from now on."""
-        known, is_live = release.versions[twin], twin == release.live
+        known, is_live = release.versions[identical], identical == release.live
         is_news = is_live and turn.is_news_to(known)
         of_order = turn.out_of_order(release, version)
         if not is_news:  # then it does not matter what has become of its base
             of_order = [objection for objection in of_order if objection.gate == Gate.REPEAT]
-        outcome = self._judged("unchanged", twin, [*of_order, *own])
+        outcome = self._judged("unchanged", identical, [*of_order, *own])
         if is_live and not outcome.blocked_by:
             self._give_up_debts(release, version if is_news else known)
             known.absorbed = version.absorbed or known.absorbed
@@ -116,7 +124,7 @@ class Verdict:
             release.newest_build = max(release.newest_build, self._entry.started)
             turn.enter(release, is_staged=False)
         reasons = ["a build gave the same tables", *outcome.objections]
-        release.describe("unchanged", twin, "; ".join(reasons))
+        release.describe("unchanged", identical, "; ".join(reasons))
         return replace(outcome, is_unchanged=True)
 
     def _as_new(
@@ -126,7 +134,9 @@ class Verdict:
         turn: Turn,
         own: list[Objection],
     ) -> Outcome:
-        built_in, version.renewed = self._gates.built_in(self._store, self._built, release)
+        built_in, version.renewed = self._gates.built_in(
+            self._store, self._built, release, self._of_the_job
+        )
         of_order = turn.out_of_order(release, version)
         found = [*of_order, *built_in, *own]
         if self._publish:
@@ -157,7 +167,7 @@ class Verdict:
         blocked_by = [objection for objection in found if objection not in accepted]
         return Outcome("blocked" if blocked_by else status, name, self._built, blocked_by, accepted)
 
-    def _twin(self, release: Release) -> str | None:
+    def _identical_version(self, release: Release) -> str | None:
         """The published version that has the same tables, if the build is to make no other."""
         entry, names = self._entry, []
         if entry.wanted is None or (entry.is_rerun and entry.change_set):

@@ -8,8 +8,8 @@ import polars as pl
 import pyarrow
 from numpy.typing import NDArray
 
-from ..manifest import TableInfo
 from ..storage import Storage
+from ..version.manifest import TableInfo
 from .file import TableFile, verified
 from .layout import slot_shape
 from .writer import hash_keys

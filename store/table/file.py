@@ -1,18 +1,19 @@
 """A table file, mapped, and the checks that vouch for its bytes."""
 
 import mmap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
 from xxhash import xxh3_128
 
 from ..errors import DamagedError
-from ..manifest import TableInfo
 from ..storage import Storage
+from ..version.manifest import TableInfo
 from .layout import BLOCK_SIZE, FOOTER_SIZE, Footer, block_checksum, blocks_in
 lazy from .compression import Decompressor, expanded_size
 
+type Pace = Callable[[Iterable[bytes]], Iterable[bytes]]
 _READ_AHEAD = 2 << 20  # the kernel takes no more at once
 
 
@@ -90,6 +91,13 @@ def verified[Chunk: (bytes, memoryview)](
     _check_size(name, size, info)
     if checksum.digest() != _footer(name, tail, info).checksum:
         raise DamagedError(name, "its checksum does not match")
+
+
+def copy_table(origin: Storage, folder: Storage, table: TableInfo, pace: Pace = iter) -> None:
+    with folder.staging() as staged:
+        chunks = verified(origin.stream(table.file), origin.locate(table.file), table)
+        staged.writelines(pace(chunks))
+        folder.keep(staged, table.file)
 
 
 @contextmanager

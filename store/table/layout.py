@@ -6,8 +6,8 @@ from typing import NamedTuple
 from mmh3 import mmh3_x64_128_digest
 from xxhash import xxh3_64_intdigest
 
-from ..documents import check_format
 from ..errors import DamagedError
+from ..storage.documents import check_format
 
 FORMAT = 1  # of tables, which stores of formats 1 and 2 share
 BLOCK_BITS = 13

@@ -8,8 +8,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ..limits import MAX_KEY_BYTES, MAX_VALUE_BYTES, key_error, value_error
-from ..manifest import TableInfo
 from ..storage import Storage
+from ..version.manifest import TableInfo
 from . import compression
 from .encoder import Encoder, fill_hashes
 from .layout import Footer, slot_shape, stride_size

@@ -9,9 +9,9 @@ import pytest
 
 from nightkv.builder import BuildOptions, Gates, InputError, Load, build, forget, publish_frame
 from nightkv.store import RefusedError, Store
+from nightkv.store.log.objections import BlockedError
 from nightkv.store.releases.commands import hold, publish, resume, rollback
-from nightkv.store.releases.objections import BlockedError
-from nightkv.store.releases.retention import Retention, prune
+from nightkv.store.retention.pruning import Retention, prune
 from support import NIGHTKV, PROJECT, contents, flip, nightkv, wait_for
 from support.logs import tasks_in_this_process, write_csv
 

@@ -10,8 +10,8 @@ import pytest
 from nightkv.builder import BuildOptions, Job, Load, build, publish_frame, run_in_memory
 from nightkv.builder.output import tables
 from nightkv.store import RefusedError, Store
+from nightkv.store.gates.gates import Gates
 from nightkv.store.releases.commands import publish, rollback
-from nightkv.store.releases.gates import Gates
 from support import NIGHTKV, contents, nightkv
 from support.logs import tasks_in_this_process
 

@@ -10,8 +10,8 @@ import pytest
 
 from nightkv.builder import BuildOptions, Job, Load, Recommend, Top, forget, rebuild
 from nightkv.store import NightkvError, RefusedError, Store
-from nightkv.store.copying import copy_store
 from nightkv.store.releases.commands import hold, publish, rollback
+from nightkv.store.releases.copying import copy_store
 from support import NIGHTKV, contents, flip, nightkv, put, tables_of, traces, wait_for
 from support.logs import night, shop_events, write_csv
 from support.serving import serving

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from nightkv.builder import BuildOptions, Job, Load, Recommend, Top
+from nightkv.store.gates.gates import Gates
 from nightkv.store.releases.commands import publish
-from nightkv.store.releases.gates import Gates
 from support import nightkv
 from support.logs import DAY, START, night, shop_events, write_csv
 

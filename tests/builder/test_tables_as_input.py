@@ -27,7 +27,7 @@ from nightkv.builder import (
     rebuild,
 )
 from nightkv.store import Store
-from nightkv.store.copying import copy_store
+from nightkv.store.releases.copying import copy_store
 from support import contents, nightkv
 from support.logs import night, run, write_csv
 

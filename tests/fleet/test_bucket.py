@@ -14,7 +14,7 @@ from nightkv.builder import BuildOptions, InputError, Top, build
 from nightkv.server import Client, Reader
 from nightkv.store import RefusedError, Store
 from nightkv.store.releases.commands import hold, publish, rollback
-from nightkv.store.releases.retention import Retention, prune
+from nightkv.store.retention.pruning import Retention, prune
 from nightkv.store.storage.services import request
 from support import contents, nightkv, put, traces, wait_for
 from support.buckets import delete_all, upload

@@ -21,7 +21,7 @@ from nightkv.server.redis.parser import Parser
 from nightkv.server.waiting import wait_until_served
 from nightkv.store import Store
 from nightkv.store.releases.commands import rollback
-from nightkv.store.releases.retention import Retention, prune
+from nightkv.store.retention.pruning import Retention, prune
 from support import flip, program, put, tables_of, wait_for
 from support.resp import Line, packed, real_redis
 from support.serving import get, new_certificate, serving

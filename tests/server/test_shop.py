@@ -10,8 +10,8 @@ import pytest
 from nightkv.builder import BuildOptions, Load, Recommend, forget
 from nightkv.server import Reader, create_app
 from nightkv.store import Store
+from nightkv.store.gates.gates import Gates
 from nightkv.store.model.entries import cut
-from nightkv.store.releases.gates import Gates
 from support import flip, nightkv, put, tables_of, wait_for
 from support.logs import items_of, night, shop_events, write_csv
 

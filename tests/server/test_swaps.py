@@ -18,7 +18,7 @@ from nightkv.server.swap.stamps import stamps_of
 from nightkv.store import NotFoundError, Store
 from nightkv.store.releases.commands import hold, publish, resume, rollback
 from nightkv.store.releases.draft import Draft
-from nightkv.store.releases.retention import Retention, prune
+from nightkv.store.retention.pruning import Retention, prune
 from support import NIGHTKV, flip, overwrite, program, put, tables_of, wait_for
 from support.serving import serving
 

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from nightkv.store import Manifest, RefusedError, Store, clock
+from nightkv.store.gates.gates import Gates
 from nightkv.store.releases import commands
 from nightkv.store.releases.draft import Draft
-from nightkv.store.releases.gates import Gates
-from nightkv.store.releases.retention import Retention, prune
+from nightkv.store.retention.pruning import Retention, prune
 from support import contents, put, tables_of
 
 

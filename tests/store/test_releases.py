@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from nightkv.store import DamagedError, NightkvError, NotFoundError, RefusedError, Store, clock
-from nightkv.store.contents import InputInfo
-from nightkv.store.copying import copy_store
+from nightkv.store.gates.gates import Gates
+from nightkv.store.log.claim import Claim
 from nightkv.store.releases import commands
-from nightkv.store.releases.claim import Claim
 from nightkv.store.releases.commands import hold, publish, resume, rollback
+from nightkv.store.releases.copying import copy_store
 from nightkv.store.releases.draft import Draft
-from nightkv.store.releases.gates import Gates
-from nightkv.store.releases.retention import Retention, prune
+from nightkv.store.retention.pruning import Retention, prune
 from nightkv.store.storage import Folder
+from nightkv.store.version.contents import InputInfo
 from support import contents, flip, nightkv, put, tables_of, write_version
 
 

@@ -12,8 +12,8 @@ import polars as pl
 import pytest
 
 from nightkv.store import Manifest, Store, clock
+from nightkv.store.gates.gates import Gates
 from nightkv.store.releases.draft import Draft
-from nightkv.store.releases.gates import Gates
 from nightkv.store.table.writer import hash_keys, write_table
 
 PROJECT = Path(__file__).parents[2]

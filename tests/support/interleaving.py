@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 from nightkv.builder.runtime import workspace
 from nightkv.store import clock
-from nightkv.store.releases import claim
+from nightkv.store.log import claim
 from nightkv.store.storage import Folder
 from nightkv.store.storage.bucket import Bucket
 

@@ -16,10 +16,10 @@ import polars as pl
 from nightkv.builder import BuildOptions, Load, build, forget, publish_frame, undo_forgetting
 from nightkv.server import Reader
 from nightkv.store import NightkvError, NotFoundError, RefusedError, Store
-from nightkv.store.copying import copy_store
+from nightkv.store.gates.gates import Gates
 from nightkv.store.releases import commands
-from nightkv.store.releases.gates import Gates
-from nightkv.store.releases.retention import Retention, prune
+from nightkv.store.releases.copying import copy_store
+from nightkv.store.retention.pruning import Retention, prune
 from nightkv.store.storage import is_url, services
 
 from . import contents

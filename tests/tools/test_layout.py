@@ -20,6 +20,11 @@ MAY_IMPORT = {
 
 # Within a part, each may import only those before it. A file that is not named comes last.
 LAYERS = {
+    "store": [
+        *("errors", "limits", "clock", "sizes"),
+        *("storage", "version", "table", "model", "snapshot", "log", "store"),
+        *("retention", "erasure", "gates", "releases", "diff"),
+    ],
     "builder": [
         "errors",
         "options",
@@ -31,7 +36,7 @@ LAYERS = {
         "output",
         "jobs",
     ],
-    "server": ["options", "swap", "queries", "worker", "page", "http", "redis"],
+    "server": ["options", "swap", "queries", "lists", "status", "worker", "page", "http", "redis"],
 }
 
 
@@ -94,3 +99,10 @@ def test_every_package_but_the_benchmarks_is_shipped():
     assert set(shipped) == {
         ".".join(["nightkv", *f.parts]) for f in folders if "bench" not in f.parts
     }
+
+
+@pytest.mark.parametrize("folder", ["store/log", "store/gates", "store/releases", "server/swap"])
+def test_releases_and_swaps_know_nothing_of_the_recommender(folder):
+    assert not [name for _, name in imports_in(folder) if name[1] in ("model", "lists")]
+    for file in (PROJECT / folder).rglob("*.py"):
+        assert not re.findall(r"has_lists|\.serving\b|\.model\b", file.read_text()), file

@@ -11,12 +11,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ...store import Manifest, NightkvError, documents
-from ...store.manifest import TableInfo
-from ...store.releases.record import Release
-from ...store.storage import Folder, Mapped
+from ...store import Manifest, NightkvError
+from ...store.log.record import Release
+from ...store.storage import Folder, Mapped, documents
 from ...store.table import layout, lookup
 from ...store.table.file import TableFile, verified
+from ...store.version.manifest import TableInfo
 
 
 def _plain_lookup() -> Any:

@@ -18,10 +18,10 @@ from msgspec import json
 
 from ...builder import publish_frame
 from ...store import Manifest, Store
+from ...store.gates.gates import Gates
 from ...store.releases.commands import rollback
 from ...store.releases.draft import Draft
-from ...store.releases.gates import Gates
-from ...store.releases.retention import Retention, prune
+from ...store.retention.pruning import Retention, prune
 from . import wrk
 from .harness import NIGHTKV, Bench, anonymous_memory, family, free_port, report, service
 

@@ -19,10 +19,10 @@ lazy from ... import builder
 lazy from ...builder import BuildOptions, Job, rebuild
 lazy from ...builder.job_file import load_job
 lazy from ...builder.jobs import BUILT_IN, built_in
-lazy from ...store.releases.objections import Gate
+lazy from ...store.log.objections import Gate
+lazy from ...store.log.record import summary_of
 lazy from ...store.releases.outcome import Outcome
-lazy from ...store.releases.record import summary_of
-lazy from ...store.report import report_lines
+lazy from ...store.version.report import report_lines
 lazy from ..progress import showing_progress
 
 _RUNNING = {"--workers", "--memory", "--work-dir", "--engine", "--spark-master"}

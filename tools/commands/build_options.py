@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ...store import clock
-from ...store.releases.objections import Gate
+from ...store.log.objections import Gate
 from ..config import config_option
 from ..parameters import (
     ASSIGNMENT,
@@ -24,8 +24,8 @@ from ..parameters import (
 )
 from ..usage import as_dict, refuse
 lazy from ...builder import BuildOptions, InputOptions
-lazy from ...store.releases.gates import Gates
-lazy from ...store.releases.retention import Retention
+lazy from ...store.gates.gates import Gates
+lazy from ...store.retention.pruning import Retention
 
 option = click.option
 _FORMATS = ("csv", "tsv", "jsonl", "parquet", "lines", "access-log", "lmdb", "store")

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from ...store import Manifest, NotFoundError, Store
-from ...store.diff import Diff
-from ...store.diff import diff as compare
-from ...store.field_changes import WHOLE, Both, FieldChange
+from ...store.diff.fields import WHOLE, Both, FieldChange
+from ...store.diff.versions import Diff
+from ...store.diff.versions import diff as compare
 from ...store.limits import show_key
 from ..console import show, show_json
 from ..parameters import json_option, store_argument

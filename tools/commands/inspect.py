@@ -9,14 +9,14 @@ from itertools import islice
 import click
 
 from ...store import NightkvError, NotFoundError, Store
-from ...store.numbered import file_name
-from ...store.releases.record import REPAIR
-from ...store.report import part_lines
+from ...store.log.record import REPAIR
 from ...store.sizes import show_size
+from ...store.storage.numbered import file_name
+from ...store.version.report import part_lines
 from ..console import say, say_debts, show, show_json, table
 from ..parameters import POSITIVE, json_option, store_argument
 from ..usage import command
-lazy from ...store.json_values import dump_lines
+lazy from ...store.table.json_values import dump_lines
 
 version_option = click.option("--version", help="Read this version, not the live one.")
 

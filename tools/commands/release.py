@@ -5,16 +5,17 @@ from typing import IO
 import click
 
 from ...store import NightkvError, Store
-from ...store.releases import commands, retention
-from ...store.releases.record import summary_of
-from ...store.report import some
+from ...store.log.record import summary_of
+from ...store.releases import commands
+from ...store.retention import pruning as retention
+from ...store.version.report import some
 from ..console import say, say_debts, show, show_json
 from ..parameters import STORE, json_option, retention_options, store_argument
 from ..usage import command, refuse
 lazy from ... import builder
 lazy from ...builder.runtime.workspace import make_room, workspace_of
-lazy from ...store.copying import copy_store
 lazy from ...store.erasure.forgetting import Forgetting, MistakableError
+lazy from ...store.releases.copying import copy_store
 
 _INPUTS_LISTED = 20
 work_dir_option = click.option(

@@ -50,12 +50,12 @@ def check_escapes(reader: Delimited, chunk: Chunk, rows: pl.DataFrame, accounts:
     """`rows` has what was read from the chunk. Escapes in other columns do no harm."""
     if b"\\" not in chunk.data:
         return
-    dialects = [d for d in _plausible(reader, chunk.data) if reader.proofs.get(_key(d), True)]
+    dialects = [d for d in _plausible(reader, chunk.data) if reader.detected.get(_key(d), True)]
     if not (dialects and has_escapes(chunk.data) and _may_matter(rows, accounts)):
         return
     for dialect in dialects:
         if not _could_have_written(reader, dialect, chunk.data):
-            reader.proofs[_key(dialect)] = False
+            reader.detected[_key(dialect)] = False
             continue
         is_cut = not dialect.masked(chunk.data).endswith(b"\n")
         if is_cut or not dialect.shows_in(chunk.data):
@@ -110,7 +110,7 @@ def _may_matter(rows: pl.DataFrame, accounts: Accounts) -> bool:
 
 
 def _key(dialect: Dialect) -> tuple[str, str]:
-    """Among the reader's proofs."""
+    """Among the reader's detected."""
     return "escapes", dialect.escapes
 
 
@@ -123,10 +123,10 @@ def _first_difference(plain: pl.DataFrame, escaped: pl.DataFrame) -> int | None:
 
 def _holds_throughout(reader: Delimited, escaped: Delimited, dialect: Dialect) -> bool:
     """The whole file decides, so that it does not matter which of its parts this is."""
-    if (key := _key(dialect)) not in reader.proofs:
+    if (key := _key(dialect)) not in reader.detected:
         chunks = escaped.chunks(reader.parts[0]._replace(size=None), Accounts())
-        reader.proofs[key] = all(_could_have_written(reader, dialect, c.data) for c in chunks)
-    return bool(reader.proofs[key])
+        reader.detected[key] = all(_could_have_written(reader, dialect, c.data) for c in chunks)
+    return bool(reader.detected[key])
 
 
 def _could_have_written(reader: Delimited, dialect: Dialect, data: bytes) -> bool:

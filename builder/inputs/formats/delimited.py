@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ....store.contents import EMPTY, REPEATED_HEADER, plain
+from ....store.version.contents import EMPTY, REPEATED_HEADER, plain
 from ...rows.batches import Frames
 from ...rows.kernels import any_could_spell, count_lines
 from ..accounts import Accounts

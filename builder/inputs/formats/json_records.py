@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from msgspec import Raw
 
-from ....store.contents import EMPTY
+from ....store.version.contents import EMPTY
 from ...errors import InputError
 from ...rows.batches import Frames, stacked
 from ...rows.values import as_text, check_exact, json_column

@@ -1,8 +1,7 @@
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -36,7 +35,7 @@ class FileReader(ABC):
     parts: list[Any] = field(default_factory=list)
     paths: dict[str, Path] = field(default_factory=dict)  # by name; nested names have dots
     containers: set[str] = field(default_factory=set)  # the names of objects and lists
-    proofs: dict[tuple[str, str], Any] = field(default_factory=dict)  # such as of its date order
+    detected: dict[tuple[str, str], Any] = field(default_factory=dict)  # such as of its date order
     lacks: tuple[str, ...] = ()  # roles that only some of its rows can do without
     members: tuple[str, ...] = ()  # how a value spells and orders its columns, if not as it does
 
@@ -173,24 +172,13 @@ def unnested(frame: pl.DataFrame, name: str | None) -> pl.DataFrame:
 
 def records_of(frame: pl.DataFrame, lines: pl.Series) -> Iterator[Record]:
     """The rows as dicts. They are made a few at a time, so that they stay in the cache."""
-    record = _record_maker(*frame.columns)
-    return chain.from_iterable(
-        map(
-            record,
-            *(column.slice(at, _ROWS_AT_ONCE).to_list() for column in (lines, *frame)),
-            strict=True,
-        )
-        for at in range(0, len(lines), _ROWS_AT_ONCE)
-    )
+    names = list(map(sys.intern, frame.columns))
 
+    def some_from(at: int) -> list[Record]:
+        numbers, *columns = (each.slice(at, _ROWS_AT_ONCE).to_list() for each in (lines, *frame))
+        return numbered_dicts(numbers, names, columns)
 
-@lru_cache
-def _record_maker(*names: str) -> Callable[..., Record]:
-    """A dict display is thrice as fast as `dict(zip())`. The names go in as data, not as code."""
-    cells = ", ".join(f"cell{n}" for n in range(len(names)))
-    fields = ", ".join(f"name{n}: cell{n}" for n in range(len(names)))
-    known = {f"name{n}": sys.intern(name) for n, name in enumerate(names)}
-    return eval(f"lambda line, {cells}: (line, {{{fields}}})", known)  # type: ignore[no-any-return]
+    return chain.from_iterable(map(some_from, range(0, len(lines), _ROWS_AT_ONCE)))
 
 
 def numbered(frame: pl.DataFrame, first: int) -> pl.DataFrame:

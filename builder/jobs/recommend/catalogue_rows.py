@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from ....store.model.keys import FACET, facet_key
-from ....store.report import some
+from ....store.version.report import some
 from ... import (
     PLACEHOLDERS,
     Column,

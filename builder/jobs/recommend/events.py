@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ....store.contents import plain
 from ....store.model.keys import LONGEST_ID
+from ....store.version.contents import plain
 from ... import Column, Flow, Frames, Kept, Partitioned, TaskContext
 from .. import usual_names
 from ..codebook import Codebook

@@ -5,14 +5,16 @@ import numpy as np
 import polars as pl
 
 from ....store import clock
-from ....store.contents import Serving, plain
 from ....store.limits import check_name
 from ....store.model.keys import ITEM, POPULAR, USER
+from ....store.version.contents import Serving, plain
+from ....store.version.manifest import figures_in
 from ... import Dataset, Flow, InputOptions, Job, JobError, Kept, as_id
 from .catalogue import Catalogue, catalogue_of
 from .catalogue_rows import CATALOGUE, CatalogueColumns, CatalogueRows, read_rows
 from .events import EventReader, Events
 from .facets import catalogue_records
+from .gates import shop_objections
 from .histories import Exclude, HistoryMaker
 from .holdout import tuning_stage
 from .lists import Lister
@@ -75,7 +77,10 @@ class Recommend(Job):
     cache = True
 
     def run(self, flow: Flow) -> Dataset:
-        events, flow.items = self.read(flow), 0
+        events = self.read(flow)
+        flow.items = 0
+        flow.takes_changes = False
+        flow.gates = shop_objections
         flow.parts = [part.decode() for part in (USER, ITEM, POPULAR)]
         if not events.by_user.rows:
             return flow.from_frame(pl.DataFrame(schema={"key": pl.String, "value": pl.Null}))
@@ -85,11 +90,15 @@ class Recommend(Job):
         catalogue, popularity = trained.catalogue, trained.neighbours.popularity()
         if not popularity.overall.any():
             return flow.from_frame(pl.DataFrame(schema={"key": pl.String, "value": pl.Null}))
-        flow.items, flow.serving = (
-            int((popularity.boost > 0).sum()),
-            self._serving(summary, trained),
-        )
-        flow.when_stored = lambda briefs: say_variety(flow, summary.items.frame()["item"], briefs)
+        flow.items = int((popularity.boost > 0).sum())
+        flow.serving = self._serving(summary, trained)
+        flow.needs = [self.hide_from] if self.hide_from else []
+
+        def when_stored(briefs: list[Any]) -> None:
+            say_variety(flow, summary.items.frame()["item"], briefs)
+            flow.figures = figures_in(flow.report)
+
+        flow.when_stored = when_stored
         lister = Lister(summary, catalogue, trained.neighbours, trained.together, self.top)
         numbers = pl.DataFrame({"item": np.arange(summary.item_count, dtype=np.uint32)})
         items = flow.from_frame(numbers, rows_a_task=_ITEMS_A_TASK).transform(lister.for_items)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ....store.report import some
+from ....store.version.report import some
 from ... import Flow
 
 type Brief = tuple[NDArray[np.uint8], dict[int, int], int, int, int]

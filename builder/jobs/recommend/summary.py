@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ....store.contents import Timeline
+from ....store.version.contents import Timeline
 from ... import Broadcast, Flow, Frames, Kept, TaskContext
 from ..codebook import Codebook
 from . import timeline

@@ -9,11 +9,15 @@ import numpy as np
 import polars as pl
 
 from ....store import clock
-from ....store.contents import Timeline
+from ....store.version.contents import Timeline
 from ... import Dataset, Frames, JobError
 from .visitors import NOBODY
 
 HOUR, DAY = 3_600, 86_400
+_LONG_WEEKEND, _LONG_HOLIDAY, _MONTH, _YEAR = (days * DAY for days in (2, 21, 30, 365))
+_USUAL_DAYS = 14  # before a gap, which tell what is usual
+_TELLING_EVENTS = 100  # fewer prove little about that
+_TRICKLE = 20  # so many times fewer events than usual are no business
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,8 @@ def window_of(hours: pl.DataFrame, since: str | None, as_of: int | None) -> Wind
     start = length = None
     if since:
         try:
-            start = (as_of if as_of is not None else newest) - (
-                length := int(clock.duration(since))
-            )
+            length = int(clock.duration(since))
+            start = (as_of if as_of is not None else newest) - length
         except ValueError:
             start = parse_moment(since, "--since")
         hours = hours.filter(pl.col("last") >= start)
@@ -115,30 +118,58 @@ def _at_ranks(counts: pl.DataFrame, ranks: list[int]) -> list[int]:
 
 
 def _newest_believable(hours: pl.DataFrame) -> int:
-    """The last time, unless some events lie far beyond all others, as from a wrong clock.
-
-    A shop that opens again after a holiday also leaves a gap, but a usual day's events follow it.
-    """
+    """The last time, unless some events lie far beyond all others, as from a wrong clock."""
     days = hours.group_by(pl.col("hour") // 24, maintain_order=True).agg(
         pl.col("last").max(), pl.col("events").sum(), first=pl.col("hour").min() * HOUR
     )
     last, first, events = (days[name].to_numpy() for name in ("last", "first", "events"))
-    gaps, passed, total = first[1:] - last[:-1], np.cumsum(events), int(events.sum())
-    spans = last - _hour_of_share(hours, 0.01) * HOUR
-    for day in np.flatnonzero((gaps > 2 * DAY) & (2 * passed[:-1] > total)):
-        gap, later, later_days = gaps[day], total - passed[day], len(gaps) - day
-        is_leap = total >= 100 and later_days <= 2 and gap > max(21 * DAY, 2 * spans[day])
-        if is_leap or gap > max(365 * DAY, spans[day]):
+    gaps = first[1:] - last[:-1]
+    passed = np.cumsum(events)
+    start = _hour_of_share(hours, 0.01) * HOUR
+    is_late = 2 * passed[:-1] > passed[-1]
+    for day in np.flatnonzero((gaps > _LONG_WEEKEND) & is_late):
+        lately = slice(max(0, day - _USUAL_DAYS), day + 1)
+        gap = _Gap(
+            seconds=gaps[day],
+            span=last[day] - start,
+            events=passed[-1],
+            later_events=passed[-1] - passed[day],
+            later_days=len(gaps) - day,
+            usual_seconds=np.median(np.append(gaps[lately][:-1], 0)),
+            usual_events=np.median(events[lately]),
+        )
+        if gap.ends_the_log():
             return int(last[day])
-        # A handful of events proves little about what is usual.
-        if total >= 100 and later <= total / 20:
-            lately = slice(max(0, day - 14), day + 1)
-            usual_gap = np.median(np.append(gaps[lately][:-1], 0))
-            is_thin = later == 1 or later / later_days < np.median(events[lately]) / 20
-            is_lone = later_days <= 2 and gap > max(30 * DAY, spans[day] / 2)
-            if is_lone or (is_thin and gap > 3 * usual_gap):
-                return int(last[day])
     return int(last[-1])
+
+
+@dataclass(frozen=True)
+class _Gap:
+    """Some days without events. A shop's holiday is one too, but a usual day's events follow it."""
+
+    seconds: int
+    span: int  # of the log before it
+    events: int  # in the whole log
+    later_events: int
+    later_days: int  # that have any
+    usual_seconds: float  # of the gaps between days, shortly before it
+    usual_events: float  # a day, likewise
+
+    def ends_the_log(self) -> bool:
+        if self.seconds > max(_YEAR, self.span):
+            return True
+        if self.events < _TELLING_EVENTS:
+            return False
+        is_brief = self.later_days <= 2
+        if is_brief and self.seconds > max(_LONG_HOLIDAY, 2 * self.span):
+            return True
+        if self.later_events > self.events / _TRICKLE:
+            return False
+        if is_brief and self.seconds > max(_MONTH, self.span / 2):
+            return True
+        a_day = self.later_events / self.later_days
+        is_thin = self.later_events == 1 or a_day < self.usual_events / _TRICKLE
+        return is_thin and self.seconds > 3 * self.usual_seconds
 
 
 def _hour_of_share(hours: pl.DataFrame, share: float) -> int:

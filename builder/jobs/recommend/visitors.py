@@ -5,9 +5,9 @@ from functools import partial
 import polars as pl
 from msgspec import json
 
-from ....store.contents import FORGOTTEN
 from ....store.erasure.forgotten import Forgotten
 from ....store.model import keys
+from ....store.version.contents import FORGOTTEN
 from ... import Dataset, Frames, Kept, TaskContext
 
 # Starts the name of one who gets no list: an order without a customer, or a visitor without an ID.

@@ -1,0 +1,1 @@
+"""Recommendations: the kinds of list, how each is answered, and what is hidden from all."""

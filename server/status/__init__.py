@@ -1,0 +1,1 @@
+"""How a server and its stores are doing."""

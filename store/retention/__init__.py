@@ -1,0 +1,1 @@
+"""Which of a store's files may be deleted, and when."""

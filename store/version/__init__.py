@@ -1,0 +1,1 @@
+"""What a version says of itself: its manifest, and its report in words."""
