@@ -111,7 +111,8 @@ def _as_rows(pairs: Iterable[tuple[Any, Any]]) -> list[dict[str, Any]]:
 def _saved(rows: Rows, stem: Path) -> str:
     """Rows go through the real readers, so that a test sees what a build would."""
     if isinstance(rows, pl.DataFrame):
-        rows.write_parquet(path := stem.with_suffix(".parquet"))
+        path = stem.with_suffix(".parquet")
+        rows.write_parquet(path)
         return str(path)
     listed = list(rows)
     if all(isinstance(row, str) for row in listed):

@@ -169,7 +169,10 @@ class Client(Listing):
 def _target(path: str, query: Json) -> str:
     mark = "?"
     for name, value in query.items():
-        for each in () if value is None else value if isinstance(value, list | tuple) else (value,):
+        if value is None:
+            continue
+        values = value if isinstance(value, list | tuple) else (value,)
+        for each in values:
             path, mark = f"{path}{mark}{name}={_escaped(each)}", "&"
     return path
 

@@ -47,7 +47,8 @@ class Transport:
         curl = handle.curl
         if handle.sends != (sends := (min_release, body is None)):
             handle.sends, least = sends, f"Nightkv-Min-Release: {min_release}"
-            curl.setopt(pycurl.HTTPHEADER, [*self._headers, least, *_OF_JSON * (body is not None)])
+            of_body = () if body is None else _OF_JSON
+            curl.setopt(pycurl.HTTPHEADER, [*self._headers, least, *of_body])
             curl.setopt(pycurl.HTTPGET, True)
         if body is not None:
             curl.setopt(pycurl.POSTFIELDS, body)

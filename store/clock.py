@@ -34,6 +34,7 @@ def show_duration(seconds: float) -> str:
 
 
 def ago(stamped: str) -> str:
-    if abs(seconds := age(stamped)) < 2:
+    seconds = age(stamped)
+    if abs(seconds) < 2:
         return "just now"
     return f"{show_duration(abs(seconds))} {'ago' if seconds > 0 else 'from now'}"

@@ -20,7 +20,7 @@ class _Lines(Progress):
         self._stage, self._tasks, self._started = stage, tasks, time.monotonic()
 
     def end(self) -> None:
-        tasks = f"{self._tasks:,} task{'s' * (self._tasks != 1)}"
+        tasks = f"{self._tasks:,} task{'s' if self._tasks != 1 else ''}"
         took = time.monotonic() - self._started
         if took >= 1 or self._stage not in self._told:  # a job in rounds repeats its stages
             say(f"{self._stage}: {tasks} in {took:.1f} s")

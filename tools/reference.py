@@ -51,9 +51,12 @@ def _commands() -> Iterator[str]:
         command = main.get_command(context, name)
         assert command
         yield from _command(name, command, common if command is build else command.params)
-        for job, subcommand in build.commands.items() if command is build else ():
-            own = [p for p in subcommand.params if p.name not in {shared.name for shared in common}]
-            yield from _command(f"build {job}", subcommand, own)
+        if command is build:
+            for job, subcommand in build.commands.items():
+                own = [
+                    p for p in subcommand.params if p.name not in {shared.name for shared in common}
+                ]
+                yield from _command(f"build {job}", subcommand, own)
 
 
 def _command(name: str, command: click.Command, params: list[click.Parameter]) -> Iterator[str]:

@@ -34,7 +34,8 @@ def as_frames(pairs: Iterable[Pair], sort_key: Callable[[Any], Any] | None) -> F
             if type(value) is str:
                 size += len(value)
             elif type(value) is not int:
-                size += len(value := dumps(value, 3))
+                value = dumps(value, 3)
+                size += len(value)
             keys.append(key)
             values.append(value)
             if (size := size + PAIR_OVERHEAD) >= _AT_ONCE:

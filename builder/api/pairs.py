@@ -35,7 +35,8 @@ class Records:
         def mapped(context: TaskContext) -> Generator[Any]:
             for line, record in produce(context):
                 try:
-                    returned = yield from function(record) or ()  # type: ignore[func-returns-value]
+                    pairs: Any = function(record) or ()
+                    returned = yield from pairs
                     if type(returned) is tuple:
                         raise _not_yielded(function)
                 except Exception as error:
@@ -143,7 +144,8 @@ def _checked(given: Generator[Any]) -> Iterator[Pair]:
 
 def _called(function: Reducer, key: Any, values: Iterator[Any]) -> Generator[Any]:
     try:
-        returned = yield from function(key, values) or ()  # type: ignore[func-returns-value]
+        pairs: Any = function(key, values) or ()
+        returned = yield from pairs
         if type(returned) is tuple:
             raise _not_yielded(function)
     except Exception as error:
@@ -159,7 +161,8 @@ def _combined(pairs: Iterable[Pair], combine: Reducer) -> Iterator[Pair]:
         for key, value in pairs:
             if type(value) not in (int, float):
                 # A copy, because the mapper may change its object after yielding it.
-                value = loads(data := dumps(value))
+                data = dumps(value)
+                value = loads(data)
                 size += 4 * len(data)
             groups[key if type(key) is str else encode_key(key)].append(value)
             if (size := size + PAIR_OVERHEAD) >= limit:

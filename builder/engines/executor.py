@@ -67,7 +67,8 @@ class Stage:
         for order, piece in enumerate(pieces):
             yield Stored(name, output.checksum, order, piece._replace(file=""), piece.read())
         os.unlink(output.file)
-        for place, path in enumerate(arrays := output.tally.arrays):
+        arrays = output.tally.arrays
+        for place, path in enumerate(arrays):
             arrays[place] = f"{name}/{place}"
             with open(path, "rb") as file:
                 while chunk := file.read(CHUNK):
@@ -75,7 +76,7 @@ class Stage:
         length, rows, size = (
             sum(getattr(p, of) for p in pieces) for of in ("length", "rows", "size")
         )
-        whole = [Piece(name, 0, length, rows, size, Span(), False)] * bool(pieces)
+        whole = [Piece(name, 0, length, rows, size, Span(), False)] if pieces else []
         yield Report(number, partition, replace(output, pieces=whole))
 
 

@@ -134,8 +134,9 @@ def _joined(batches: Iterable[Any]) -> Iterator[Any]:
 
 
 def _stored(files: Any, empty: list[str], partition: int, chunks: Iterable[Any]) -> Iterator[Any]:
-    for path in () if partition else empty:
-        yield from (Stored(path, 0, 0, None, b""), Fetched(path, 0, partition))
+    if partition == 0:
+        for path in empty:
+            yield from (Stored(path, 0, 0, None, b""), Fetched(path, 0, partition))
     for number, own in groupby(chunks, lambda chunk: chunk.file):
         if number not in files.value:
             continue

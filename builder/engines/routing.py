@@ -64,7 +64,8 @@ class Routes:
         for number, task in tasks.items():
             for slot, part in enumerate(task.partitions):
                 # A second reader of the same range, as after `concat`, starts a group of its own.
-                readers = groups.get(key := (id(part.pieces), slot, str(part.columns)))
+                key = (id(part.pieces), slot, str(part.columns))
+                readers = groups.get(key)
                 if not readers or not _may_follow(readers.spans, part.span):
                     readers = groups[key] = _Readers(part.columns)
                     for rank, piece in enumerate(part.pieces):
@@ -98,11 +99,14 @@ def homes_of(tasks: Sequence[Task], homes: dict[str, Home]) -> dict[int, tuple[s
     for number, task in enumerate(tasks):
         names = paths_of(task)
         if len(task.partitions) == 1 and len((part := task.partitions[0]).pieces) == 1:
-            names = [part.pieces[0].file] * (
-                part.span == Span() and part.pieces[0].file not in taken
+            names = (
+                [part.pieces[0].file]
+                if part.span == Span() and part.pieces[0].file not in taken
+                else []
             )
             taken.update(names)  # other readers of it would have to wait their turn
-        if len(places := {homes[name][:2] for name in names}) == 1:
+        places = {homes[name][:2] for name in names}
+        if len(places) == 1:
             found[number] = places.pop()
     return found
 

@@ -91,7 +91,8 @@ class SparkEngine(Engine):
             os.path.basename(self.new_file()),
             dict(map(self._shared.__getitem__, work.broadcasts)),
         )
-        if isinstance(batches := tasks[0].source, _Batches):
+        batches = tasks[0].source
+        if isinstance(batches, _Batches):
             stage = executor.Stage(name, work.pickle, shared, None)
             results = batches.rdd.mapPartitionsWithIndex(stage.on_batches)
         else:

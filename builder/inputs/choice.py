@@ -127,8 +127,11 @@ class _Judge:
                     surveyed,
                     f"{str(other.pick)!r} is filled in only {theirs:.0%} of the rows, and {name!r} "
                     f"in {own:.0%}: choose the {role} with --{role}"
-                    + f", or use both with --visitor {shlex.quote(name)}"
-                    * (role == "user"),
+                    + (
+                        f", or use both with --visitor {shlex.quote(name)}"
+                        if role == "user"
+                        else ""
+                    ),
                 )
             if theirs > own + 0.05:
                 hints.append(

@@ -164,7 +164,8 @@ def naming(file: InputFile) -> Iterator[None]:
 
 
 def _checksum(stream: IO[bytes]) -> tuple[bytes, str]:
-    checksum = xxh3_128(start := stream.read(1 << 16))
+    start = stream.read(1 << 16)
+    checksum = xxh3_128(start)
     while data := stream.read(1 << 18):
         checksum.update(data)
     return start, checksum.hexdigest()

@@ -132,14 +132,16 @@ def _walk(path: str, new_file: NewFile, *, is_named: bool = False) -> Iterator[I
     elif (whole := _as_a_whole(path, None, new_file)) is not None:
         yield from whole
     else:
-        _check_plain(path, names := sorted(os.listdir(path)))
+        names = sorted(os.listdir(path))
+        _check_plain(path, names)
         for name in filter(is_data, names):
             yield from _walk(f"{path}/{name}", new_file)
 
 
 def _as_a_whole(folder: str, part: str | None, new_file: NewFile) -> list[InputFile] | None:
     """For the kinds of input that are folders."""
-    if os.path.isfile(data := os.path.join(folder, "data.mdb")):
+    data = os.path.join(folder, "data.mdb")
+    if os.path.isfile(data):
         status, origin = os.stat(data), f"{folder}@{part}" if part else folder
         return [InputFile(origin, data, status.st_size, stamp_of(status), "lmdb", part)]
     if os.path.isdir(os.path.join(folder, DELTA_LOG)):

@@ -156,7 +156,8 @@ class Inputs:
         given, unplaced = self._inputs[splits[0].input], Counter[str]()
         given.accounts = accounts = defaultdict[int, Account](Account)
         for split, tally in zip(splits, tallies, strict=True):
-            for file, account in zip(files := split.files, tally.accounts, strict=False):
+            files = split.files
+            for file, account in zip(files, tally.accounts, strict=False):
                 if id(file) in accounts:
                     accounts[id(file)].add(account)
                 else:

@@ -96,12 +96,13 @@ def _portions(split: Split, tally: Tally) -> Iterator[tuple[Portion, Accounts]]:
 
 def _place(files: list[InputFile], accounts: Accounts, line: int) -> str:
     file, line = accounts.place_of(line)
-    return f"line {line:,}" + f" of {files[file].origin}" * (len(files) > 1)
+    return f"line {line:,}" + (f" of {files[file].origin}" if len(files) > 1 else "")
 
 
 def _whole(portion: Portion, accounts: Accounts) -> Frames:
     for frame in portion.reader.frames(portion.part, accounts):
-        accounts.use(lines := frame.drop_in_place(LINE))
+        lines = frame.drop_in_place(LINE)
+        accounts.use(lines)
         yield frame.with_columns(**portion.reader.constants(lines, accounts))
 
 
@@ -161,7 +162,8 @@ class _Rows:
     def used(self, columns: Sequence[Column]) -> pl.DataFrame:
         frame = pl.DataFrame(self.columns | {LINE: self._lines})
         frame = frame if self._is_kept.all() else frame.filter(self._is_kept)
-        self._accounts.use(lines := frame.drop_in_place(LINE))
+        lines = frame.drop_in_place(LINE)
+        self._accounts.use(lines)
         for column in columns:
             values = frame[column.role]
             if column.if_absent:

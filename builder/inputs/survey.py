@@ -64,7 +64,7 @@ class Split:
     @property
     def place(self) -> str:
         first, *others = self.files
-        return first.origin + f" or one of the {len(others):,} files after it" * bool(others)
+        return first.origin + (f" or one of the {len(others):,} files after it" if others else "")
 
     @property
     def identity(self) -> object:
@@ -135,12 +135,13 @@ def _readers(
                 reader.files.append(file)
                 room -= len(text)
                 continue
-            readers.append(reader := reader_for(file, options, columns))
+            reader = reader_for(file, options, columns)
+            readers.append(reader)
             room = 0
             reader.survey(columns)
             if isinstance(reader, TextReader) and len(files) > 1:
                 text = small_text(file, options)
-                room = CHUNK * (bool(text) and _is_like(reader, file, text))
+                room = CHUNK if text and _is_like(reader, file, text) else 0
     return readers
 
 

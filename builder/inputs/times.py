@@ -192,7 +192,8 @@ def _orders(text: pl.Series, file_format: FileFormat) -> pl.Series:
 
 
 def _date_order(text: pl.Series) -> pl.Series:
-    first, second = _leading_numbers(text := text.str.strip_chars())
+    text = text.str.strip_chars()
+    first, second = _leading_numbers(text)
     day_first, month_first = (first > 12) & (second <= 12), (second > 12) & (first <= 12)
     year = text.str.extract(_DAY_AND_MONTH, 3).cast(pl.Int16, strict=False)
     day_first &= first < year  # 26/03/01 is likelier to be in 2026

@@ -73,8 +73,9 @@ class Load(Job):
         if self.delete_when and not (flow.is_change_set and "=" in self.delete_when):
             raise InputError("--delete-when takes COL=VALUE, and needs --onto")
         for given in (self.key, self.value, self.time):
-            for name in {*given} - {"", *flow.inputs} if isinstance(given, Mapping) else ():
-                raise InputError(f"there is no input {name!r}: give it as {name}=PATH")
+            if isinstance(given, Mapping):
+                for name in {*given} - {"", *flow.inputs}:
+                    raise InputError(f"there is no input {name!r}: give it as {name}=PATH")
         flow.parts = [f"{name}/" for name in flow.inputs if name]
         flow.when_stored = partial(self._report, flow)
         return [self._pairs_of(flow, name) for name in flow.inputs or [""]]
@@ -144,7 +145,8 @@ class Load(Job):
         return columns
 
     def _stored(self, given: _Input, frames: Frames, task: TaskContext) -> Frames:
-        task.set_result(seen := _Seen())
+        seen = _Seen()
+        task.set_result(seen)
         for rows in frames:
             if "time" in rows and (latest := rows["time"].max()) is not None:
                 seen.times.append(int(latest))  # type: ignore[arg-type]
@@ -222,7 +224,8 @@ def named(columns: Columns, input_name: str = "") -> str | None:
 def _moved_keys(rows: pl.DataFrame, prefix: bytes) -> Frames:
     """An update that changes its row's key leaves nothing under the old one."""
     old = rows["old key"].cast(pl.Binary)
-    if len(moved := old.filter(old != rows["key"])):
+    moved = old.filter(old != rows["key"])
+    if len(moved):
         yield (pl.Series([prefix]) + moved).to_frame("key")
 
 

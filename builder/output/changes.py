@@ -51,7 +51,8 @@ def write_changed_tables(
         def revised(news: pl.DataFrame, old_values: pl.Series) -> pl.DataFrame:
             news = news.with_columns(with_old_values(news["value"], old_values, kind, counts))
             is_known, is_given = old_values.is_not_null(), news["value"].is_not_null()
-            new.add(given := news.filter(is_given))
+            given = news.filter(is_given)
+            new.add(given)
             new_keys.add(news.filter(~is_known).with_columns(value=pl.lit(b"0")))
             counts["replaced"] += int((is_known & is_given).sum())
             counts["removed"] += int((is_known & ~is_given).sum())

@@ -41,12 +41,13 @@ class Shape:
     def of(cls, values: list[Any], depth: int = _DEPTH) -> Shape:
         filled = [value for value in values if _is_filled(value)]
         members = defaultdict(list)
-        for value in filled if depth else ():
-            if type(value) is dict:
-                for name, member in value.items():
-                    members[name].append(member)
-            elif type(value) is list and type(value[0]) is dict:
-                members[ENTRIES] += value
+        if depth:
+            for value in filled:
+                if type(value) is dict:
+                    for name, member in value.items():
+                        members[name].append(member)
+                elif type(value) is list and type(value[0]) is dict:
+                    members[ENTRIES] += value
         types = Counter(map(_TYPES.__getitem__, map(type, filled)))
         shapes = {name: cls.of(member, depth - 1) for name, member in members.items()}
         vectors = filter(_is_vector, filled) if types["array"] or types["bytes"] else ()

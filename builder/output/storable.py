@@ -50,7 +50,9 @@ def _rows(
 
     def frames(context: TaskContext) -> Frames:
         rows: Any = produce(context)
-        for frame in _pair_frames(rows, value_type or "json", context.tally) if is_pairs else rows:
+        if is_pairs:
+            rows = _pair_frames(rows, value_type or "json", context.tally)
+        for frame in rows:
             if are_changes and frame.columns == ["key"]:
                 removed = frame.with_columns(value=pl.lit(None, pl.Binary))
                 yield removed.with_columns(key=_keys(removed))
@@ -198,7 +200,8 @@ class _Infinities:
 def _key(key: Any) -> bytes:
     if type(key) is not tuple:
         return b"%d" % key if type(key) is int else _bytes(key)
-    if not all(parts := list(map(_key, key))):
+    parts = list(map(_key, key))
+    if not all(parts):
         raise ValueError("a part of it is empty")
     return KEY_SEPARATOR.join(parts)
 

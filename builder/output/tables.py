@@ -138,7 +138,8 @@ def spans_of(shards: int, whole: Span) -> list[Span]:
 
 def _hashed(width: int, frames: Frames, context: TaskContext) -> Frames:
     for frame in frames:
-        low, frame = width * (MODEL in frame), frame.drop(MODEL, strict=False)
+        low = width if MODEL in frame else 0
+        frame = frame.drop(MODEL, strict=False)
         check_limits(frame)
         size = bytes_in(frame, "key", "value")
         context.tally.stored.update({(low, "bytes"): size, (low, "rows"): len(frame)})

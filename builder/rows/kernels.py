@@ -125,7 +125,7 @@ def numbered_dicts(
     return rows
 
 
-def count_lines(data: bytes) -> int:
+def count_lines(data: bytes) -> i64:
     return _count(data, len(data), ord("\n"))
 
 

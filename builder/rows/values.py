@@ -46,7 +46,7 @@ def as_text(column: pl.Series) -> pl.Series:
         return column.cast(pl.String).str.replace(r"\.0+$|(\.\d*[1-9])0+$", "$1")
     _check_times(column)
     if isinstance(dtype, pl.Datetime):
-        return column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + "%:z" * bool(dtype.time_zone))
+        return column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if dtype.time_zone else ""))
     if dtype in (pl.Time, pl.Duration):
         return column.dt.to_string("%H:%M:%S%.f" if dtype == pl.Time else "iso")
     try:
@@ -122,7 +122,8 @@ def as_json(column: pl.Series) -> pl.Series:
         joined = pl.select(pl.concat_str(map(pl.lit, members), separator=",")).to_series()
         texts = ("{" + joined + "}").set(column.is_null(), None)
     elif isinstance(dtype, pl.Map):
-        keys, values = _entries(lists := column.map.entries()).struct.unnest()
+        lists = column.map.entries()
+        keys, values = _entries(lists).struct.unnest()
         texts = "{" + _joined(as_json(as_text(keys)) + ":" + as_json(values), lists) + "}"
     elif isinstance(dtype, pl.List | pl.Array):
         lists = column.cast(pl.List(dtype.inner))

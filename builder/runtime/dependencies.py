@@ -36,7 +36,8 @@ class Dependencies(NamedTuple):
 def dependencies_of(subject: object, job: type) -> Dependencies:
     """The job's own package is a user's code, even if it is installed as a library is."""
     packages = {kind.__module__.partition(".")[0] for kind in job.__mro__}
-    pickler = _Describer(stream := io.BytesIO(), packages)
+    stream = io.BytesIO()
+    pickler = _Describer(stream, packages)
     pickler.dump(subject)
     digest = xxh3_128_hexdigest(_own_source() + stream.getvalue())
     return Dependencies(digest, pickler.has_user_code)

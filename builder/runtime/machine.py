@@ -29,5 +29,6 @@ def _limits(controller: str, *files: str) -> Iterator[list[int]]:
                 for group in (own := Path(path.lstrip("/")), *own.parents):
                     with suppress(OSError, ValueError):  # `max` is no limit, and neither is -1
                         texts = ((_CGROUPS / controller / group / f).read_text() for f in files)
-                        if min(numbers := list(map(int, " ".join(texts).split()))) > 0:
+                        numbers = list(map(int, " ".join(texts).split()))
+                        if min(numbers) > 0:
                             yield numbers

@@ -30,7 +30,8 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pickled(value: object) -> bytes:
-    CodePickler(stream := io.BytesIO()).dump(value)
+    stream = io.BytesIO()
+    CodePickler(stream).dump(value)
     return stream.getvalue()
 
 

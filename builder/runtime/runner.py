@@ -89,7 +89,8 @@ class Runner:
         return self.each(name, lambda task: function(task.source), list(map(Task, sources)))
 
     def broadcast(self, frame: pl.DataFrame) -> Broadcast:
-        frame.write_ipc_stream(path := self.engine.new_file())
+        path = self.engine.new_file()
+        frame.write_ipc_stream(path)
         return Broadcast(path, self.engine.share(path), RESIDENT_COPIES * size_of(frame))
 
     def fetch(self, exchange: Exchange) -> Frames:

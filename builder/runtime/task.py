@@ -126,7 +126,8 @@ class Work:
 
     def pack(self) -> Packed:
         try:
-            (pickler := _Pickler(packed := io.BytesIO())).dump(self)
+            packed = io.BytesIO()
+            (pickler := _Pickler(packed)).dump(self)
             return Packed(packed.getvalue(), pickler.broadcasts)
         except Exception as error:
             raise JobError(

@@ -39,7 +39,8 @@ class Bypass:
         headers = b""
         if len(data) < _PLAIN_BYTES and data.isascii() and (plain := _PLAIN_GET(data)):
             parts = plain.groups()
-            if self._are_admitted(headers := parts[3]):
+            headers = parts[3]
+            if self._are_admitted(headers):
                 return parts
         self._admitted, self._latest = [], headers
         return None

@@ -110,7 +110,7 @@ def app_for(service: Callable[[], Service]) -> Flask:
 
     @app.errorhandler(HTTPException)
     def as_problem(error: HTTPException) -> Response:
-        allow = [("allow", "GET, HEAD")] * isinstance(error, MethodNotAllowed)
+        allow = [("allow", "GET, HEAD")] if isinstance(error, MethodNotAllowed) else []
         return _response(Problem(error.code or 500, error.description or "", *allow).reply())
 
     return app

@@ -73,9 +73,9 @@ class Served:
         etag = f'"{snapshot.version}-{snapshot.fingerprint[:8]}{hidden.fingerprint[:8]}"'
         common = [*self.names, ("etag", etag), ("cache-control", "private, no-cache")]
         # JSON has no form for bytes, so a client must be told that these are base64.
-        in_base64 = [("nightkv-value-type", kind)] * (kind == "bytes")
+        in_base64 = [("nightkv-value-type", kind)] if kind == "bytes" else []
         # No browser may take a stored value for a page.
-        as_it_is = [("x-content-type-options", "nosniff")] * (kind != "json")
+        as_it_is = [("x-content-type-options", "nosniff")] if kind != "json" else []
         self.json_head = Head(200, [*common, ("content-type", CONTENT_TYPES["json"]), *in_base64])
         self.value_head = Head(200, [*common, ("content-type", CONTENT_TYPES[kind]), *as_it_is])
         self.etag, self.not_modified = etag.encode(), (Head(304, common), b"")

@@ -45,7 +45,8 @@ def lookup(
     check_known(arguments, _FOR_LOOKUP)
     try:
         wanted = arguments.get(b"key", []) if body is None else _posted(body, "keys")["keys"]
-        tally(meter, found := keys.batch(served.snapshot, wanted, served.allow_large))
+        found = keys.batch(served.snapshot, wanted, served.allow_large)
+        tally(meter, found)
     except TypeError:
         raise Problem(400, "each key is a string") from None
     if b"fields" in arguments:

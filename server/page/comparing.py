@@ -69,7 +69,10 @@ def _shown(value: Any, other: Any, length: int, *, is_later: bool) -> Side:
     if isinstance(value, dict):
         fields = other if isinstance(other, dict) else {}
         rows = [
-            (only if name not in fields else "changed" * (fields[name] != own), [name, _text(own)])
+            (
+                only if name not in fields else ("changed" if fields[name] != own else ""),
+                [name, _text(own)],
+            )
             for name, own in list(value.items())[:_MOST_FIELDS]
         ]
         return {"columns": ["field", "value"], "rows": rows, "more": len(value) - len(rows)}
@@ -89,4 +92,4 @@ def _move(rank: int, theirs: int, is_later: bool) -> str:
 
 def _text(value: Any) -> str:
     text = value if isinstance(value, str) else _encode(value).decode()
-    return text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS)
+    return text[:_CHARACTERS] + ("…" if len(text) > _CHARACTERS else "")

@@ -8,6 +8,7 @@ from typing import Any
 import cython
 from cython.cimports.nightkv.store.table.raw import i64
 
+from ..options import ServerOptions
 from ..worker.connection import Connection, Connections
 from ..worker.state import Worker
 from .parser import Parser
@@ -106,9 +107,10 @@ class RedisConnection(Connection):
 
     def idle_timeout(self) -> float | None:
         """Redis keeps idle clients, and some treat a closed connection as fatal."""
+        options: ServerOptions = self.options
         if self.session.peer.caller:
-            return self.options.idle_timeout
-        return self.options.idle_timeout or self.options.request_timeout
+            return options.idle_timeout
+        return options.idle_timeout or options.request_timeout
 
     def too_many_connections(self) -> bytes:
         return Refusal("ERR max number of clients reached").encode()

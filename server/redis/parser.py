@@ -92,7 +92,8 @@ class Parser:
         parts = [self._data[self._at :]]
         size = len(parts[0])
         while size < self._needed:
-            parts.append(chunk := self._chunks.popleft())
+            chunk = self._chunks.popleft()
+            parts.append(chunk)
             size += len(chunk)
         self._data, self._at = b"".join(parts), 0
 

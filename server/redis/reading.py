@@ -112,7 +112,8 @@ class Reading:
         for name in names:
             source = self.source(name)
             snapshot, key = source.snapshot(), name[len(source.prefix) :]
-            sizes.append(size := keys.size(snapshot, key) if key else None)
+            size = keys.size(snapshot, key) if key else None
+            sizes.append(size)
             self._found.append((source, [None if size is None else b""]))
         return sizes
 
@@ -149,8 +150,9 @@ class Reading:
             return error
         if isinstance(error, LimitError):
             return Refusal(f"LIMIT {error}")
-        for source in self._used if isinstance(error, DamagedError) else ():
-            self.worker.view.request_recheck(source.store.name, source.snapshot().version)
+        if isinstance(error, DamagedError):
+            for source in self._used:
+                self.worker.view.request_recheck(source.store.name, source.snapshot().version)
         stores = ", ".join([source.store.name for source in self._used])
         return Refusal(f"FAILED {reported(error, stores)}", 500)
 

@@ -95,7 +95,8 @@ def scan(reading: Reading, words: Command) -> bytes:
     literal = _PREFIX_PATTERN(pattern)
     if not literal or not (b":" in pattern or reading.worker.options.redis_store):
         raise Refusal(f"ERR SCAN needs a prefix, as in MATCH shop:user/*, and not {shown(pattern)}")
-    source = reading.source(prefix := re.sub(rb"(?s)\\(.)", rb"\1", literal[1]))
+    prefix = re.sub(rb"(?s)\\(.)", rb"\1", literal[1])
+    source = reading.source(prefix)
     found, cursor = keys.unordered_page(
         source.store,
         source.snapshot(),

@@ -117,13 +117,13 @@ def _of_blocked(
         )
         steps["Only if it is right"] = f"nightkv publish {store} {version}"
     if reasons:
-        more = ", and for other reasons" * (len(reasons) > 1)
+        more = ", and for other reasons" if len(reasons) > 1 else ""
         stays = f" {live} stays live." if live else ""
         yield Trouble(False, f"The latest build was blocked, as {reasons[0]}{more}.{stays}", steps)
     elif is_waiting:
         newer = takewhile(lambda name: name != live, states)
         bad = next((name for name in newer if states[name] == "withdrawn"), None)
-        warning = f" It may have read the same input as {bad}, which was withdrawn." * bool(bad)
+        warning = f" It may have read the same input as {bad}, which was withdrawn." if bad else ""
         yield Trouble(False, f"{version} was built during a hold, and is not live.{warning}", steps)
 
 

@@ -37,7 +37,7 @@ class Comparison:
                     Gate.MIN_SHARE,
                     f"it has {new:,} {what}, {new / old:.0%} of the live version's {old:,}; "
                     f"the least allowed is {least * self._slide:.0%}"
-                    f"{slid * (self._slide < 0.995)}",
+                    f"{slid if self._slide < 0.995 else ''}",
                 )
 
     def replaced(self, least: float, used_to_it: list[str]) -> Iterator[Objection]:
@@ -68,7 +68,7 @@ class Comparison:
             text = f"its values are {built.value_type}, and the live version's {live.value_type}"
             yield Objection(Gate.VALUE_TYPE, text)
             return
-        for prefix in self._parts or [""] * (live.parts.keys() == built.parts.keys()):
+        for prefix in self._parts or ([""] if live.parts.keys() == built.parts.keys() else []):
             old, new = live.parts.get(prefix), built.parts.get(prefix)
             if not (old and new):
                 continue
@@ -102,7 +102,7 @@ class Comparison:
         for name, source in built.sources.items():
             if name in live.sources:
                 of = f" of the input {name!r}" if name else " of the main input"
-                what = "used rows" + of * (len(built.sources) > 1 or bool(name))
+                what = f"used rows{of}" if name or len(built.sources) > 1 else "used rows"
                 yield what, _used(source), _used(live.sources[name])
         if built.items is not None and live.items is not None:
             yield "items that can be recommended", built.items, live.items
@@ -147,7 +147,8 @@ def _other_columns(new: Source, old: Source) -> Iterator[Objection]:
             yield Objection(
                 Gate.COLUMNS,
                 f"it took {taken} for the {role}, and the live version {was}: "
-                f"name the right one with --{role}" + ", or say none" * (role in ("time", "event")),
+                f"name the right one with --{role}"
+                + (", or say none" if role in ("time", "event") else ""),
             )
 
 

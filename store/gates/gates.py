@@ -119,7 +119,7 @@ def _of_new_files(built: Manifest, live: Manifest | None) -> Iterator[Objection]
         yield Objection(
             Gate.UNUSABLE_FILE,
             f"{used} of the {file.rows:,} rows of the new input {file.path} could be used"
-            + f", as of {others:,} more files" * bool(others),
+            + (f", as of {others:,} more files" if others else ""),
         )
     yield from _doubtful_times(built, live, new)
 

@@ -65,7 +65,8 @@ class Scores:
 
     @cython.cfunc
     def _allocate(self, size: i64) -> Bytes:
-        self._memory.append(memory := zeros(size))
+        memory = zeros(size)
+        self._memory.append(memory)
         return raw.address(memory)
 
     @cython.cfunc

@@ -109,7 +109,8 @@ class ChangeSet:
         # That one ran ahead of a night that was missing, and this is such a night.
         earlier = (each.place for each in release.deliveries if each.place < oldest.place)
         place = (max([oldest.place - 1, *earlier]) + oldest.place) / 2
-        deliveries.put(release, own := replace(self.delivery, place=place))
+        own = replace(self.delivery, place=place)
+        deliveries.put(release, own)
         return replace(self, delivery=own)
 
     def as_of(self, release: Release) -> ChangeSet:
@@ -171,7 +172,8 @@ class ChangeSet:
 
     def _in_place_of(self, release: Release, debt: Delivery) -> ChangeSet:
         deliveries.drop(release, [debt])
-        deliveries.put(release, own := replace(self.delivery, place=debt.place))
+        own = replace(self.delivery, place=debt.place)
+        deliveries.put(release, own)
         return replace(self, delivery=own, replaced=(*self.replaced, debt))
 
 

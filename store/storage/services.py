@@ -73,7 +73,7 @@ def _cause(error: Exception) -> str:
     summary, _, details = str(error).partition("\n\n")
     if "empty path segment" in summary:
         return f"{summary}. A key with // can't be read: rename or delete that object"
-    return " ".join(summary.split())[:600] + " (timed out)" * ("TimedOut" in details)
+    return " ".join(summary.split())[:600] + (" (timed out)" if "TimedOut" in details else "")
 
 
 @cache

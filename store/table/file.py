@@ -26,7 +26,8 @@ class TableFile:
             self._mapped = folder.map(info.file)
         self.data = self._mapped.data
         _check_size(self.name, self._mapped.size, info)
-        self._mapped.need(footer_at := max(0, info.size - FOOTER_SIZE), info.size)
+        footer_at = max(0, info.size - FOOTER_SIZE)
+        self._mapped.need(footer_at, info.size)
         self.footer = _footer(self.name, self.data[footer_at : info.size], info)
         self._checksums_at = self.footer.checksums_at
         # One flag a block. The kernel supplies these zeros page by page, as they are touched.

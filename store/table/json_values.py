@@ -10,7 +10,7 @@ from ..version.manifest import ValueType
 from .buffer import Buffer
 from .scan import Scan
 
-_encode = cython.declare(object, json.Encoder().encode)  # it spells bytes in base64
+_encode = json.Encoder().encode  # it spells bytes in base64
 
 
 def values_as_json(values: list[bytes | None], value_type: ValueType) -> bytes:

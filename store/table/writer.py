@@ -21,7 +21,8 @@ _SAMPLE_VALUES = 50_000
 
 
 def hash_keys(keys: pl.Series) -> pl.Series:
-    fill_hashes(keys, hashes := np.empty(len(keys), np.uint64))
+    hashes = np.empty(len(keys), np.uint64)
+    fill_hashes(keys, hashes)
     return pl.Series("hash", hashes)
 
 
@@ -49,7 +50,8 @@ def write_table(
         footer = _write(Encoder(file), batches, compress, dictionary)
         file.write(footer.encode())
         checksum = footer.checksum.hex()
-        folder.keep(file, name := f"{shard:05}-{checksum}.sst")
+        name = f"{shard:05}-{checksum}.sst"
+        folder.keep(file, name)
     return TableInfo(name, footer.file_size, footer.keys, checksum, max(largest_values))
 
 

@@ -22,7 +22,9 @@ class Field:
     numeric: float = 0  # the share of its strings that are numbers, as a CSV file's are
 
     def __str__(self) -> str:
-        return f"{self.type or 'null'}" + f", {self.nulls:.0%} null" * (0.005 <= self.nulls < 1)
+        return f"{self.type or 'null'}" + (
+            f", {self.nulls:.0%} null" if 0.005 <= self.nulls < 1 else ""
+        )
 
 
 @dataclass(frozen=True)

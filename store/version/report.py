@@ -35,7 +35,7 @@ def part_lines(manifest: Manifest) -> list[Line]:
     lines = []
     for prefix, part in manifest.parts.items():
         fields = [f"{name} ({field})" for name, field in part.fields.items()]
-        more = f" and {len(fields) - _FIELDS_SHOWN:,} more" * (len(fields) > _FIELDS_SHOWN)
+        more = f" and {len(fields) - _FIELDS_SHOWN:,} more" if len(fields) > _FIELDS_SHOWN else ""
         shape = ", ".join(fields[:_FIELDS_SHOWN]) + more or str(part.value)
         name = prefix or ("other keys" if len(manifest.parts) > 1 else "all keys")
         lines.append(("part", f"{name}: {some(part.keys, 'key')}; {shape}"))

@@ -28,7 +28,8 @@ def run(bench: Bench) -> None:
     rows, names = [], ("nightkv", "ALS", "item-item", "trending", "popular")
     for name, (paths, reading) in _SETS.items():
         inputs = {role: bench.data / path for role, path in paths.items()}
-        result = evaluate(Recommend(top=_TOP), inputs, options := BuildOptions(reading=reading))
+        options = BuildOptions(reading=reading)
+        result = evaluate(Recommend(top=_TOP), inputs, options)
         recalls = {method: facts["recall"] for method, facts in result["methods"].items()}
         recalls |= _of_implicit(bench, inputs, options)
         rows.append((name, f"{result['users']:,}", *(recalls.get(each, "-") for each in names)))
@@ -37,7 +38,8 @@ def run(bench: Bench) -> None:
 
 def _of_implicit(bench: Bench, inputs: dict[str, Path], options: BuildOptions) -> dict[str, float]:
     """On the same rows and test users. Its best setting is chosen on the test, in its favour."""
-    with open_flow(job := Recommend(), inputs, options) as flow:
+    job = Recommend()
+    with open_flow(job, inputs, options) as flow:
         events, maker, _ = split_for_test(job, flow, 0.2)
         blocks = Histories.in_blocks(maker.apply(events.by_user).keep().frames())
         rows = Histories.joined([histories for _, histories in blocks])

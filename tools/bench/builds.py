@@ -22,7 +22,8 @@ SPARK = {
 
 
 def recommend(bench: Bench) -> None:
-    logs = workloads.events(bench, rows := bench.scaled(EVENTS))
+    rows = bench.scaled(EVENTS)
+    logs = workloads.events(bench, rows)
     _ours(
         bench, "recommend", workloads.events(bench, 1000)
     )()  # compiles the kernels, once for good
@@ -35,7 +36,8 @@ def recommend(bench: Bench) -> None:
 
 
 def top(bench: Bench) -> None:
-    logs = workloads.events(bench, rows := bench.scaled(EVENTS))
+    rows = bench.scaled(EVENTS)
+    logs = workloads.events(bench, rows)
     rivals = {
         "nightkv": _ours(bench, "top", logs, *TOP),
         "Spark SQL, local[2]": _theirs(bench, "top_spark_sql", "local[2]", logs),
@@ -73,7 +75,8 @@ def _check_same_results(bench: Bench) -> None:
 
 
 def spark(bench: Bench) -> None:
-    logs, master = workloads.events(bench, rows := bench.scaled(EVENTS)), "local-cluster[2,1,2048]"
+    rows = bench.scaled(EVENTS)
+    logs, master = workloads.events(bench, rows), "local-cluster[2,1,2048]"
     rivals = {
         "nightkv --engine spark": _ours(bench, "top", logs, *TOP, "--spark-master", master),
         "Spark SQL": _theirs(bench, "top_spark_sql", master, logs),
@@ -82,7 +85,8 @@ def spark(bench: Bench) -> None:
 
 
 def records(bench: Bench) -> None:
-    logs = workloads.events(bench, rows := bench.scaled(EVENTS))
+    rows = bench.scaled(EVENTS)
+    logs = workloads.events(bench, rows)
     job = Path(__file__).with_name("count_job.py")
     rivals = {
         "nightkv": _ours(bench, str(job), logs),
@@ -95,7 +99,8 @@ def records(bench: Bench) -> None:
 
 def nightly(bench: Bench) -> None:
     for width in ("narrow", "wide"):
-        logs = workloads.daily_json(bench, rows := bench.scaled(EVENTS), wide=width == "wide")
+        rows = bench.scaled(EVENTS)
+        logs = workloads.daily_json(bench, rows, wide=width == "wide")
         rivals: dict[str, Callable[[], float]] = {
             "one new day after 29": partial(_with_one_new_day, bench, sorted(logs.iterdir())),
             "all 30, cold": _ours(bench, "top", logs, *TOP),
@@ -105,7 +110,8 @@ def nightly(bench: Bench) -> None:
 
 
 def load(bench: Bench) -> None:
-    source = workloads.pairs(bench, keys := bench.scaled(PAIRS))
+    keys = bench.scaled(PAIRS)
+    source = workloads.pairs(bench, keys)
     rivals = {
         "nightkv": _ours(bench, "load", source, "--value", "value"),
         "LMDB": _theirs(bench, "into_lmdb", "load", source),

@@ -48,7 +48,8 @@ def _fuzz(bench: Bench, target: Callable[[bytes], None], corpus: list[bytes]) ->
     tried = 0
     with _Coverage() as coverage, _memory_capped():
         while time.monotonic() < deadline:
-            latest.write_bytes(data := _mutated(corpus, chance))
+            data = _mutated(corpus, chance)
+            latest.write_bytes(data)
             branches = coverage.branches
             signal.alarm(_SECONDS_AN_INPUT)  # it ends the process, even within compiled code
             target(data)

@@ -23,7 +23,8 @@ def _plain_lookup() -> Any:
     """The lookup module from its source, so that its branches guide the fuzzer."""
     spec = spec_from_file_location(lookup.__name__, Path(lookup.__file__).with_name("lookup.py"))
     assert spec and spec.loader
-    spec.loader.exec_module(module := module_from_spec(spec))
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module
 
 

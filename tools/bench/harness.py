@@ -37,7 +37,8 @@ class Bench:
 
     def fresh(self, name: str) -> Path:
         """An empty folder."""
-        shutil.rmtree(path := self.folder / "out" / name, ignore_errors=True)
+        path = self.folder / "out" / name
+        shutil.rmtree(path, ignore_errors=True)
         path.mkdir(parents=True)
         return path
 

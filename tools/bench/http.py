@@ -43,7 +43,8 @@ def run(bench: Bench) -> None:
     )
     with servers_of(bench, store) as servers, ExitStack() as stack:
         folder, ours, load = servers.folder, servers.ours, servers.load
-        stack.enter_context(service(_nginx(folder, nginx := free_port(), store), nginx))
+        nginx = free_port()
+        stack.enter_context(service(_nginx(folder, nginx, store), nginx))
         traced = {
             "nightkv": (ours, "/v1/bench/keys/user/%d", TOKEN + _REAL_HEADERS),
             PEER: (servers.webdis, "/GET/user%%2F%d.raw", _REAL_HEADERS),

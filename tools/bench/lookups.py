@@ -22,13 +22,15 @@ _CALLS = 300_000
 
 
 def run(bench: Bench) -> None:
-    source = workloads.pairs(bench, keys := bench.scaled(PAIRS))
+    keys = bench.scaled(PAIRS)
+    source = workloads.pairs(bench, keys)
     for title, costs in _beside_lmdb(bench, source, keys, "user/")[0].items():
         report_costs(f"{title}, {keys:,} pairs", "ns", costs)
 
     plain = Store(bench.folder / "out/ours/bench")
     packed = Store(workloads.pair_store(bench, source, "packed", "--compress", "zstd")).snapshot()
-    seconds(peer("rocksdb", "load", source, rocks := bench.fresh("rocksdb")))
+    rocks = bench.fresh("rocksdb")
+    seconds(peer("rocksdb", "load", source, rocks))
     hits = _keys("user/", 0, keys, _CALLS)
     (listed := rocks / "keys").write_bytes(b"\n".join(map(b" ".join, hits)))
     rivals = {
@@ -76,8 +78,10 @@ def _beside_lmdb(
     started = time.perf_counter()
     ours = Store(workloads.pair_store(bench, source, "ours")).snapshot()
     builds = {"nightkv": time.perf_counter() - started}
-    builds["LMDB"] = seconds(peer("into_lmdb", "load", source, lmdb_folder := bench.fresh("lmdb")))
-    seconds(peer("into_cdb", source, cdb_folder := bench.fresh("cdb")))
+    lmdb_folder = bench.fresh("lmdb")
+    builds["LMDB"] = seconds(peer("into_lmdb", "load", source, lmdb_folder))
+    cdb_folder = bench.fresh("cdb")
+    seconds(peer("into_cdb", source, cdb_folder))
     with ExitStack() as stack:
         database = stack.enter_context(lmdb.open(str(lmdb_folder), readonly=True, lock=False))
         held = stack.enter_context(database.begin())

@@ -96,7 +96,8 @@ def run_all(bench: Bench) -> None:
 
 def onto(bench: Bench) -> None:
     for size in (330, 20):
-        whole = workloads.pairs(bench, keys := bench.scaled(10 * PAIRS), size)
+        keys = bench.scaled(10 * PAIRS)
+        whole = workloads.pairs(bench, keys, size)
         base, folder = workloads.pair_store(bench, whole, "base"), bench.fresh("changes")
         is_changed = pl.col("key").hash(1) % 100 == 0
         after = pl.scan_parquet(whole).with_columns(
@@ -126,7 +127,8 @@ def onto(bench: Bench) -> None:
 def _padded(bench: Bench, keys: int) -> Path:
     number = pl.col("key").str.strip_prefix("user/").str.zfill(12)
     pairs = pl.scan_parquet(workloads.pairs(bench, keys)).with_columns(key="user/" + number)
-    pairs.sink_parquet(path := bench.fresh("padded") / "pairs.parquet")
+    path = bench.fresh("padded") / "pairs.parquet"
+    pairs.sink_parquet(path)
     return path
 
 

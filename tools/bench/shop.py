@@ -62,12 +62,14 @@ def run(bench: Bench) -> None:
 def _build(bench: Bench, root: Path, rows: int) -> None:
     number = pl.int_range(workloads.ITEMS)
     items = pl.select(item_id=pl.format("i{}", number), aisle=number.hash() % _AISLES)
-    items.write_csv(catalogue := bench.fresh("catalogue") / "items.csv")
+    catalogue = bench.fresh("catalogue") / "items.csv"
+    items.write_csv(catalogue)
     publish_frame(items.gather_every(20, 7), root / "sold-out", "item_id")
     # A user's events of ten days stand for an order.
     logs = pl.scan_csv(workloads.events(bench, rows) / "*.csv")
     order = pl.col("user_id") + pl.col("timestamp").str.head(9)
-    logs.with_columns(order_id=order).sink_parquet(events := catalogue.with_name("events.parquet"))
+    events = catalogue.with_name("events.parquet")
+    logs.with_columns(order_id=order).sink_parquet(events)
     usual = events, "--top", 50, "--catalogue", catalogue, "--facets", "aisle", "--no-tune"
     run_command([NIGHTKV, "build", "recommend", root / "plain", *usual])
     run_command([NIGHTKV, "build", "recommend", root / "hiding", *usual, "--hide-from", "sold-out"])

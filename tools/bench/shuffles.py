@@ -46,7 +46,8 @@ def counting_shuffles(session: Any) -> Iterator[Count]:
 
 
 def run(bench: Bench) -> None:
-    logs = workloads.events(bench, rows := bench.scaled(EVENTS))
+    rows = bench.scaled(EVENTS)
+    logs = workloads.events(bench, rows)
     header = ("", "most tasks", "MB written", "MB shuffled", "ratio", "tables")
 
     def line(name: str, job: Job, partitions: int = 256, parallelism: int = 2) -> list[str]:

@@ -15,11 +15,14 @@ from .harness import run as run_command
 
 
 def run(bench: Bench) -> None:
-    source = workloads.pairs(bench, keys := bench.scaled(10 * PAIRS), 20)
+    keys = bench.scaled(10 * PAIRS)
+    source = workloads.pairs(bench, keys, 20)
     store = workloads.pair_store(bench, source, "whole", "--version", "v1")
-    run_command(peer("into_lmdb", "load", source, lmdb := bench.fresh("lmdb")))
+    lmdb = bench.fresh("lmdb")
+    run_command(peer("into_lmdb", "load", source, lmdb))
     changes = pl.scan_parquet(source).gather_every(100).with_columns(pl.col("value").str.reverse())
-    changes.sink_parquet(changed := bench.fresh("changes") / "changes.parquet")
+    changed = bench.fresh("changes") / "changes.parquet"
+    changes.sink_parquet(changed)
     run_command([NIGHTKV, "build", "load", store, changed, "--value", "value", "--onto", "live"])
     tables = sorted(store.glob("versions/*/*.sst"))
 

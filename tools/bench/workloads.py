@@ -189,6 +189,7 @@ def _as_cloudfront(events: pl.DataFrame) -> pl.Series:
 
 def _kept(bench: Bench, name: str, write: Callable[[Path], None]) -> Path:
     if not (folder := bench.folder / name).exists():
-        write(unfinished := bench.fresh("unfinished"))
+        unfinished = bench.fresh("unfinished")
+        write(unfinished)
         unfinished.rename(folder)
     return folder

@@ -55,10 +55,7 @@ def demo(port: int, write_logs: Path | None) -> None:
         (sold_out := Path(folder, "sold-out.csv")).write_text("key\ntea-2\n")
         build(Load(), root / "sold-out", sold_out)
         for night, logs in enumerate((days[:-1], days), 1):
-            say(
-                f"Night {night}: {len(logs)} days of logs."
-                + " The first build also compiles." * (night == 1)
-            )
+            say(f"Night {night}: {len(logs)} days of logs.")
             job, inputs = (
                 Recommend(
                     catalogue_columns=["title"], facets=["aisle", "grade"], hide_from="sold-out"

@@ -34,7 +34,7 @@ def get(store: Store, key: str, version: str | None) -> None:
     value = snapshot.get(os.fsencode(key))
     if value is None:
         raise NotFoundError(f"version {snapshot.version} has no key {key!r}")
-    sys.stdout.buffer.write(value + b"\n" * sys.stdout.isatty())
+    sys.stdout.buffer.write(value + (b"\n" if sys.stdout.isatty() else b""))
     sys.stdout.flush()
 
 

@@ -77,10 +77,12 @@ def _lacks(store: Store, live: str, withdrawn: str) -> list[str]:
         return []
     if before is None:
         return []
-    routes = ["`together`", "`again`", "`where`", "`explain`", "today's clicks"] * (now is None)
+    routes = (
+        ["`together`", "`again`", "`where`", "`explain`", "today's clicks"] if now is None else []
+    )
     facets = [f"the facet {name}" for name in before.facets if not now or name not in now.facets]
     is_shown = before.hide_from and before.hide_from != (now and now.hide_from)
-    return routes + facets + [f"--hide-from {before.hide_from}"] * bool(is_shown)
+    return routes + facets + ([f"--hide-from {before.hide_from}"] if is_shown else [])
 
 
 @command()

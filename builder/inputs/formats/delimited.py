@@ -50,7 +50,11 @@ class Delimited(TextReader):
         has_quotes = options.escapes == "quoted" or options.quotes == "csv"
         if options.escapes == "backslash" and not has_quotes:
             text = text.replace('"', "'")  # so that none is taken to open a field
-        known = "," if self._is_sheet else options.separator or "\t" * (options.format == "tsv")
+        known = (
+            ","
+            if self._is_sheet
+            else options.separator or ("\t" if options.format == "tsv" else "")
+        )
         self.separator = known or csv_header.find_separator(text, columns, len(names))
         has_quotes |= options.quotes is None and options.escapes != "backslash"
         self.quoted = self._is_sheet or (has_quotes and len(self.separator.encode()) == 1)
@@ -130,7 +134,8 @@ class Delimited(TextReader):
 
     @property
     def byte(self) -> bytes:
-        return separator if len(separator := self.separator.encode()) == 1 else _STAND_IN
+        separator = self.separator.encode()
+        return separator if len(separator) == 1 else _STAND_IN
 
     @property
     def grammar(self) -> csv_records.Grammar:

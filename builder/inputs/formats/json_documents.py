@@ -18,7 +18,8 @@ def as_lines(read: Callable[[int], bytes]) -> Iterator[Chunk]:
     decode = codecs.getincrementaldecoder("utf-8")().decode
     text, number, in_array, has_more = "", 1, False, True
     while has_more:
-        has_more = bool(block := read(max(CHUNK, len(text))))
+        block = read(max(CHUNK, len(text)))
+        has_more = bool(block)
         text, at, lines = text + decode(block, not has_more), 0, list[str]()
         while (at := _skip(text, at).end()) < len(text):  # type: ignore[union-attr]
             if text[at] == "[]"[in_array]:

@@ -86,12 +86,13 @@ class Json(TextReader):
     def find_more_paths(self, names: Iterable[str]) -> None:
         wanted = sorted({simple(step) for name in names for step in name.split(".")})
         spellings = "|".join("[_ -]?".join(map(re.escape, name)) for name in wanted)
-        for chunk in self._all_chunks() if wanted else ():
-            if is_utf8(chunk.data):
-                lines = lines_of(chunk)["line"]
-                mentions = lines.str.extract_all(rf'(?i)"\$?(?:{spellings})"\s*:(?:\s*\{{)?')
-                firsts = (mentions.list.len() > 0) & mentions.list.join("").is_first_distinct()
-                self._learn_from([line.encode() for line in lines.filter(firsts).head(500)])
+        if wanted:
+            for chunk in self._all_chunks():
+                if is_utf8(chunk.data):
+                    lines = lines_of(chunk)["line"]
+                    mentions = lines.str.extract_all(rf'(?i)"\$?(?:{spellings})"\s*:(?:\s*\{{)?')
+                    firsts = (mentions.list.len() > 0) & mentions.list.join("").is_first_distinct()
+                    self._learn_from([line.encode() for line in lines.filter(firsts).head(500)])
 
     def records(self, part: Stretch, accounts: Accounts) -> Iterator[Iterable[Record]]:
         constants = [file.constants for file in self.files]
@@ -187,7 +188,8 @@ class Json(TextReader):
     def _learn_names(self, row: dict[str, Any], above: Path) -> None:
         for key, value in row.items():
             path = (*above, key.removesuffix("_base64") if key == "key_base64" else key)
-            self.paths.setdefault(name := ".".join(path), path)
+            name = ".".join(path)
+            self.paths.setdefault(name, path)
             if value is not None and not isinstance(unwrapped(value), dict | list):
                 self.scalars[name] = None
                 self.containers.discard(name)
@@ -227,7 +229,7 @@ class Json(TextReader):
                 accounts.reject([number] * (1 + line.count(b"}{")), str(error))
                 continue
             accounts.skip(EMPTY, [number]) if not found else lines.append(number)
-            counts += [len(found)] * bool(found)
+            counts += [len(found)] if found else []
             objects += found
         return objects, np.repeat(np.array(lines, np.int64), counts)
 

@@ -75,7 +75,7 @@ class AccessLog(TextReader):
         }
         self.takes_pages = wants_events and not self.options.item_pattern
         has_items = self.takes_pages or self.options.item_pattern
-        self.paths = {name: (name,) for name in (*_NAMES, *["item"] * bool(has_items))}
+        self.paths = {name: (name,) for name in (*_NAMES, *(["item"] if has_items else []))}
         return declared.end() if declared else 0
 
     def admits(self, text: bytes) -> bool:
@@ -89,7 +89,8 @@ class AccessLog(TextReader):
             rows = lines_of(chunk)
             rows = _kept(rows, pl.col("line").str.contains(r"^\s*[^\s#]"), "empty", accounts)
             rows, columns = self._declared(rows) if self.fields else self._matched(rows)
-            if len(bad := rows.filter(~pl.col("is_sound"))):
+            bad = rows.filter(~pl.col("is_sound"))
+            if len(bad):
                 accounts.reject(bad[LINE], f"not in the {self.layout} log format")
                 rows = rows.filter("is_sound")
             columns["path"] = columns["url"].str.splitn("?", 2).struct[0]

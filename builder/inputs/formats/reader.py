@@ -10,6 +10,7 @@ import polars as pl
 from ...errors import InputError
 from ...options import InputOptions
 from ...rows.batches import Frames
+from ...rows.kernels import numbered_dicts
 from ..accounts import Accounts
 from ..columns import LINE, Column, Kind
 from ..file import InputFile
@@ -105,7 +106,8 @@ class FileReader(ABC):
     def records(self, part: Any, accounts: Accounts) -> Iterator[Iterable[Record]]:
         """The rows as dicts, some at a time. This counts them as used."""
         for frame in self.frames(part, accounts):
-            accounts.use(lines := frame.drop_in_place(LINE))
+            lines = frame.drop_in_place(LINE)
+            accounts.use(lines)
             frame = frame.with_columns(**self.constants(lines, accounts))
             yield records_of(frame, lines)
 
@@ -126,7 +128,8 @@ class FileReader(ABC):
     def learn_paths(self, frame: pl.DataFrame, above: Path = ()) -> None:
         """From some rows. Those of a map are the keys that it has there."""
         for column in frame:
-            name = ".".join(path := (*above, column.name))
+            path = (*above, column.name)
+            name = ".".join(path)
             self.paths[name] = path
             if column.dtype.is_nested() and not is_wrapper(column.dtype):
                 self.containers.add(name)

@@ -91,7 +91,7 @@ def by_item(flow: Flow, listing: CatalogueRows) -> pl.DataFrame:
     cells = pl.col(in_json)
     filled = cells.filter(~cells.is_in(_BLANKS)).last().fill_null(cells.last())
     listed = rows.group_by("item", maintain_order=True).agg(
-        pl.col("group", "boost").drop_nulls().last(), *[filled] * bool(in_json)
+        pl.col("group", "boost").drop_nulls().last(), *([filled] if in_json else [])
     )
     flow.report["catalogue"] = {"items": len(listed), "repeated": len(rows) - len(listed)}
     if len(rows) > len(listed):
@@ -133,7 +133,8 @@ def _note_disagreements(flow: Flow, rows: pl.DataFrame, described: CatalogueColu
     for name, role in roles.items():
         filled = repeated.filter(~pl.col(role).cast(pl.String).is_in(_BLANKS))
         items = filled.unique(["item", role], maintain_order=True)["item"]
-        if len(conflicting := items.filter(items.is_duplicated()).unique(maintain_order=True)):
+        conflicting = items.filter(items.is_duplicated()).unique(maintain_order=True)
+        if len(conflicting):
             flow.say(
                 "note",
                 f"the catalogue's repeated rows disagree in {name!r} for "

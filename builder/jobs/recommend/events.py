@@ -133,7 +133,8 @@ class EventReader:
         ]
 
     def _events(self, roles: frozenset[str], frames: Frames, context: TaskContext) -> Frames:
-        context.set_result(seen := _Seen(set(), Counter()))
+        seen = _Seen(set(), Counter())
+        context.set_result(seen)
         for rows in frames:
             if "event" in roles:
                 strength, bought = self._by_event(rows, seen)

@@ -87,7 +87,8 @@ class Histories(NamedTuple):
 
     def each_user(self, flags: NDArray[np.bool]) -> NDArray[np.int64]:
         """How many of each user's rows are flagged."""
-        return np.diff(np.append(0, np.cumsum(flags))[self.offsets])
+        passed: NDArray[np.int64] = np.append(0, np.cumsum(flags))
+        return np.diff(passed.take(self.offsets))
 
     def of_users(self, chosen: NDArray[np.bool]) -> Histories:
         offsets = np.append(0, np.cumsum(np.diff(self.offsets)[chosen]))
@@ -177,8 +178,9 @@ class HistoryMaker:
             "purchases": buys.sum(),
             "repeat purchases": buys.sum() - np.count_nonzero(buys),
         }
-        for name, count in counts.items() if self.counted else ():
-            context.count(name, int(count))
+        if self.counted:
+            for name, count in counts.items():
+                context.count(name, int(count))
         barred = {"seen": events, "bought": buys, "none": np.zeros_like(buys)}[self.exclude] > 0
         tested = (tested > 0) & is_someone[pairs.user]
         bought = (recent_buys * (weight > 0)).astype(np.float32)

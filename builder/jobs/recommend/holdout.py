@@ -78,7 +78,8 @@ def _kept(folds: list[Dataset]) -> tuple[Kept, int, float]:
 
 
 def _numbered(number: int, frames: Frames, context: TaskContext) -> Frames:
-    context.set_result(counts := [number, 0, 0])
+    counts = [number, 0, 0]
+    context.set_result(counts)
     for blocks in frames:
         for _, histories in Histories.in_blocks([blocks]):
             counts[1] += int((histories.each_user(histories.wanted) > 0).sum())

@@ -195,12 +195,16 @@ class Recommend(Job):
         blocked = pl.Series(self.maker(summary).blocked, dtype=pl.String)
         absent = blocked.filter(~blocked.is_in(summary.items.frame()["item"].implode()))
         timed = [f"--pin {name}" for name in self.pinned or () if name.endswith("half_life")]
-        timed += ["--as-of"] * bool(self.as_of)
+        timed += ["--as-of"] if self.as_of else []
         return [
             *(f"--event-weight {name}" for name in weights),
             *(f"--block-items {item}" for item in absent[:10]),
             *(timed if summary.window.newest is None else ()),
-            *["--min-rating"] * (self.min_rating is not None and "rating" not in events.roles),
+            *(
+                ["--min-rating"]
+                if self.min_rating is not None and "rating" not in events.roles
+                else []
+            ),
         ]
 
     def _listing(self, flow: Flow) -> CatalogueRows | None:

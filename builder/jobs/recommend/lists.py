@@ -74,7 +74,8 @@ class Lister:
             for start in range(0, len(numbers), step):
                 items = numbers[start : start + step]
                 yield from records.of_items(items, names, entries, scorer, together)
-                if len(items := items[scorer.popularity.overall[items] > 0]):
+                items = items[scorer.popularity.overall[items] > 0]
+                if len(items):
                     lists = scorer.for_items(_with_variants(items, groups), self.top)
                     yield _stored(keys.ITEM.decode() + names.gather(items), lists, entries)
                     yield records.marks(keys.PADDED_ITEM, names.gather(items[lists.padding > 0]))

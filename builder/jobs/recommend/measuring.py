@@ -69,11 +69,13 @@ def of_baskets(
     clicks = clicks.sort("user", "time", maintain_order=True)
     is_new = pl.col("user").ne_missing(pl.col("user").shift()) | (pl.col("time").diff() > _VISIT)
     visits = clicks.select("item", basket=is_new.cum_sum())
-    if len(baskets := _baskets(visits, pl.col("item").tail(_CLICKS + 1))):
+    baskets = _baskets(visits, pl.col("item").tail(_CLICKS + 1))
+    if len(baskets):
         tasks["next click"] = _hits(scorer_of(neighbours, catalogue), baskets, 0.5, top)
     if together and "order" in events:
         lines = events.filter("bought").drop_nulls("order").select("item", basket="order")
-        if len(baskets := _baskets(lines, pl.col("item").head(_CART + 1))):
+        baskets = _baskets(lines, pl.col("item").head(_CART + 1))
+        if len(baskets):
             tasks["order completion"] = _hits(scorer_of(together, catalogue), baskets, 1, top)
     return tasks
 

@@ -46,7 +46,8 @@ def say_variety(flow: Flow, names: pl.Series, briefs: list[Brief]) -> None:
     flow.say(
         "variety",
         f"users' lists have {facts['coverage']:.0%} of the items; {item!r} is in {share:.0%} of "
-        f"them; {facts['padding']:.0%} of entries are padding" + ". See --variety" * (share > 0.3),
+        f"them; {facts['padding']:.0%} of entries are padding"
+        + (". See --variety" if share > 0.3 else ""),
     )
     common = pl.Series([name for name in shares if shares[name] > 0.01], dtype=pl.String)
     for fee in common.filter(common.str.contains(_FEES + "(age|ping|y|s)?$")):
@@ -58,7 +59,7 @@ def say_variety(flow: Flow, names: pl.Series, briefs: list[Brief]) -> None:
 
 def say_catalogue(flow: Flow) -> None:
     listed = flow.report["catalogue"]
-    such_as = f", such as {', '.join(map(repr, listed['such as']))}" * bool(listed["such as"])
+    such_as = f", such as {', '.join(map(repr, listed['such as']))}" if listed["such as"] else ""
     flow.say(
         "catalogue",
         f"{some(listed['items'], 'item')}, and {some(listed['repeated'], 'repeated row')}; "
@@ -70,7 +71,7 @@ def say_training(flow: Flow, exclude: str, are_purchases: bool) -> None:
     purchases, repeats = (flow.counters.pop(name, 0) for name in ("purchases", "repeat purchases"))
     if purchases:
         is_notable = repeats > purchases / 4 and exclude != "none"
-        advice = "; if they should be recommended again, use --exclude none" * is_notable
+        advice = "; if they should be recommended again, use --exclude none" if is_notable else ""
         share = f"{repeats / purchases:.1%} of {purchases:,}"
         what = "purchases" if are_purchases else "rows"
         flow.say("repeats", f"{share} {what} were repeats{advice}")
@@ -80,7 +81,7 @@ def say_training(flow: Flow, exclude: str, are_purchases: bool) -> None:
         case {"recall": recall, "recall_at": top, "users": users, "baselines": baselines}:
             beside = ", ".join(f"{name} {value:.3f}" for name, value in baselines.items())
             best = max(baselines, key=baselines.get)
-            verdict = f". The simple list `{best}` did better" * (baselines[best] > recall)
+            verdict = f". The simple list `{best}` did better" if baselines[best] > recall else ""
             held = f"{users:,} users' {flow.report['tuning']['held_out']}"
             flow.say("tuning", f"recall@{top} {recall:.3f} on {held}; {beside}{verdict}")
     settings = (

@@ -25,7 +25,7 @@ class Settings:
     @classmethod
     def usual(cls, span: int, has_repeats: bool) -> Settings:
         """For a log that covers `span` seconds; 0 if it has no times."""
-        timeless = cls(trend_power=0, repeat=3.0 * has_repeats)
+        timeless = cls(trend_power=0, repeat=3.0 if has_repeats else 0.0)
         if not span:
             return timeless
         span = steady(span)

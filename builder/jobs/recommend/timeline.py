@@ -134,7 +134,7 @@ def _newest_believable(hours: pl.DataFrame) -> int:
             span=last[day] - start,
             events=passed[-1],
             later_events=passed[-1] - passed[day],
-            later_days=len(gaps) - day,
+            later_days=len(gaps) - int(day),
             usual_seconds=np.median(np.append(gaps[lately][:-1], 0)),
             usual_events=np.median(events[lately]),
         )

@@ -101,7 +101,8 @@ def _climb(validation: Validation, start: Settings, name: str, ladder: list[Any]
     for direction in (1, -1):
         before = start
         for value in _steps(ladder, getattr(start, name), direction):
-            tried.append(candidate := replace(start, **{name: value}))
+            candidate = replace(start, **{name: value})
+            tried.append(candidate)
             is_dear = name in (*SHAPING, "tastes") or validation.users > _MANY_USERS
             if is_dear and metrics.mean(recall(candidate) - recall(before)) <= 0:
                 break

@@ -100,10 +100,9 @@ class Mirror:
                 self._poll(poll, errors)
             except Exception as fault:  # whatever it is, the cache serves on and the status tells
                 error = f"the bucket can't be followed, so the cache is served: {fault}"
-            for new in (
-                {error, *errors.values()} - {None} if not (self.error or self.errors) else ()
-            ):
-                log.error("%s", new)
+            if not (self.error or self.errors):
+                for new in {error, *errors.values()} - {None}:
+                    log.error("%s", new)
             self.error, self.errors, self.globs_tried = error, errors, globs
             self._on_change()
             if self._stopped.wait(self._options.poll):
