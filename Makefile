@@ -4,9 +4,13 @@ PARTS := store builder server tools
 COMPILED := $(shell grep -rlE 'cython|cdef' --include '*.py' --include '*.pxd' $(PARTS))
 INSTALL_INPUTS := pyproject.toml setup.py $(COMPILED)
 
-.PHONY: install demo test test-azurite test-seaweedfs lint bench docs
+.PHONY: install wheel demo test test-azurite test-seaweedfs lint bench docs
 
 install: .venv/has-base
+
+# It installs without a compiler, on machines like this one.
+wheel:
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
 
 demo: .venv/has-base
 	$(BIN)/nightkv demo $(ARGS)

@@ -5,6 +5,7 @@ Neither ruff nor mypy reads that, so the sources are `.py`, and Cython gets copi
 """
 
 import ast
+import multiprocessing
 import os
 import re
 import shutil
@@ -32,8 +33,9 @@ DIRECTIVES = {
     "initializedcheck": False,
     "wraparound": False,
 }
+USUAL_FLAGS = "-O2 -ftree-vectorize -DNDEBUG"  # Python's own take far longer, and gain nothing
 # Only some processors fuse a multiply with an add, and that rounds otherwise.
-FLAGS = ["-O2", "-ftree-vectorize", "-ffp-contract=off", "-g0", "-w"]
+FLAGS = ["-ffp-contract=off", "-fno-strict-aliasing", "-fno-strict-overflow", "-w"]
 
 
 def compiled_sources() -> dict[str, str]:
@@ -114,6 +116,11 @@ def check_compiler() -> None:
 
 if __name__ == "__main__":
     check_compiler()
+    os.environ.setdefault("CFLAGS", USUAL_FLAGS)
     Options.cimport_from_pyx = True
-    modules = cythonize(extensions(), include_path=[str(STAGE)], compiler_directives=DIRECTIVES)
-    setup(ext_modules=modules, options={"build_ext": {"parallel": os.process_cpu_count()}})
+    multiprocessing.set_start_method("fork")  # so that Cython's workers have that option too
+    cores = os.process_cpu_count()
+    modules = cythonize(
+        extensions(), nthreads=cores, include_path=[str(STAGE)], compiler_directives=DIRECTIVES
+    )
+    setup(ext_modules=modules, options={"build_ext": {"parallel": cores}})

@@ -2,9 +2,10 @@
 FROM python:3.15 AS install
 WORKDIR /source
 COPY . .
+RUN make wheel
 RUN python -m venv --without-pip /opt/nightkv
 RUN python -m pip --python /opt/nightkv/bin/python install --group serve
-RUN python -m pip --python /opt/nightkv/bin/python install --no-deps .
+RUN python -m pip --python /opt/nightkv/bin/python install --no-deps dist/*.whl
 # These two come with 34 MB of symbols for debuggers.
 RUN cd /opt/nightkv/lib/python*/site-packages && strip --strip-debug uvloop/*.so zstandard/*.so
 

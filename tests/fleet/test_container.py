@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import venv
 from urllib.error import URLError
 from urllib.request import urlopen
 
@@ -38,12 +39,14 @@ def installed(tmp_path_factory):
     settings["CFLAGS"] = "-O0"  # it takes a third of the time, and gives larger files
     for line in re.findall(r"(?m)^RUN (.*)", dockerfile):
         subprocess.run(line, shell=True, cwd=source, env=os.environ | settings, check=True)
+    (wheel,) = source.glob("dist/*.whl")
+    wheel = wheel.move_into(folder)
     shutil.rmtree(source)
-    return home, dockerfile
+    return home, dockerfile, wheel
 
 
 def test_an_install_for_serving_is_small_and_serves_a_bucket(installed, tmp_path, bucket):
-    home, dockerfile = installed
+    home, dockerfile, _ = installed
     assert sum(file.lstat().st_size for file in home.rglob("*")) < 90e6
 
     nightkv("demo", "--write-logs", tmp_path)
@@ -90,10 +93,14 @@ def test_an_install_for_serving_is_small_and_serves_a_bucket(installed, tmp_path
     assert "pip install ." in small("build", "load", tmp_path / "s", tokens).stderr
 
 
-def test_with_the_builders_libraries_that_install_runs_the_demo(installed, tmp_path):
-    home, _ = installed
+def test_the_wheel_installs_without_a_compiler_and_runs_the_demo(installed, tmp_path):
+    *_, wheel = installed
+    venv.create(home := tmp_path / "venv")
+    with borrow_libraries(home):
+        alone = ["--no-deps", "--no-index", "--ignore-installed"]
+        install = [home / "bin/python", "-m", "pip", "install", *alone, wheel]
+        subprocess.run(install, env={"PATH": ""}, check=True)
+        check_the_demo(home / "bin/nightkv", tmp_path)
     (record,) = home.glob("lib/*/site-packages/nightkv-*/RECORD")
     tops = {re.split("[-/]", line)[0] for line in record.read_text().splitlines()}
     assert tops == {"nightkv", ".."}  # the second leads to the command
-    with borrow_libraries(home):
-        check_the_demo(home / "bin/nightkv", tmp_path)

@@ -12,7 +12,9 @@ from . import PROJECT, wait_for
 
 
 def copy_of_sources(folder):
-    ignored = shutil.ignore_patterns(".*", "build", "data", "*.so", "*.egg-info", "__pycache__")
+    ignored = shutil.ignore_patterns(
+        ".*", "build", "data", "dist", "*.so", "*.egg-info", "__pycache__"
+    )
     return shutil.copytree(PROJECT, folder / "source", ignore=ignored)
 
 

@@ -26,6 +26,7 @@ USUAL: dict[str, Callable[[Bench], None]] = {
     "redis": resp.run_all,
     "onto": resp.onto,
     "recommend": builds.recommend,
+    "tuned": builds.tuned,
     "top": builds.top,
     "records": builds.records,
     "nightly": builds.nightly,

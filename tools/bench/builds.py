@@ -15,6 +15,7 @@ EVENTS, PAIRS = 10_000_000, 2_000_000
 TOP = ("--key", "user_id", "--item", "item_id")
 _PAGES = ("--key", "client", "--item-pattern", "^/p/(.+)")
 UNTUNED = ("--no-tune", "--neighbours", "100")
+_RECOMMENDER = "Polars + sparse_dot_topn + LMDB"
 SPARK = {
     "SPARK_LOCAL_IP": "127.0.0.1",
     "PYSPARK_SUBMIT_ARGS": "--driver-memory 4g --conf spark.ui.enabled=false pyspark-shell",
@@ -24,15 +25,26 @@ SPARK = {
 def recommend(bench: Bench) -> None:
     rows = bench.scaled(EVENTS)
     logs = workloads.events(bench, rows)
-    _ours(
-        bench, "recommend", workloads.events(bench, 1000)
-    )()  # compiles the kernels, once for good
-    rivals = {
-        "nightkv --no-tune --neighbours 100": _ours(bench, "recommend", logs, *UNTUNED),
-        "nightkv, tuning on": _ours(bench, "recommend", logs),
-        "Polars + sparse_dot_topn + LMDB": _theirs(bench, "into_lmdb", "recommend", logs),
+    for top in (10, 50):
+        rivals = {
+            " ".join(["nightkv", *UNTUNED]): _ours(
+                bench, "recommend", logs, *UNTUNED, "--top", top
+            ),
+            _RECOMMENDER: _theirs(bench, "into_lmdb", f"recommend_{top}", logs),
+        }
+        title = f"build recommend --top {top}, {rows:,} events"
+        report_costs(title, "seconds", bench.medians(rivals))
+
+
+def tuned(bench: Bench) -> None:
+    rows = bench.scaled(EVENTS)
+    logs = workloads.events(bench, rows)
+    rivals: dict[str, Callable[[], float]] = {
+        "nightkv, a later night": partial(_with_one_new_file, bench, "recommend", logs),
+        "nightkv, a first night": _ours(bench, "recommend", logs),
+        _RECOMMENDER: _theirs(bench, "into_lmdb", "recommend_10", logs),
     }
-    report_costs(f"build recommend, {rows:,} events", "seconds", bench.medians(rivals))
+    report_costs(f"build recommend with tuning, {rows:,} events", "seconds", bench.medians(rivals))
 
 
 def top(bench: Bench) -> None:
@@ -102,7 +114,7 @@ def nightly(bench: Bench) -> None:
         rows = bench.scaled(EVENTS)
         logs = workloads.daily_json(bench, rows, wide=width == "wide")
         rivals: dict[str, Callable[[], float]] = {
-            "one new day after 29": partial(_with_one_new_day, bench, sorted(logs.iterdir())),
+            "one new day after 29": partial(_with_one_new_file, bench, "top", logs, *TOP),
             "all 30, cold": _ours(bench, "top", logs, *TOP),
         }
         title = f"build top, {rows:,} {width} events as gzipped JSON Lines"
@@ -125,10 +137,11 @@ def load(bench: Bench) -> None:
     )
 
 
-def _with_one_new_day(bench: Bench, days: list[Path]) -> float:
-    command = [NIGHTKV, "build", "top", bench.fresh("ours"), *TOP]
-    run([*command, *days[:-1]])
-    return seconds([*command, *days])
+def _with_one_new_file(bench: Bench, job: str, logs: Path, *options: str) -> float:
+    files = sorted(logs.iterdir())
+    command = [NIGHTKV, "build", job, bench.fresh("ours"), *options]
+    run([*command, *files[:-1]])
+    return seconds([*command, *files])
 
 
 def _ours(bench: Bench, job: str, *arguments: object) -> Callable[[], float]:

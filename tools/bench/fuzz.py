@@ -1,7 +1,7 @@
 """Ten minutes of fuzzing: on a store's files, starting from the test fixture, or on commands.
 
-An input that takes a new branch of nightkv's code is kept, and mutated further. atheris does this
-too, but has no build for our Python, and a fuzzer must run in the process that it tests.
+An input that takes a new branch of nightkv's Python is kept, and mutated further. Compiled code
+gives no such guidance. atheris has no build for our Python.
 """
 
 import random
@@ -37,7 +37,12 @@ def run(bench: Bench) -> None:
 
 
 def parser(bench: Bench) -> None:
-    _fuzz(bench, fuzz_parser.one_input, [b"1*2\r\n$3\r\nGET\r\n$1\r\nk\r\nGET 'a b'\r\n"])
+    commands = [
+        b"1*2\r\n$3\r\nGET\r\n$1\r\nk\r\nGET 'a b'\r\n",
+        b"2*0\r\n*-1\r\n*3\r\n$4\r\nMGET\r\n$0\r\n\r\n$12\r\nshop:user/42\r\n",
+        b'3PING\n\r\nECHO "a\\b"\r\nGET / HTTP/1.1\r\n',
+    ]
+    _fuzz(bench, fuzz_parser.one_input, commands)
 
 
 def _fuzz(bench: Bench, target: Callable[[bytes], None], corpus: list[bytes]) -> None:

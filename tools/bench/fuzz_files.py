@@ -6,10 +6,7 @@ Only nightkv's own errors may come out.
 
 import struct
 from contextlib import suppress
-from importlib.util import module_from_spec, spec_from_file_location
 from itertools import islice
-from pathlib import Path
-from typing import Any
 
 from ...store import Manifest, NightkvError
 from ...store.log.record import Release
@@ -17,18 +14,6 @@ from ...store.storage import Folder, Mapped, documents
 from ...store.table import layout, lookup
 from ...store.table.file import TableFile, verified
 from ...store.version.manifest import TableInfo
-
-
-def _plain_lookup() -> Any:
-    """The lookup module from its source, so that its branches guide the fuzzer."""
-    spec = spec_from_file_location(lookup.__name__, Path(lookup.__file__).with_name("lookup.py"))
-    assert spec and spec.loader
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-_LOOKUPS = (lookup, _plain_lookup())
 
 
 class _InMemory(Folder):
@@ -70,9 +55,8 @@ def _read_table(data: bytes) -> None:
     info = TableInfo("table", len(data), 0, data[-32:-16].hex(), 0)
     with suppress(NightkvError):
         list(verified([data], "table", info))
-    for module in _LOOKUPS:
-        for start in (b"", b"key/5", b"\xff"):
-            with suppress(NightkvError):
-                shards = module.Shards([TableFile(folder, info)])
-                shards.get(start or b"absent")
-                shards.get_many([key for key, _ in islice(shards.scan(start=start), 20)])
+    for start in (b"", b"key/5", b"\xff"):
+        with suppress(NightkvError):
+            shards = lookup.Shards([TableFile(folder, info)])
+            shards.get(start or b"absent")
+            shards.get_many([key for key, _ in islice(shards.scan(start=start), 20)])

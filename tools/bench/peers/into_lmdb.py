@@ -78,7 +78,15 @@ def top_duckdb(source: str) -> Iterable[tuple[bytes, bytes]]:
     return duckdb.execute(query, [f"{source}/*.csv"]).fetchall()  # type: ignore[no-any-return, unused-ignore]
 
 
-def recommend(source: str) -> Iterable[tuple[bytes, bytes]]:
+def recommend_10(source: str) -> Iterable[tuple[bytes, bytes]]:
+    return _recommend(source, 10)
+
+
+def recommend_50(source: str) -> Iterable[tuple[bytes, bytes]]:
+    return _recommend(source, 50)
+
+
+def _recommend(source: str, top: int) -> Iterable[tuple[bytes, bytes]]:
     """Cosine neighbours, then scores, each as one sparse product on both cores."""
     import numpy as np
     import polars as pl
@@ -100,7 +108,7 @@ def recommend(source: str) -> Iterable[tuple[bytes, bytes]]:
     one = sparse.identity(len(items), np.float32, "csr")
 
     def stored(keys: pl.Series, histories: Any) -> pl.DataFrame:
-        best = sp_matmul_topn(histories, near, 10, threshold=0, sort=True, n_threads=2)
+        best = sp_matmul_topn(histories, near, top, threshold=0, sort=True, n_threads=2)
         entries = pl.DataFrame({"item": items.gather(best.indices), "score": best.data})
         texts = entries.with_columns(pl.col("score").round(4)).to_struct().struct.json_encode()
         owners = pl.Series(
