@@ -28,6 +28,7 @@ lazy from .inputs.download import origin_of
 lazy from .job_file import job_of
 lazy from .output import recipe
 lazy from .output.version import write_version
+lazy from .runtime.ledger import Ledger
 
 
 def build(
@@ -170,6 +171,14 @@ def _live(store: Store) -> Manifest | None:
     return None
 
 
+def _files_of(store: Store, manifest: Manifest | None) -> set[str]:
+    """Their checksums."""
+    with suppress(NightkvError):
+        if manifest:
+            return {file.checksum for file in store.whole_manifest(manifest.version).inputs}
+    return set()
+
+
 def _write(
     job: Job | Callable[[], Job],
     store: Store,
@@ -189,9 +198,12 @@ def _write(
         ):
             draft.check_mine()  # any later `forget` will find the scratch folder
             job = job if isinstance(job, Job) else job()
-            ledger_in = workspace if job.cache and options.cache and engine.keeps_files else None
+            ledger = None
+            if job.cache and options.cache and engine.keeps_files:
+                only_files = _files_of(store, previous) if job.copies_input else None
+                ledger = Ledger(workspace, type(job), only_files)
             flow = new_flow(
-                job, engine, sources, options, progress, ledger_in=ledger_in, forgotten=forgotten
+                job, engine, sources, options, progress, ledger=ledger, forgotten=forgotten
             )
             base = base_for(flow) if base_for else None
             flow.previous = base.manifest if base else previous

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -123,12 +122,11 @@ def new_flow(
     options: BuildOptions,
     progress: Progress | None = None,
     *,
-    ledger_in: Path | None = None,
+    ledger: Ledger | None = None,
     forgotten: Forgotten | None = None,
     sample: int | None = None,
 ) -> Flow:
     inputs = Inputs(sources, options.reading, engine.new_file, engine.find_files, sample, forgotten)
-    ledger = Ledger(ledger_in, type(job)) if ledger_in else None
     fanout = power_of_two(options.partitions)
     return Flow(Runner(engine, inputs, job._tally, ledger, progress or Progress(), fanout))
 

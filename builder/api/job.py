@@ -23,6 +23,7 @@ class Job:
 
     value_type: ValueType | None = None  # by default pairs are JSON, and columns go by their type
     cache: ClassVar[bool] = False  # True if `map` depends on nothing but this file and parameters
+    copies_input: ClassVar[bool] = False  # if so, `cache` covers only files that have come again
 
     def __init__(self, **parameters: Any) -> None:
         known = self.parameters()

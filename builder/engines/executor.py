@@ -15,7 +15,7 @@ lazy from pyspark import SparkFiles, TaskContext
 from ...store import NightkvError
 from ..inputs.file import BROUGHT
 from ..rows.memory import CHUNK, TASK
-from ..runtime.spill import Piece, Span
+from ..runtime.spill import Piece, Span, checksum_of
 from ..runtime.task import Task, run_task
 from .routing import FILES, Parcel, Stored
 
@@ -63,6 +63,7 @@ class Stage:
             # Another try would fail alike, and the user needs it told only once.
             yield Report(number, partition, error)
             return
+        output.checksum = checksum_of(output.file)
         name, pieces = f"{self.name}:{number}", output.pieces
         for order, piece in enumerate(pieces):
             yield Stored(name, output.checksum, order, piece._replace(file=""), piece.read())

@@ -5,8 +5,11 @@ import subprocess
 import sys
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from multiprocessing.connection import Pipe, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import count
+from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.reduction import send_handle
+from typing import NamedTuple
 
 from ..errors import JobError
 from ..rows import memory
@@ -32,17 +35,18 @@ class LocalEngine(Engine):
     def __init__(self, scratch: str, budget: int, workers: int | None = None) -> None:
         super().__init__(scratch, budget)
         self.slots = min(workers or available_cores(), memory.tasks_at_once(budget))
-        # Two start now, and load their libraries while the driver loads its own.
-        self._workers = [_Worker() for _ in range(min(2, self.slots))]
+        self._parent = _Parent()  # now, so that it loads its libraries while the driver does
+        self._workers: list[_Worker] = []
 
     def __exit__(self, *exception: object) -> None:
-        self._resize(0)
+        with closing(self._parent):
+            self._resize(0)
 
     def run(
         self, work: Packed, tasks: Sequence[Task], resident: int
     ) -> Iterator[tuple[int, Output]]:
         allowed = min(self.slots, memory.tasks_at_once(self.budget, resident, "this stage"))
-        self._resize(min(allowed, max(len(tasks), len(self._workers))))
+        self._resize(min(allowed, max(1, len(tasks), len(self._workers))))
         share = (self.budget - memory.DRIVER) // len(self._workers)
         waiting, attempts = deque(range(len(tasks))), Counter[int]()
         running: dict[_Worker, tuple[int, str]] = {}
@@ -73,11 +77,10 @@ class LocalEngine(Engine):
                 hand_out()
                 yield number, result
         finally:
-            for worker in running:
-                self._dismiss(worker)
+            self._dismiss(list(running))
 
     def _replace_dead(self, worker: _Worker, file: str, task: Task, attempts: int) -> None:
-        status = self._dismiss(worker)
+        [status] = self._dismiss([worker])
         with suppress(FileNotFoundError):
             os.unlink(file)
         if attempts == ATTEMPTS:
@@ -87,29 +90,32 @@ class LocalEngine(Engine):
                 f"{ATTEMPTS} workers died on {where}, the last with {how}. "
                 "If the system killed them for memory, lower --memory"
             )
-        self._workers.append(_Worker())
+        self._workers.append(self._parent.start())
 
     def _resize(self, workers: int) -> None:
-        for worker in self._workers[workers:]:
-            worker.process.kill()  # all first, so that they free their memory side by side
-        for worker in self._workers[workers:]:
-            self._dismiss(worker)
-        self._workers += [_Worker() for _ in range(workers - len(self._workers))]
+        self._dismiss(self._workers[workers:])
+        self._workers += [self._parent.start() for _ in range(workers - len(self._workers))]
 
-    def _dismiss(self, worker: _Worker) -> int:
-        self._workers.remove(worker)
-        worker.process.kill()
-        worker.pipe.close()
-        assert worker.process.stdin
-        worker.process.stdin.close()
-        return worker.process.wait()
+    def _dismiss(self, workers: list[_Worker]) -> list[int]:
+        """Return their exit statuses."""
+        for worker in workers:
+            self._workers.remove(worker)
+        return self._parent.end(workers) if workers else []
 
 
-class _Worker:
+class _Worker(NamedTuple):
+    number: int
+    pipe: Connection
+
+
+class _Parent:
+    """The process that forks the workers. `worker.py` has its side."""
+
     def __init__(self) -> None:
-        self.pipe, theirs = Pipe()
+        self._numbers = count()
+        self._orders, theirs = Pipe()
         with theirs:
-            self.process = subprocess.Popen(
+            self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
                 env=os.environ | WORKER_ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 pass_fds=[theirs.fileno()],
@@ -117,3 +123,31 @@ class _Worker:
                 stdout=sys.__stderr__,  # a job's prints must not mix with the build's result
                 process_group=0,  # Ctrl-C is for the driver, which then ends its workers
             )
+
+    def start(self) -> _Worker:
+        ours, theirs = Pipe()
+        with theirs, _reporting_its_death():
+            self._orders.send(None)
+            send_handle(self._orders, theirs.fileno(), self._process.pid)
+        return _Worker(next(self._numbers), ours)
+
+    def end(self, workers: list[_Worker]) -> list[int]:
+        with ExitStack() as pipes, _reporting_its_death():
+            for worker in workers:
+                pipes.enter_context(worker.pipe)
+            self._orders.send([worker.number for worker in workers])
+            return list(self._orders.recv())
+
+    def close(self) -> None:
+        with self._process, self._orders:
+            self._process.kill()
+
+
+@contextmanager
+def _reporting_its_death() -> Iterator[None]:
+    try:
+        yield
+    except EOFError, ConnectionError:
+        raise JobError(
+            "the workers' parent died. If the system killed it for memory, lower --memory"
+        ) from None

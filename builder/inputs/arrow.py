@@ -8,7 +8,7 @@ from uuid import UUID
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
+lazy import pyarrow.compute as pc
 
 from ..errors import InputError
 

@@ -61,6 +61,7 @@ class Load(Job):
     time: Columns = None
     delete_when: str | None = None  # COLUMN=VALUE, in a change set
     cache = True
+    copies_input = True
 
     def __init__(self, value_type: ValueType | None = None, **parameters: Any) -> None:
         super().__init__(**parameters)

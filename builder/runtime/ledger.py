@@ -8,17 +8,18 @@ import errno
 import os
 import pickle
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import lmdb
-from xxhash import xxh3_64, xxh3_128_digest, xxh3_128_hexdigest
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
-from ...store.storage import Folder
 from ..errors import JobError
+from ..inputs.file import InputFile
 from .dependencies import dependencies_of, is_ours, source_of
+from .spill import checksum_of
 from .task import Output, Work
 from .workspace import locked_ledger
 
@@ -27,8 +28,11 @@ _HEADROOM = 4 << 20  # the map is no larger than it must be, as address space ma
 
 
 class Ledger:
-    def __init__(self, workspace: Path, job: type) -> None:
-        self._workspace, self._job = workspace, job
+    def __init__(self, workspace: Path, job: type, only_files: Set[str] | None = None) -> None:
+        """`only_files` has the checksums of the only inputs whose rows are worth their room."""
+        self._workspace = workspace
+        self._job = job
+        self._only_files = only_files
         # Only its author can vouch for a job's code, so our jobs' `cache` doesn't cover it.
         author = next(kind for kind in self._job.__mro__ if "cache" in vars(kind))
         self._author_opted_in = not is_ours(author)
@@ -65,13 +69,15 @@ class Ledger:
                 with suppress(FileNotFoundError):
                     # A link of our own, so that an overlapping build can't evict it from under us.
                     os.link(folder / key, file)
-                    if _checksum(folder, key) == output.checksum:
+                    if checksum_of(file) == output.checksum:
                         pieces = [piece._replace(file=file) for piece in output.pieces]
                         found[number] = replace(output, file=file, pieces=pieces)
         return found
 
-    def remember(self, key: str, output: Output) -> None:
-        entry = pickle.dumps(output)
+    def remember(self, key: str, files: list[InputFile], output: Output) -> None:
+        if self._only_files is not None and not {f.checksum for f in files} <= self._only_files:
+            return
+        entry = pickle.dumps(replace(output, checksum=checksum_of(output.file)))
         with locked_ledger(self._workspace) as folder, _entries(folder, len(entry)) as entries:
             (folder / key).unlink(missing_ok=True)
             with suppress(PermissionError):  # a file system without hard links has no ledger
@@ -94,13 +100,6 @@ class Ledger:
             kept = [(key.encode(), known[key]) for key in known.keys() - unwanted]
             with _entries(folder, sum(len(entry) + 4096 for _, entry in kept)) as entries:
                 entries.cursor().putmulti(kept)
-
-
-def _checksum(folder: Path, key: str) -> int:
-    checksum = xxh3_64()
-    for chunk in Folder(str(folder)).stream(key):
-        checksum.update(chunk)
-    return checksum.intdigest()
 
 
 @contextmanager

@@ -119,9 +119,10 @@ class Runner:
         reused, todo = list(outputs), [n for n in range(len(plan.tasks)) if n not in outputs]
         self.progress.begin(plan.name, len(todo))
         for done, output in self.engine.run(packed, [plan.tasks[n] for n in todo], plan.resident):
-            outputs[todo[done]] = output
+            number = todo[done]
+            outputs[number] = output
             if ledger and keys and not output.tally.arrays:
-                ledger.remember(keys[todo[done]], output)
+                ledger.remember(keys[number], plan.tasks[number].source.files, output)
             self.progress.advance()
         self.progress.end()
         return [outputs[number] for number in range(len(plan.tasks))], reused

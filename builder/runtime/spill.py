@@ -1,6 +1,8 @@
 """Frames on their way to and from scratch files."""
 
+import hashlib
 import os
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import polars as pl
@@ -55,16 +57,23 @@ class PieceWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.name = file.name
-        self.checksum = xxh3_64()
 
     def write(self, frame: pl.DataFrame, span: Span | None = None) -> Piece:
-        data, offset = serialised(frame), self._file.tell()
-        self._file.write(data)
-        self.checksum.update(data)
-        mapped = len(data) >= _SMALLEST_MAP and all(map(_is_plain, frame.dtypes))
-        return Piece(
-            self.name, offset, len(data), len(frame), size_of(frame), span or Span(), mapped
-        )
+        offset = self._file.tell()
+        try:
+            frame.write_ipc_stream(self._file)
+        except OSError:  # Polars drops its number, by which a full disk is known. Python does not
+            self._file.write(serialised(frame))
+            self._file.flush()
+            raise
+        length = self._file.tell() - offset
+        mapped = length >= _SMALLEST_MAP and all(map(_is_plain, frame.dtypes))
+        return Piece(self.name, offset, length, len(frame), size_of(frame), span or Span(), mapped)
+
+
+def checksum_of(path: str | Path) -> int:
+    with open(path, "rb") as file:
+        return int(hashlib.file_digest(file, xxh3_64).hexdigest(), 16)  # type: ignore[arg-type]
 
 
 def _is_plain(dtype: pl.DataType) -> bool:

@@ -110,9 +110,9 @@ class Output:
     file: str
     pieces: list[Piece]
     schema: pl.DataFrame
-    checksum: int
     tally: Tally
     hot_keys: Counter[Any]
+    checksum: int = 0  # of the file, once the ledger has it or it travels
 
 
 @dataclass(frozen=True)
@@ -185,4 +185,4 @@ def _write(work: Work, frames: Iterable[pl.DataFrame], writer: PieceWriter) -> O
         parts = shuffle.split(frame, work.fanout) if work.by else [(Span(), frame)]
         pieces += [writer.write(part, span) for span, part in parts if len(part)]
         del frame, parts
-    return Output(writer.name, pieces, schema, writer.checksum.intdigest(), work.tally, hot_keys)
+    return Output(writer.name, pieces, schema, work.tally, hot_keys)

@@ -17,6 +17,7 @@ from .lookup import hash_of
 from .strings import Strings
 
 _PAGE = cython.declare(i64, HUGE_PAGE)
+_WRITEBACK = cython.declare(i64, 8 * HUGE_PAGE)
 _AHEAD = cython.declare(i64, 8)  # rows to fetch before their use: sorted, they lie anywhere
 
 
@@ -103,6 +104,8 @@ class Encoder:
             self._checksums.append(block_checksum(page[at : at + BLOCK_SIZE]))
         self._whole.update(page)
         self._file.write(page)
+        if self.size % _WRITEBACK == 0:  # so that the last sync has little left to wait for
+            raw.start_writeback(self._file.fileno())
 
 
 @cython.cfunc

@@ -21,9 +21,16 @@ cdef extern from *:
     #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
     #error "nightkv reads its tables in place, which needs a little-endian processor"
     #endif
+
+    #include <fcntl.h>
+    #ifdef SYNC_FILE_RANGE_WRITE
+    #define start_writeback(file) sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE)
+    #else
+    #define start_writeback(file) 0
+    #endif
     """
+    int start_writeback(int descriptor) noexcept nogil
     void prefetch_line "__builtin_prefetch"(const void *) noexcept nogil
-    u64 byte_swapped "__builtin_bswap64"(u64) noexcept nogil
 
 
 # It is valid for as long as the buffer's owner lives: a table keeps its maps and never closes them.

@@ -68,7 +68,7 @@ def peak_memory(*arguments):
     with psutil.Popen([NIGHTKV, "build", *arguments], stdout=subprocess.PIPE, text=True) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
-                family = [process, *process.children()]  # which is slow, so it serves ten looks
+                family = [process, *process.children(recursive=True)]  # slow, so ten looks use it
                 for _ in range(10):
                     uses = [member.memory_info() for member in family]
                     peak = max(peak, sum(use.rss - use.shared for use in uses))
@@ -281,7 +281,7 @@ def test_an_interrupted_build_leaves_the_store_and_resumes(tmp_path, store, days
         [NIGHTKV, "build", *arguments], stderr=subprocess.PIPE, text=True
     ) as process:
         wait_for((tmp_path / "stalled").exists)
-        workers = psutil.Process(process.pid).children()
+        workers = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(ending)
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode and not psutil.wait_procs(workers, timeout=20)[1]

@@ -139,3 +139,17 @@ def test_it_needs_little_address_space(tmp_path, store):
     subprocess.run(
         ["prlimit", "--as=16000000000", NIGHTKV, "build", "top", store.location, log], check=True
     )
+
+
+def test_load_remembers_only_files_that_come_again(tmp_path, store):
+    def load(*numbers):
+        files = [tmp_path / f"{number}.csv" for number in numbers]
+        outcome = night(Load(), store, files, BuildOptions(force=True))
+        ledger = Path(store.location, ".work/ledger")
+        size = sum(file.stat().st_size for file in ledger.glob("*-*"))
+        return outcome.manifest.report["read_tasks_reused"], round(size / 400_000)
+
+    for number in range(4):
+        rows = [(f"{number}-{key}", "v" * 1_000) for key in range(400)]
+        write_csv(tmp_path / f"{number}.csv", rows, ("key", "value"))
+    assert [load(0, 1), load(0, 2), load(0, 3)] == [(0, 0), (0, 1), (1, 1)]

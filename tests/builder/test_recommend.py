@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from nightkv.builder import InputError, Recommend, evaluate, rebuild
+from nightkv.builder.jobs.recommend import nights
 from nightkv.builder.jobs.recommend.arithmetic import halved, power
 from nightkv.builder.jobs.recommend.settings import Settings
 from support.logs import DAY, START, items_of, night, run, shop_events, write_csv
@@ -252,6 +253,22 @@ def test_tuning_starts_from_the_live_settings_and_can_be_repeated(tmp_path):
     assert second.report["tuning"]["start"]["blend"] == first.report["model"]["blend"]
     assert night(Recommend(), store, logs).status == "unchanged"
     assert rebuild(store, first.version)[0]
+
+
+def test_a_large_log_is_searched_only_when_that_is_due(tmp_path, monkeypatch):
+    monkeypatch.setattr(nights, "_LARGE_LOG", 0)
+    rows, store = sorted(fashions(), key=lambda row: row[3]), tmp_path / "shop"
+    logs = write_csv(tmp_path / "1.csv", rows[:-20]), write_csv(tmp_path / "2.csv", rows[-20:])
+    first, second = (night(Recommend(), store, logs[:n]).manifest.report for n in (1, 2))
+    assert (first["tuning"]["outcome"], second["tuning"]["outcome"]) == ("settled", "not searched")
+    assert second["tuning"]["search"] == first["tuning"]["search"]
+    assert second["model"] == first["model"]
+    assert night(Recommend(), store, logs).status == "unchanged"
+
+    search = nights.Search(events=100, newest=0, recall=0.5)
+    assert search.least_recall(124, 6 * 86_400) == 0.45
+    for due in ((125, 0), (80, 0), (100, 7 * 86_400), (100, -1), (100, None)):
+        assert search.least_recall(*due) is None
 
 
 def test_variety_and_tastes_do_what_they_say(lists):

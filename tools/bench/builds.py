@@ -27,9 +27,7 @@ def recommend(bench: Bench) -> None:
     logs = workloads.events(bench, rows)
     for top in (10, 50):
         rivals = {
-            " ".join(["nightkv", *UNTUNED]): _ours(
-                bench, "recommend", logs, *UNTUNED, "--top", top
-            ),
+            "nightkv, untuned": _ours(bench, "recommend", logs, *UNTUNED, "--top", top),
             _RECOMMENDER: _theirs(bench, "into_lmdb", f"recommend_{top}", logs),
         }
         title = f"build recommend --top {top}, {rows:,} events"

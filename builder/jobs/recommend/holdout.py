@@ -1,7 +1,6 @@
 """The stages that hold events out of a sample of users, and tune on them."""
 
 import gc
-from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial, reduce
@@ -11,9 +10,8 @@ import polars as pl
 from ... import Dataset, Flow, Frames, Kept, Partitioned, TaskContext
 from .catalogue import Catalogue
 from .histories import Histories, HistoryMaker
-from .settings import Settings
 from .timeline import HOUR, times_at_shares
-from .tuning import tune
+from .tuning import Brief, tune
 from .validation import MOST_NEIGHBOURS, Fold, Validation
 
 _SAMPLE_EVENTS = 1_000_000
@@ -28,9 +26,7 @@ def tuning_stage(
     events: Partitioned,
     maker: HistoryMaker,
     catalogue: Catalogue,
-    start: Settings,
-    is_live: bool,
-    pinned: Collection[str],
+    brief: Brief,
 ) -> Dataset | None:
     """One task that gives no rows. Its result is the chosen settings and their score."""
     sample = events.sample(_SAMPLE_EVENTS / events.rows)
@@ -53,13 +49,13 @@ def tuning_stage(
         blocks = pl.concat(frames).partition_by("fold")
         parts = ([histories for _, histories in Histories.in_blocks([f])] for f in blocks)
         boost = (catalogue.boost() > 0).astype(float)  # a boost is a wish, and no prediction
-        sources = MOST_NEIGHBOURS // fold_count // start.neighbours
+        sources = MOST_NEIGHBOURS // fold_count // brief.start.neighbours
         # The other workers soon wait, so this takes their cores.
         with ThreadPoolExecutor(min(workers, context.cores, _MOST_THREADS)) as pool:
             validation = Validation(
                 [Fold(Histories.joined(p), boost, pool.map, sources) for p in parts]
             )
-            chosen, facts = tune(validation, start, is_live, span, has_repeats, pinned)
+            chosen, facts = tune(validation, brief, span, has_repeats)
         del validation
         gc.collect()  # the folds' caches refer back to them, and this worker needs the room
         context.set_result((chosen, facts | {"held_out": held_out}))

@@ -18,11 +18,13 @@ from .gates import shop_objections
 from .histories import Exclude, HistoryMaker
 from .holdout import tuning_stage
 from .lists import Lister
+from .nights import Start
 from .reporting import say_training, say_variety
 from .settings import Settings
 from .summary import LogSummary, summarise
 from .timeline import parse_moment
 from .training import Neighbours, train
+from .tuning import Brief
 from .visitors import link_records
 
 _ITEMS_A_TASK = 20_000
@@ -134,47 +136,28 @@ class Recommend(Job):
         # The last stage needs the most memory. If that is lacking, say so now.
         _holding_all(flow.from_frame(pl.DataFrame()), maker.summary, catalogue)
         pinned, stage = self._pinned(), maker.apply(events.by_user).named("histories")
-        night = [events.by_user.rows, maker.summary.item_count, flow.newest_event]
-        live = self._live_settings(flow, night) if self.tune else {}
+        rows, newest = events.by_user.rows, maker.summary.window.newest
+        night = [rows, maker.summary.item_count, flow.newest_event]
+        start = Start.after(flow.previous, night, self.parameters()) if self.tune else Start()
         usual = Settings.usual(maker.summary.window.span, self.exclude == "none")
-        settings = replace(usual, **live | pinned)
+        settings = replace(usual, **start.settings | pinned)
         if self.tune:  # the histories don't depend on its choice, so they use the other cores
-            tuning = tuning_stage(
-                flow, events.by_user, maker, catalogue, settings, bool(live), pinned
-            )
+            least_recall = start.search and start.search.least_recall(rows, newest)
+            brief = Brief(settings, bool(start.settings), pinned, least_recall)
+            tuning = tuning_stage(flow, events.by_user, maker, catalogue, brief)
             stage = tuning.concat(stage) if tuning else stage
         histories = stage.keep()
         for tuned in histories.results():
             settings, flow.report["tuning"] = tuned
         if self.tune:
-            flow.report["tuning"] |= {"start": live, "night": night}
+            facts = start.facts(flow.report["tuning"], rows, newest)
+            flow.report["tuning"] |= facts | {"night": night}
         settings = replace(settings.varied(self.variety), **pinned)
         flow.report["model"] = asdict(settings)
         say_training(flow, self.exclude, bool(events.roles & {"event", "weight", "order"}))
         neighbours = train(flow, histories, maker, catalogue, settings)
         together = _by_order(flow, events, maker, catalogue)
         return Trained(histories, catalogue, listed, neighbours, together)
-
-    def _live_settings(self, flow: Flow, night: list[Any]) -> dict[str, Any]:
-        """Where tuning starts. The same night starts where it did before, and so ends there too."""
-        past = flow.previous
-        tuning = past.report.get("tuning") if past and past.has_lists else None
-        if not (past and isinstance(tuning, dict)):
-            return {}
-        if tuning.get("night") == night:
-            return dict(tuning["start"])
-        given = past.settings.get("parameters", {})
-        is_alike = given.get("exclude") == self.exclude and bool(past.newest_event) == bool(
-            night[2]
-        )
-        if not is_alike or "recall" not in tuning:
-            return {}
-        chosen = tuning.get("chosen") or past.report["model"]
-        return {
-            n: v
-            for n, v in chosen.items()
-            if n != "neighbours" and n not in (given["pinned"] or ())
-        }
 
     def _serving(self, summary: LogSummary, trained: Trained) -> Serving:
         settings = trained.neighbours.settings

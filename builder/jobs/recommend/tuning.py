@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import metrics
 from .model import Array
@@ -38,18 +38,47 @@ def ladders(span: int, has_repeats: bool) -> dict[str, list[Any]]:
     )
 
 
-def tune(
-    validation: Validation,
-    start: Settings,
-    is_live: bool,
-    span: int,
-    has_repeats: bool,
-    pinned: Collection[str],
-) -> tuple[Settings, dict[str, Any]]:
-    """Climb each setting's ladder in turn, for as long as a step helps by more than chance.
+class Brief(NamedTuple):
+    """What tuning is given."""
 
-    Live settings are left only for a clear gain, as any change moves idle users' lists.
-    """
+    start: Settings
+    is_live: bool  # whether those settings are
+    pinned: Collection[str]
+    least_recall: float | None  # with which they stay, and no others are tried
+
+
+def tune(
+    validation: Validation, brief: Brief, span: int, has_repeats: bool
+) -> tuple[Settings, dict[str, Any]]:
+    """Live settings are left only for a clear gain, as any change moves idle users' lists."""
+    best, outcome = brief.start, "not searched"
+    if brief.least_recall is None or metrics.mean(validation.recall(best)) < brief.least_recall:
+        found = _search(validation, brief, span, has_repeats)
+        if not brief.is_live:
+            best, outcome = found, "settled"
+        elif _is_clear(validation, brief.start, found):
+            best, outcome = brief.start.toward(found), "moving"
+        else:
+            outcome = "settled"
+
+    baselines = {"popular": validation.baseline(None)}
+    if span:
+        baselines["trending"] = validation.baseline(best.half_life)
+    if has_repeats:
+        baselines["own purchases"] = validation.baseline(best.half_life, own=True)
+    return best, {
+        "outcome": outcome,
+        "users": validation.users,
+        "recall_at": TOP,
+        "recall": round(metrics.mean(validation.recall(best)), 4),
+        "baselines": {name: round(value, 4) for name, value in baselines.items()},
+        "chosen": asdict(best),
+    }
+
+
+def _search(validation: Validation, brief: Brief, span: int, has_repeats: bool) -> Settings:
+    """Climb each setting's ladder in turn, for as long as a step helps by more than chance."""
+    start, is_live, pinned, _ = brief
     free = {n: steps for n, steps in ladders(span, has_repeats).items() if n not in pinned}
     best, recall = start, validation.recall
     if "half_life" in free and not is_live:
@@ -70,21 +99,7 @@ def tune(
     # Where fashion or habit decides, tastes are not worth their cost.
     if "tastes" not in pinned and (best.tastes or max(best.blend, best.repeat) < 1):
         best = _with_tastes(validation, best, pinned)
-    best = _more_varied(validation, best, free)
-    if is_live:
-        best = start.toward(best) if _is_clear(validation, start, best) else start
-    baselines = {"popular": validation.baseline(None)}
-    if span:
-        baselines["trending"] = validation.baseline(best.half_life)
-    if has_repeats:
-        baselines["own purchases"] = validation.baseline(best.half_life, own=True)
-    return best, {
-        "users": validation.users,
-        "recall_at": TOP,
-        "recall": round(metrics.mean(recall(best)), 4),
-        "baselines": {name: round(value, 4) for name, value in baselines.items()},
-        "chosen": asdict(best),
-    }
+    return _more_varied(validation, best, free)
 
 
 def _is_clear(validation: Validation, start: Settings, best: Settings) -> bool:
