@@ -2,9 +2,10 @@
 
 import io
 import os
-import tempfile
+import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ class TaskContext:
     partitions: list[Partition]
     branch: int
     tally: Tally
-    scratch: str  # a folder of its own, deleted afterwards
+    scratch: str  # a folder of its own, emptied afterwards
     memory: int  # its share of the budget
 
     @property
@@ -154,10 +155,7 @@ def run_task(packed: bytes, task: Task, file: str, scratch: str, memory: int) ->
     try:
         work: Work = cloudpickle.loads(packed)
         work.tally.clear()
-        with (
-            tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder,
-            open(file, "wb") as output,
-        ):
+        with _empty_folder(scratch) as folder, open(file, "wb") as output:
             context = TaskContext(
                 task.source, task.partitions, task.branch, work.tally, folder, memory
             )
@@ -168,6 +166,19 @@ def run_task(packed: bytes, task: Task, file: str, scratch: str, memory: int) ->
         if is_out_of_room(error):
             raise
         raise JobError.reporting(error, getattr(task.source, "place", "")) from error
+
+
+@contextmanager
+def _empty_folder(scratch: str) -> Iterator[str]:
+    """A process keeps its folder while tasks leave it empty, as removing one can take 10 ms."""
+    folder = os.path.join(scratch, f"of-{os.getpid()}")
+    os.makedirs(folder, exist_ok=True)
+    try:
+        yield folder
+    finally:
+        with suppress(FileNotFoundError):
+            if os.listdir(folder):
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _write(work: Work, frames: Iterable[pl.DataFrame], writer: PieceWriter) -> Output:
