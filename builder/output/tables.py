@@ -29,6 +29,7 @@ from .storable import MODEL
 
 # Few shards make scans quick. One of this size still sorts in memory under the default budget.
 _SHARD_SIZE = 448 * MIB
+_FANOUT = 8  # for a usual input, which fills no more tables. Each piece has a cost
 _HASHES = 1 << 64
 _ROW_BYTES = 42  # what a row takes in memory besides its key and value
 _INDEXING_BYTES = 80  # what the writer holds for each key until it has built the hash index
@@ -81,7 +82,8 @@ def write_tables(
 
 def shuffled(rows: list[Dataset], width: int = BUCKETS) -> tuple[Exchange, ValueType | None]:
     hashed = (each.transform(partial(_hashed, width)) for each in rows)
-    parents = tuple(each.plan.runner.execute(each.plan, each.produce, (BUCKET,)) for each in hashed)
+    runner = rows[0].plan.runner
+    parents = tuple(runner.execute(each.plan, each.produce, (BUCKET,), _FANOUT) for each in hashed)
     exchange = Exchange([output for parent in parents for output in parent.outputs], parents)
     if len(exchange.value_types) > 1:
         mixed = " and ".join(sorted(exchange.value_types))

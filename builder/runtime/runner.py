@@ -61,8 +61,11 @@ class Runner:
     accounts: JobAccounts = field(default_factory=JobAccounts)
     on_stage: Callable[[str, Exchange], None] = lambda name, exchange: None
 
-    def execute(self, plan: Plan, produce: Produce, by: tuple[str, ...] = ()) -> Exchange:
-        outputs = self._run(plan, Work(produce, self.tally, by, fanout_for(plan.size, self.fanout)))
+    def execute(
+        self, plan: Plan, produce: Produce, by: tuple[str, ...] = (), usual_fanout: int = 32
+    ) -> Exchange:
+        fanout = fanout_for(plan.size, usual_fanout, self.fanout)
+        outputs = self._run(plan, Work(produce, self.tally, by, fanout))
         exchange = Exchange(outputs)
         weakref.finalize(exchange, self.engine.release, exchange.pieces).atexit = False
         for key, rows in sum((each.hot_keys for each in outputs), Counter[Any]()).most_common(1):

@@ -80,9 +80,9 @@ def hottest(frame: pl.DataFrame, by: Sequence[str]) -> Counter[Any]:
     return Counter({key: rows * step for key, rows in sample.most_common(1) if rows > 4})
 
 
-def fanout_for(size: int, most: int) -> int:
+def fanout_for(size: int, usual: int, most: int) -> int:
     """How finely to cut a stage's output. It seldom changes, as the ledger depends on it."""
-    return min(most, 32) if size < 1 << 30 else most
+    return min(most, usual) if size < 1 << 30 else most
 
 
 def spans_for(size: int, fanout: int, whole: Span) -> list[Span]:

@@ -4,7 +4,7 @@ No rank is 0, so that stands for an empty place. Nothing here can fail, or needs
 """
 
 import cython
-from cython.cimports.nightkv.store.table.raw import Bytes, Longs, i64, u32
+from cython.cimports.nightkv.store.table.raw import Bytes, i64, u32
 
 LONGEST_SCORE = cython.declare(i64, 24)  # in characters
 _MOST_DECIMALS = cython.declare(i64, 60)
@@ -99,36 +99,3 @@ def _digits_of(rank: i64) -> i64:
 @cython.exceptval(check=False)
 def _decimals_of(rank: i64) -> i64:
     return 64 - ((rank >> 49) & 127)
-
-
-# A heap of ranks has the least first.
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def sink(heap: Longs, size: i64, at: i64, rank: i64) -> cython.void:
-    """Put `rank` in the place of a lesser one."""
-    child: i64 = 2 * at + 1
-    while child < size:
-        child += heap[min(child + 1, size - 1)] < heap[child]
-        if heap[child] >= rank:
-            break
-        heap[at] = heap[child]
-        at = child
-        child = 2 * at + 1
-    heap[at] = rank
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def sort_heap(heap: Longs, size: i64) -> i64:
-    """Best first. Say how many places are filled."""
-    count: i64 = 0
-    for at in range(size - 1, -1, -1):
-        least = heap[0]
-        sink(heap, at, 0, heap[at])
-        heap[at] = least
-        count += least > 0
-    return count

@@ -2,6 +2,9 @@
 
 Sums are of float32 and in a fixed order, so that they are the same on every processor. No method
 checks its items' numbers, and none needs the GIL.
+
+The hot loops read four items before they store anything. On a processor that guards against
+speculation, as those of clouds do, a load waits until it knows where each earlier store goes.
 """
 
 import mmap
@@ -11,7 +14,7 @@ from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, Floats, Longs, Uints, f32, i64, u32
 
-from .ranks import item_of, rank_of, score_of, sink, sort_heap
+from .ranks import item_of, rank_of, score_of
 
 _BARRED = cython.declare(f32, -1e38)
 _TINY = cython.declare(cython.double, 1.5e-45)  # the least float32 above 0
@@ -39,6 +42,7 @@ class Scores:
     sums: Floats  # 0 until a row adds to it, and below 0 if the item is barred
     best: cython.double  # the sum that counts as 1
     ranks: Longs
+    _ranked: i64
     _highest: f32
     _items: i64
     _barred: Uints
@@ -50,6 +54,7 @@ class Scores:
     _found_sums: Floats  # where `_collect` moves their sums to. That of a repeat is 0
     _is_collected: cython.bint
     _column_maxima: Floats
+    _column_order: Uints
     _memory: list[mmap.mmap]
 
     def __init__(self, items: i64, longest: i64) -> None:
@@ -61,6 +66,7 @@ class Scores:
         self._found = cython.cast(Uints, self._allocate(4 * _FOUND_AN_ITEM * items))
         self._found_sums = cython.cast(Floats, self._allocate(4 * _FOUND_AN_ITEM * items))
         self._column_maxima = cython.cast(Floats, self._allocate(4 * _columns_for(longest)))
+        self._column_order = cython.cast(Uints, self._allocate(4 * _columns_for(longest)))
         self.best = 1
 
     @cython.cfunc
@@ -90,10 +96,16 @@ class Scores:
 
         sums = self.sums
         highest: f32 = self._highest
-        for at in range(count):
-            total: f32 = weight * scores[at] + sums[items[at]]
-            sums[items[at]] = total
-            highest = max(total, highest)
+        for at in range(0, count - 3, 4):
+            a, b, c, d = items[at], items[at + 1], items[at + 2], items[at + 3]
+            sums[a] += weight * scores[at]
+            sums[b] += weight * scores[at + 1]
+            sums[c] += weight * scores[at + 2]
+            sums[d] += weight * scores[at + 3]
+            highest = max(highest, max(max(sums[a], sums[b]), max(sums[c], sums[d])))
+        for at in range(count - count % 4, count):
+            sums[items[at]] += weight * scores[at]
+            highest = max(highest, sums[items[at]])
         self._highest = highest
 
     @cython.cfunc
@@ -137,12 +149,14 @@ class Scores:
 
         `blend` is the weight of popularity. `padding` has `count` items, most popular first.
         """
+        if size < 1:
+            return 0
         blend = max(blend, _LEAST_BLEND)
-        memset(self.ranks, 0, 8 * size)
+        self._ranked = 0
         self._collect()
         self._offer_scored(size, blend)
         self._offer_padding(size, blend, padding, count)
-        return sort_heap(self.ranks, size)
+        return self._ranked
 
     @cython.cfunc
     @cython.nogil
@@ -171,13 +185,7 @@ class Scores:
     @cython.exceptval(check=False)
     def _collect(self) -> cython.void:
         """Move the sums side by side, where they are many times quicker to search."""
-        sums = self.sums
-        found = self._found
-        found_sums = self._found_sums
-        for at in range(self._found_count):
-            item = found[at]
-            found_sums[at] = sums[item]
-            sums[item] = 0
+        _move_sums(self.sums, self._found, self._found_count, self._found_sums)
         self._is_collected = True
 
     @cython.cfunc
@@ -205,28 +213,44 @@ class Scores:
     @cython.nogil
     @cython.exceptval(check=False)
     def _offer_scored(self, size: i64, blend: cython.double) -> cython.void:
-        """The sums are read as a table, and most of its columns are passed over by their maxima."""
+        """The sums are read as a table, whose columns are taken by their maxima, highest first.
+
+        So most are passed over, and the entries come nearly in order.
+        """
         columns = _columns_for(size)
         maxima = self._column_maxima
-        _find_maxima(self._found_sums, self._found_count, maxima, columns)
+        order = self._column_order
+        sums = self._found_sums
+        found: i64 = self._found_count
+        _find_maxima(sums, found, maxima, columns)
+        reached = _sort_roughly(maxima, columns, self._highest, order, size)
 
         unit = 1 / self.best
-        floor: cython.double = 0  # a lower score can't get in
-        if not self.groups:  # with groups, any number of the best may be variants of one item
-            floor = _ROUNDING * unit * _reached_by(size, maxima, columns, self._highest)
+        # A lower score can't get in. With groups, any number of the best may be variants.
+        floor: cython.double = 0 if self.groups else _ROUNDING * unit * reached
         least_sum: f32 = self._least_sum(floor, blend)
-        for column in range(columns):
-            at: i64 = column
-            while at < self._found_count and maxima[column] >= least_sum:
-                if self._found_sums[at] >= least_sum:
+        for place in range(columns):
+            at: i64 = order[place]
+            if maxima[at] < least_sum:
+                continue
+            while at < found:
+                if sums[at] >= least_sum:
                     item = self._found[at]
-                    score = self._found_sums[at] * unit + blend * self.prior[item]
+                    score = sums[at] * unit + blend * self.prior[item]
                     if score >= floor:
                         self._offer(size, rank_of(score, item))
-                        if self.ranks[0]:
-                            floor = max(floor, _ROUNDING * score_of(self.ranks[0]))
+                        if self._ranked == size:
+                            floor = max(floor, self._floor(size))
                             least_sum = self._least_sum(floor, blend)
                 at += columns
+
+    @cython.cfunc
+    @cython.final
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _floor(self, size: i64) -> cython.double:
+        """A lower score is behind all of a list that is full."""
+        return _ROUNDING * score_of(self.ranks[size - 1]) if self._ranked == size else 0
 
     @cython.cfunc
     @cython.final
@@ -243,7 +267,7 @@ class Scores:
     def _offer_padding(
         self, size: i64, blend: cython.double, padding: Uints, count: i64
     ) -> cython.void:
-        floor = _ROUNDING * score_of(self.ranks[0])
+        floor = self._floor(size)
         for at in range(count):
             item = padding[at]
             score = blend * self.prior[item]
@@ -253,7 +277,7 @@ class Scores:
                 self._drop_repeats()
             if self.sums[item] == 0:
                 rank = rank_of(score, item)
-                if rank < self.ranks[0]:
+                if self._ranked == size and rank < self.ranks[size - 1]:
                     break
                 self._offer(size, rank)
 
@@ -262,15 +286,49 @@ class Scores:
     @cython.nogil
     @cython.exceptval(check=False)
     def _offer(self, size: i64, rank: i64) -> cython.void:
-        heap = self.ranks
-        rival: i64 = 0  # the least, or the variant that is in already
-        if self.groups and rank > heap[0]:
-            group = self.groups[item_of(rank)]
-            for at in range(size):
-                if heap[at] and self.groups[item_of(heap[at])] == group:
-                    rival = at
-        if rank > heap[rival]:
-            sink(heap, size, rival, rank)
+        ranks = self.ranks
+        if self._ranked == size and rank < ranks[size - 1]:
+            return
+        place: i64 = self._place_of_variant(rank) if self.groups else -1
+        if place >= 0:
+            if rank < ranks[place]:
+                return
+        elif self._ranked == size:
+            place = size - 1
+        else:
+            place = self._ranked
+            self._ranked += 1
+        while place and ranks[place - 1] < rank:
+            ranks[place] = ranks[place - 1]
+            place -= 1
+        ranks[place] = rank
+
+    @cython.cfunc
+    @cython.final
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _place_of_variant(self, rank: i64) -> i64:
+        """Of the entry in the same group, or -1."""
+        group = self.groups[item_of(rank)]
+        for place in range(self._ranked):
+            if self.groups[item_of(self.ranks[place])] == group:
+                return place
+        return -1
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _move_sums(sums: Floats, items: Uints, count: i64, target: Floats) -> cython.void:
+    """Those of these items, leaving zeros. So an item that is listed twice counts once."""
+    for at in range(0, count - 3, 4):
+        a, b, c, d = items[at], items[at + 1], items[at + 2], items[at + 3]
+        target[at], sums[a] = sums[a], 0
+        target[at + 1], sums[b] = sums[b], 0
+        target[at + 2], sums[c] = sums[c], 0
+        target[at + 3], sums[d] = sums[d], 0
+    for at in range(count - count % 4, count):
+        target[at], sums[items[at]] = sums[items[at]], 0
 
 
 @cython.cfunc
@@ -296,21 +354,30 @@ def _find_maxima(sums: Floats, count: i64, maxima: Floats, columns: i64) -> cyth
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _reached_by(size: i64, sums: Floats, count: i64, highest: f32) -> f32:
-    """A sum that at least `size` of these reach, and not many more. None is above `highest`.
+def _sort_roughly(sums: Floats, count: i64, highest: f32, order: Uints, size: i64) -> f32:
+    """Fill `order` with their places, highest first. Give a sum that `size` of them reach.
 
-    A float's leading bits are a bin of a histogram, here with 16 bins for each power of two.
+    A float's leading bits are a bin to sort it into, here one of 32 for each power of two.
     """
-    bins = cython.declare(cython.int[256])
-    memset(bins, 0, cython.sizeof(bins))
-    top: u32 = raw.bits_of(highest) >> 19
-    below: u32
+    starts = cython.declare(u32[258])
+    memset(starts, 0, cython.sizeof(starts))
+    top: u32 = raw.bits_of(highest) >> 18
     for at in range(count):
-        below = top - (raw.bits_of(sums[at]) >> 19)
-        bins[min(below, 255)] += 1
-    passed: i64 = 0
-    for below in range(min(top, 255)):
-        passed += bins[below]
-        if passed >= size:
-            return raw.float_of((top - below) << 19)
-    return 0
+        starts[_bin_of(sums[at], top) + 1] += 1
+    for below in range(256):
+        starts[below + 1] += starts[below]
+    for at in range(count):
+        own = _bin_of(sums[at], top)
+        order[starts[own]] = at
+        starts[own] += 1
+
+    last = _bin_of(sums[order[size - 1]], top)
+    return raw.float_of((top - last) << 18) if last < 255 else 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _bin_of(total: f32, top: u32) -> u32:
+    below: u32 = top - (raw.bits_of(total) >> 18)
+    return min(below, 255)

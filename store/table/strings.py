@@ -50,6 +50,11 @@ class Strings:
         return self._buffers[view.buffer] + view.offset, view.size
 
     @cython.cfunc
+    def prefetch_place(self, row: i64) -> None:
+        """Of where the row lies, which `get` and `prefetch` must first read."""
+        raw.prefetch_line(self._views + row)
+
+    @cython.cfunc
     def prefetch(self, row: i64) -> None:
         """A row past the end is harmless."""
         if row < self.count:

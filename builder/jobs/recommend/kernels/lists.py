@@ -81,11 +81,13 @@ def as_json(rows_of_ranks: Any, entry_column: Any) -> tuple[Any, Any]:
     entries = Strings(entry_column)
     cuts = np.zeros(len(rows_of_ranks) + 1, np.int64)
     ends = raw.longs(cuts) + 1
+    last: i64 = len(rows_of_ranks) - 1
     text = Buffer()
     text.room(_USUAL_ENTRY * rows_of_ranks.size)
     for row in range(len(rows_of_ranks)):
         own = ranks + row * top
         for at in range(top):
+            entries.prefetch_place(item_of(ranks[min(row + 1, last) * top + at]))
             entries.prefetch(item_of(own[at]))
         for at in range(top):
             if own[at]:

@@ -8,8 +8,6 @@ from cython.cimports.libc.string import memset
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Floats, Longs, Uints, f32, i64, u32
 
-from .....store.model.ranks import item_of, sink, sort_heap
-
 NONE = np.uint32(0xFFFF_FFFF)  # fills the end of a short list
 LINK = np.dtype([("to", np.uint32), ("weight", np.float32)])  # side by side, for one cache miss
 
@@ -96,8 +94,7 @@ def neighbours(own_items: Any, own_rows: Any, links: Any, item_count: i64, out: 
                 weight: f32 = to_users[at].weight
                 theirs = to_items + offsets[to_users[at].to]
                 size: i64 = offsets[to_users[at].to + 1] - offsets[to_users[at].to]
-                for place in range(size):
-                    sums[theirs[place].to] += weight * theirs[place].weight
+                _add_links(sums, theirs, size, weight)
                 if found + size < item_count:
                     for place in range(size):
                         touched[found + place] = theirs[place].to
@@ -156,6 +153,21 @@ def row_totals(scores: Any) -> Any:
     for row in range(len(scores)):
         totals[row] = _total(cells + row * width, width)
     return result
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _add_links(sums: Floats, links: cython.pointer[Link], count: i64, weight: f32) -> cython.void:
+    """Four at a time, for the reason that `store/model/scores.py` gives."""
+    for at in range(0, count - 3, 4):
+        a, b, c, d = links[at].to, links[at + 1].to, links[at + 2].to, links[at + 3].to
+        sums[a] += weight * links[at].weight
+        sums[b] += weight * links[at + 1].weight
+        sums[c] += weight * links[at + 2].weight
+        sums[d] += weight * links[at + 3].weight
+    for at in range(count - count % 4, count):
+        sums[links[at].to] += weight * links[at].weight
 
 
 @cython.cfunc
@@ -224,10 +236,11 @@ class _Best:
         sums = self.sums
         touched = self.touched
         for at in range(count):
-            total: f32 = sums[touched[at]]
-            sums[touched[at]] = 0  # which also makes an item that is listed twice count once
+            item = touched[at]
+            total: f32 = sums[item]
+            sums[item] = 0  # which also makes an item that is listed twice count once
             if total >= self._floor:
-                self._offer(total, touched[at])
+                self._offer(total, item)
         self._write(row)
 
     @cython.cfunc
@@ -247,7 +260,7 @@ class _Best:
     def _offer(self, total: f32, item: u32) -> cython.void:
         rank: i64 = cython.cast(i64, raw.bits_of(total)) << 32 | cython.cast(u32, ~item)
         if rank > self._heap[0]:
-            sink(self._heap, self.width, 0, rank)
+            _sink(self._heap, self.width, 0, rank)
             self._floor = max(self._floor, raw.float_of(self._heap[0] >> 32))
 
     @cython.cfunc
@@ -255,9 +268,36 @@ class _Best:
     @cython.nogil
     @cython.exceptval(check=False)
     def _write(self, row: i64) -> cython.void:
-        sort_heap(self._heap, self.width)
+        _sort_heap(self._heap, self.width)
         for at in range(self.width):
-            self.items[row * self.width + at] = item_of(self._heap[at])
+            self.items[row * self.width + at] = ~cython.cast(u32, self._heap[at])
             self._scores[row * self.width + at] = raw.float_of(self._heap[at] >> 32)
             self._heap[at] = 0
         self._floor = _TINY
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _sink(heap: Longs, size: i64, at: i64, rank: i64) -> cython.void:
+    """Put `rank` in the place of a lesser one. A heap has its least first."""
+    child: i64 = 2 * at + 1
+    while child < size:
+        child += heap[min(child + 1, size - 1)] < heap[child]
+        if heap[child] >= rank:
+            break
+        heap[at] = heap[child]
+        at = child
+        child = 2 * at + 1
+    heap[at] = rank
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _sort_heap(heap: Longs, size: i64) -> cython.void:
+    """Best first."""
+    for at in range(size - 1, -1, -1):
+        least = heap[0]
+        _sink(heap, at, 0, heap[at])
+        heap[at] = least
