@@ -7,7 +7,7 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table import arrow, raw
 from cython.cimports.nightkv.store.table.raw import Bytes, Longs, i64, u32, u64
 
 from ...store.table.buffer import Buffer
@@ -54,11 +54,11 @@ class Codebook:
                 self._grow()
             count = min(_BATCH, texts.count - start)
             for at in range(count):
-                text, size = texts.get(start + at)
+                text, size = arrow.text_at(texts.rows, start + at)
                 tags[at] = _tag_of(text, size)
                 raw.prefetch_line(self._slots + self._home(tags[at]))
             for at in range(count):
-                text, size = texts.get(start + at)
+                text, size = arrow.text_at(texts.rows, start + at)
                 codes[start + at] = self._code_of(text, size, tags[at])
             start += count
         return result

@@ -15,7 +15,7 @@ def grouped(keys: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any], NDArra
     else:
         rows = np.argsort(keys, kind="stable")
         ordered = keys[rows]
-    starts = np.flatnonzero(np.diff(ordered, prepend=-1))
+    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)])
     return ordered.take(starts), rows, starts
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.libc.string import memchr, memset
-from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table import arrow, raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
 from ...store.table.strings import Strings
@@ -23,7 +23,7 @@ def any_has_near_end(column: Any, back: i64, choices: bytes) -> bool:
         is_chosen[choice] = True
     texts = Strings(column.drop_nulls())
     for row in range(texts.count):
-        text, size = texts.get(row)
+        text, size = arrow.text_at(texts.rows, row)
         if size >= back and is_chosen[text[size - back]]:
             return True
     return False
@@ -37,7 +37,7 @@ def any_could_spell(column: Any, letters: bytes) -> bool:
         is_foreign[byte] = spelled.isalnum() and spelled.lower() not in letters
     texts = Strings(column.fill_null(""))
     for row in range(texts.count):
-        text, size = texts.get(row)
+        text, size = arrow.text_at(texts.rows, row)
         at: i64 = 0
         while at < size and not is_foreign[text[at]]:
             at += 1
@@ -55,7 +55,7 @@ def iso_seconds(column: Any) -> Any:
     result = np.empty(texts.count, np.int64)
     seconds = raw.longs(result)
     for row in range(texts.count):
-        text, size = texts.get(row)
+        text, size = arrow.text_at(texts.rows, row)
         if size != 19 and (size != 20 or text[19] != ord("Z")):
             return None
         if text[10] != ord("T") and text[10] != ord(" "):

@@ -27,3 +27,14 @@ cdef struct ArrowArrayStream:
 # One string. Up to 12 bytes of it lie in the view itself, from `prefix` on.
 cdef struct View:
     uint32_t size, prefix, buffer, offset
+
+cdef struct Views:
+    View *views
+    unsigned char **buffers
+
+
+cdef inline (unsigned char *, int64_t) text_at(Views column, int64_t row) noexcept:
+    cdef View *view = column.views + row
+    if view.size <= 12:
+        return <unsigned char *> &view.prefix, view.size
+    return column.buffers[view.buffer] + view.offset, view.size

@@ -5,7 +5,7 @@ from typing import Any, BinaryIO
 
 import cython
 from cython.cimports.libc.string import memcpy
-from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table import arrow, raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64
 from xxhash import xxh3_128
 
@@ -26,7 +26,7 @@ def fill_hashes(column: Any, out: Any) -> None:
     hashes = raw.words(out)
     for row in range(keys.count):
         keys.prefetch(row + _AHEAD)
-        key, size = keys.get(row)
+        key, size = arrow.text_at(keys.rows, row)
         hashes[row] = hash_of(key[:size])
 
 
@@ -64,8 +64,8 @@ class Encoder:
         for row in range(keys.count):
             keys.prefetch(row + _AHEAD)
             values.prefetch(row + _AHEAD)
-            key, key_size = keys.get(row)
-            value, value_size = values.get(row)
+            key, key_size = arrow.text_at(keys.rows, row)
+            value, value_size = arrow.text_at(values.rows, row)
             if raw.compare(key, key_size, last, last_size) <= 0:
                 shown = show_key(key[:key_size])
                 raise NightkvError(f"the key {shown} is repeated or out of order")

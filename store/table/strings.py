@@ -4,23 +4,23 @@ from typing import Any
 
 import cython
 from cython.cimports.cpython.pycapsule import PyCapsule_GetPointer
-from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table import arrow, raw
 from cython.cimports.nightkv.store.table.arrow import (
     ArrowArray,
     ArrowArrayStream,
     ArrowSchema,
     View,
+    Views,
 )
 from cython.cimports.nightkv.store.table.raw import Bytes, i64
-
-_INLINE = cython.declare(i64, 12)
 
 
 @cython.cclass
 class Strings:
+    """`text_at(rows, row)` gives where one starts, and its size, for as long as this lives."""
+
+    rows: Views
     count: i64
-    _views: cython.pointer[View]
-    _buffers: cython.pointer[Bytes]
     _array: ArrowArray
 
     def __init__(self, column: Any) -> None:
@@ -34,31 +34,23 @@ class Strings:
         if self._array.release:  # else the stream is empty
             self.count = self._array.length
             first = cython.cast(cython.pointer[View], self._array.buffers[1])
-            self._views = first + self._array.offset
-            self._buffers = cython.cast(cython.pointer[Bytes], self._array.buffers + 2)
+            self.rows.views = first + self._array.offset
+            self.rows.buffers = cython.cast(cython.pointer[Bytes], self._array.buffers + 2)
 
     def __dealloc__(self) -> None:
         if self._array.release:
             self._array.release(cython.address(self._array))
 
     @cython.cfunc
-    def get(self, row: i64) -> tuple[Bytes, i64]:
-        """Where it starts, and its size."""
-        view = self._views + row
-        if view.size <= _INLINE:
-            return cython.cast(Bytes, cython.address(view.prefix)), view.size
-        return self._buffers[view.buffer] + view.offset, view.size
-
-    @cython.cfunc
     def prefetch_place(self, row: i64) -> None:
-        """Of where the row lies, which `get` and `prefetch` must first read."""
-        raw.prefetch_line(self._views + row)
+        """Of where the row lies, which `text_at` and `prefetch` must first read."""
+        raw.prefetch_line(self.rows.views + row)
 
     @cython.cfunc
     def prefetch(self, row: i64) -> None:
         """A row past the end is harmless."""
         if row < self.count:
-            data, size = self.get(row)
+            data, size = arrow.text_at(self.rows, row)
             raw.prefetch(data, min(size, 512))
 
 

@@ -196,7 +196,7 @@ class Delimited(TextReader):
         """True for records that start with blanks for as far as a row of empty cells would."""
         text, blank = np.frombuffer(data, np.uint8), np.zeros(256, bool)
         blank[list(self._blanks)] = True
-        maybe = np.flatnonzero(blank[text[starts]])
+        maybe = np.flatnonzero(blank.take(text.take(starts)))
         for step in range(1, len(self.paths)):
             maybe = maybe[blank[text.take(starts[maybe] + step, mode="clip")]]
         flags = np.zeros(len(starts), bool)

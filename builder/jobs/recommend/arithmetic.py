@@ -31,7 +31,7 @@ def halved(ages: Floats, half_life: float | None) -> NDArray[np.float32]:
     if not half_life:
         return np.ones(len(ages), np.float32)
     steps = np.minimum(ages * np.float32(_STEPS / half_life), len(_HALVINGS) - 1)
-    return np.asarray(_HALVINGS[steps.astype(np.int32)])
+    return _HALVINGS.take(steps.astype(np.intp))
 
 
 def _halvings() -> NDArray[np.float32]:

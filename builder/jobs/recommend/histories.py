@@ -171,7 +171,8 @@ class HistoryMaker:
             weight[rows][np.argsort(age[rows], kind="stable")[MAX_ITEMS:]] = 0
             weight[rows] /= np.float32(excess[user] * excess[user])
         is_someone = ~pairs.users.str.starts_with(NOBODY).to_numpy()
-        weight *= np.where(is_someone, 1, np.minimum(1, _USUAL_ORDER / liked.clip(1)))[pairs.user]
+        shares = np.where(is_someone, 1, np.minimum(1, _USUAL_ORDER / liked.clip(1)))
+        weight *= shares.take(pairs.user)
         counts = {
             "users": np.count_nonzero(liked[is_someone]),
             CRAWLERS: np.count_nonzero(excess > 1),
@@ -182,9 +183,9 @@ class HistoryMaker:
             for name, count in counts.items():
                 context.count(name, int(count))
         barred = {"seen": events, "bought": buys, "none": np.zeros_like(buys)}[self.exclude] > 0
-        tested = (tested > 0) & is_someone[pairs.user]
+        tested = (tested > 0) & is_someone.take(pairs.user)
         bought = (recent_buys * (weight > 0)).astype(np.float32)
-        bought /= np.maximum.reduceat(bought, starts).clip(1)[pairs.user]
+        bought /= np.maximum.reduceat(bought, starts).clip(1).take(pairs.user)
         columns = weight, age, barred, tested & ~barred, bought, tested & (buys > 0)
         histories = Histories(offsets, pairs.item, *columns)
         # A user who liked nothing still has items that no list may show.

@@ -175,14 +175,14 @@ class Scorer:
         starts = histories.offsets[:-1]
         ages = histories.age - histories.each_row(np.minimum.reduceat(histories.age, starts))
         own = histories.weight * halved(ages, self._settings.history_half_life)
-        weights = np.maximum(own * self.source_weight[histories.item], LEAST) * (own > 0)
+        weights = np.maximum(own * self.source_weight.take(histories.item), LEAST) * (own > 0)
         for user in np.flatnonzero(np.diff(histories.offsets) > _MOST_SOURCES):
             rows = weights[histories.offsets[user] : histories.offsets[user + 1]]
             rows[np.argsort(-rows, kind="stable")[_MOST_SOURCES:]] = 0
         return np.asarray(weights)
 
     def purchases(self, histories: Histories) -> Array:
-        return np.asarray(histories.bought * self._season[histories.item])
+        return np.asarray(histories.bought * self._season.take(histories.item))
 
     @cached_property
     def _season(self) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.libc.string import memcpy
-from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table import arrow, raw
 from cython.cimports.nightkv.store.table.raw import Floats, Uints, i64, u32
 
 from .....store.model.entries import close_list, open_entry
@@ -91,7 +91,7 @@ def as_json(rows_of_ranks: Any, entry_column: Any) -> tuple[Any, Any]:
             entries.prefetch(item_of(own[at]))
         for at in range(top):
             if own[at]:
-                head, size = entries.get(item_of(own[at]))
+                head, size = arrow.text_at(entries.rows, item_of(own[at]))
                 open_entry(text, head, size, own[at], at == 0)
         close_list(text, own[0] == 0)
         ends[row] = text.size
