@@ -13,7 +13,7 @@ PAIR_OVERHEAD = 100  # about what Python spends on a key and a value besides the
 
 def size_of(frame: pl.DataFrame) -> int:
     # Polars' estimate leaves out the 16 bytes that point to each string.
-    strings = sum(dtype in (pl.String, pl.Binary) for dtype in frame.dtypes)
+    strings = sum(isinstance(dtype, pl.String | pl.Binary) for dtype in frame.dtypes)
     return int(frame.estimated_size()) + 16 * strings * len(frame)
 
 

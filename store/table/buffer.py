@@ -10,6 +10,7 @@ from cython.cimports.nightkv.store.table.raw import Bytes, i64
 class Buffer:
     start: Bytes  # it moves as the buffer grows
     size: i64
+    _capacity: i64
     _memory: bytearray
 
     def __init__(self) -> None:
@@ -18,8 +19,9 @@ class Buffer:
     @cython.cfunc
     def room(self, size: i64) -> Bytes:
         """Where `size` more bytes may be written. The caller adds what it used to `self.size`."""
-        if self.size + size >= len(self._memory):
+        if self.size + size >= self._capacity:
             self._memory.resize(max(self.size + size + 512, 2 * self.size))
+            self._capacity = len(self._memory)
             self.start = raw.address(self._memory)
         return self.start + self.size
 

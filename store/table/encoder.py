@@ -30,6 +30,15 @@ def fill_hashes(column: Any, out: Any) -> None:
         hashes[row] = hash_of(key[:size])
 
 
+def first_of_other_size(column: Any, least: i64, most: i64) -> int | None:
+    """The first row whose size is not within these."""
+    texts = Strings(column)
+    for row in range(texts.count):
+        if not least <= arrow.text_at(texts.rows, row)[1] <= most:
+            return row
+    return None
+
+
 @cython.cclass
 class Encoder:
     """Writes in aligned pieces, so that the kernel can cache and map the file in huge pages."""

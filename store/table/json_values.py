@@ -3,7 +3,9 @@
 from typing import Any
 
 import cython
-from cython.cimports.nightkv.store.table.raw import Bytes, i64
+from cython.cimports.libc.string import memcpy
+from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table.raw import Bytes, i64, u64
 from msgspec import json
 
 from ..version.manifest import ValueType
@@ -48,7 +50,8 @@ def dump_lines(scan: Scan, value_type: ValueType, about: i64) -> bytes:
         else:
             data = table.checked(cursor.value_at, cursor.end)
             writer.write(cursor.key, cursor.key_size, data, cursor.end - cursor.value_at)
-        writer.text.write(b"\n")
+        writer.text.room(1)[0] = ord("\n")
+        writer.text.size += 1
         scan.take()
     return writer.text.take()
 
@@ -60,6 +63,7 @@ def as_python(value: bytes | None, value_type: ValueType) -> Any:
     return json.decode(value) if value_type == "json" else value.decode()
 
 
+@cython.final
 @cython.cclass
 class _PairWriter:
     text: Buffer
@@ -75,38 +79,68 @@ class _PairWriter:
     def write(self, key: Bytes, key_size: i64, value: Bytes, value_size: i64) -> None:
         """A key that is not UTF-8 comes as `key_base64`."""
         text = self.text
-        start = text.size
-        try:
-            text.write(b'{"key":')
-            self._write_string(key, key_size)
-        except UnicodeDecodeError:
-            text.size = start
-            text.write(b'{"key_base64":' + _encode(key[:key_size]))
-
-        text.write(b',"value":')
-        if self._is_json:
-            text.copy(value, value_size)
-        elif self._is_text:
-            self._write_string(value, value_size)
+        start = text.room(2 * (key_size + value_size) + 64)
+        end = _write_plain_string(_paste(start, b'{"key":', 7), key, key_size)
+        if end and self._is_json:
+            end = _paste(_paste(end, b',"value":', 9), value, value_size)
+        elif end and self._is_text:
+            end = _write_plain_string(_paste(end, b',"value":', 9), value, value_size)
         else:
-            text.write(_encode(value[:value_size]))
-        text.write(b"}")
+            end = cython.NULL
+        if end:
+            text.size += _paste(end, b"}", 1) - start
+        else:
+            text.write(self._encoded(key[:key_size], value[:value_size]))
 
     @cython.cfunc
-    def _write_string(self, data: Bytes, size: i64) -> None:
-        """ASCII without control characters is copied, and all else is left to the encoder."""
-        target = self.text.room(2 * size + 2)
-        target[0] = ord('"')
-        length: i64 = 1
-        for at in range(size):
-            byte = data[at]
-            if not 32 <= byte < 128:
-                self.text.write(_encode(data[:size].decode()))
-                return
-            if byte == ord('"') or byte == ord("\\"):
-                target[length] = ord("\\")
-                length += 1
-            target[length] = byte
-            length += 1
-        target[length] = ord('"')
-        self.text.size += length + 1
+    def _encoded(self, key: bytes, value: bytes) -> bytes:
+        try:
+            member = b'"key":' + _encode(key.decode())
+        except UnicodeDecodeError:
+            member = b'"key_base64":' + _encode(key)
+        if not self._is_json:
+            value = _encode(value.decode() if self._is_text else value)
+        return b'{%b,"value":%b}' % (member, value)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _paste(target: Bytes, data: Bytes, size: i64) -> Bytes:
+    memcpy(target, data, size)
+    return target + size
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _write_plain_string(target: Bytes, data: Bytes, size: i64) -> Bytes:
+    """Return where it ends, or NULL if it is not printable ASCII, and so needs the encoder."""
+    target = _paste(target, b'"', 1)
+    end = data + size
+    while data < end:
+        if end - data >= 8:
+            memcpy(target, data, 8)
+            special = _special_bytes(raw.word(data))
+            plain: i64 = raw.lowest_bit(special) >> 3 if special else 8
+            target += plain
+            data += plain
+            if not special:
+                continue
+        byte = data[0]
+        if not 32 <= byte < 128:
+            return cython.NULL
+        if byte == ord('"') or byte == ord("\\"):
+            target = _paste(target, b"\\", 1)
+        target = _paste(target, data, 1)
+        data += 1
+    return _paste(target, b'"', 1)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _special_bytes(word: u64) -> u64:
+    """Its lowest bit is in the first byte that can't just be copied. It is 0 if there is none."""
+    ones = ~cython.cast(u64, 0) // 255  # in each byte
+    controls = word - 32 * ones
+    quotes = (word ^ ord('"') * ones) - ones
+    backslashes = (word ^ ord("\\") * ones) - ones
+    return (word | controls | quotes | backslashes) & 128 * ones

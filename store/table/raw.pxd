@@ -29,6 +29,8 @@ cdef extern from *:
     #define start_writeback(file) 0
     #endif
     """
+    int lowest_bit "__builtin_ctzll"(u64) noexcept nogil
+    u64 byte_swapped "__builtin_bswap64"(u64) noexcept nogil
     int start_writeback(int descriptor) noexcept nogil
     void prefetch_line "__builtin_prefetch"(const void *) noexcept nogil
 

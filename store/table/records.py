@@ -52,11 +52,20 @@ class Table:
 
     @cython.cfunc
     @cython.final
+    @cython.inline
     def _touch(self, start: u64, end: u64) -> None:
         """Make sure that these bytes exist and have passed their checksums."""
+        block = start >> _BLOCK_BITS
+        is_one_block: cython.bint = end <= self._checksums_at and end >> _BLOCK_BITS == block
+        if not (is_one_block and start < end and self._checked[block]):
+            self._check(start, end)
+
+    @cython.cfunc
+    @cython.final
+    def _check(self, start: u64, end: u64) -> None:
         if end > self._checksums_at or start > end:
             raise self.file.damaged("an offset points outside the table")
-        block = start >> _BLOCK_BITS
+        block: u64 = start >> _BLOCK_BITS
         while block << _BLOCK_BITS < end:
             if not self._checked[block]:
                 self.file.check(block)

@@ -6,6 +6,9 @@ from cython.cimports.nightkv.store.table.raw import Bytes, i64, u64
 
 from .records import Table
 
+# A cursor in the heap. The leads are its key's first 16 bytes, which mostly decide the order.
+Entry = cython.struct(lead=u64, second_lead=u64, key=Bytes, key_size=i64, cursor=i64)
+
 _LONG_SCAN = cython.declare(u64, 32 << 10)  # past this, a scan has the disk read ahead
 _READ_AHEAD = cython.declare(u64, 512 << 10)
 
@@ -80,10 +83,6 @@ class Cursor:
         key: bytes = self.key[: self.key_size]
         return key
 
-    @cython.cfunc
-    def precedes(self, other: Cursor) -> cython.bint:
-        return raw.compare(self.key, self.key_size, other.key, other.key_size) < 0
-
 
 @cython.cfunc
 def stride_of(table: Table, key: bytes) -> u64:
@@ -98,15 +97,21 @@ def stride_of(table: Table, key: bytes) -> u64:
 class Scan:
     """The tables' records merged in key order, through a heap of cursors."""
 
-    _heap: list[Cursor]
+    _cursors: list[Cursor]
+    _heap: cython.pointer[Entry]  # those that have a record, least key first
+    _heap_size: i64
+    _heap_memory: bytearray
     _end: bytes | None
     _is_first_taken: cython.bint  # whether the first cursor's record has been handed out
 
     def __init__(self, tables: list[Table], start: bytes, end: bytes | None) -> None:
         self._end = end
-        self._heap = _cursors_at(tables, start)
-        for place in range(len(self._heap) // 2 - 1, -1, -1):
-            self._sink(place)
+        self._cursors = _cursors_at(tables, start)
+        self._heap_size = len(self._cursors)
+        self._heap_memory = bytearray(cython.sizeof(Entry) * self._heap_size)
+        self._heap = cython.cast(cython.pointer[Entry], raw.address(self._heap_memory))
+        for place in range(self._heap_size - 1, -1, -1):
+            self._sink(place, _entry_of(self._cursors[place], place))
 
     def __iter__(self) -> Scan:
         return self
@@ -122,23 +127,22 @@ class Scan:
     @cython.cfunc
     def peek(self) -> Cursor | None:
         """The cursor that holds the next record. It stays there until `take`, so none is lost."""
-        heap = self._heap
         cursor: Cursor
         if self._is_first_taken:
-            cursor = heap[0]
-            if not cursor.advance():
-                heap[0] = heap[len(heap) - 1]
-                heap.pop()
+            cursor = self._cursors[self._heap[0].cursor]
+            if cursor.advance():
+                self._sink(0, _entry_of(cursor, self._heap[0].cursor))
+            else:
+                self._heap_size -= 1
+                self._sink(0, self._heap[self._heap_size])
             self._is_first_taken = False
-            if len(heap) > 1:
-                self._sink(0)
-        if not heap:
+        if not self._heap_size:
             return None
-        cursor = heap[0]
+        first = self._heap[0]
         end = self._end
-        if end is not None and raw.compare(cursor.key, cursor.key_size, end, len(end)) >= 0:
-            heap.clear()
+        if end is not None and raw.compare(first.key, first.key_size, end, len(end)) >= 0:
             return None
+        cursor = self._cursors[first.cursor]
         return cursor
 
     @cython.cfunc
@@ -147,23 +151,46 @@ class Scan:
 
     @cython.cfunc
     @cython.final
-    def _sink(self, place: i64) -> None:
+    @cython.exceptval(check=False)
+    def _sink(self, place: i64, entry: Entry) -> cython.void:
         heap = self._heap
-        cursor: Cursor = heap[place]
         child: i64 = 2 * place + 1
-        while child < len(heap):
-            least: Cursor = heap[child]
-            if child + 1 < len(heap):
-                other: Cursor = heap[child + 1]
-                if other.precedes(least):
-                    child += 1
-                    least = other
-            if cursor.precedes(least):
+        while child < self._heap_size:
+            child += _precedes(heap + min(child + 1, self._heap_size - 1), heap + child)
+            if _precedes(cython.address(entry), heap + child):
                 break
-            heap[place] = least
-            heap[child] = cursor
+            heap[place] = heap[child]
             place = child
             child = 2 * place + 1
+        heap[place] = entry
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _entry_of(cursor: Cursor, number: i64) -> Entry:
+    lead = _lead_of(cursor.key, cursor.key_size)
+    second_lead = _lead_of(cursor.key + 8, cursor.key_size - 8)
+    return Entry(lead, second_lead, cursor.key, cursor.key_size, number)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _lead_of(data: Bytes, size: i64) -> u64:
+    """It may read past the key, but never past the table's footer."""
+    if size <= 0:
+        return 0
+    unused = 8 * max(0, 8 - size)
+    return raw.byte_swapped(raw.word(data)) >> unused << unused
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _precedes(entry: cython.pointer[Entry], other: cython.pointer[Entry]) -> cython.bint:
+    if entry.lead != other.lead:
+        return entry.lead < other.lead
+    if entry.second_lead != other.second_lead:
+        return entry.second_lead < other.second_lead
+    return raw.compare(entry.key, entry.key_size, other.key, other.key_size) < 0
 
 
 @cython.cfunc

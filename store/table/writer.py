@@ -11,7 +11,7 @@ from ..limits import MAX_KEY_BYTES, MAX_VALUE_BYTES, key_error, value_error
 from ..storage import Storage
 from ..version.manifest import TableInfo
 from . import compression
-from .encoder import Encoder, fill_hashes
+from .encoder import Encoder, fill_hashes, first_of_other_size
 from .layout import Footer, slot_shape, stride_size
 
 _SLICE_BYTES = 4 << 20  # of values that are compressed at a time
@@ -27,11 +27,12 @@ def hash_keys(keys: pl.Series) -> pl.Series:
 
 
 def check_limits(batch: pl.DataFrame) -> None:
-    keys, key_sizes, value_sizes = batch["key"], batch["key"].bin.size(), batch["value"].bin.size()
-    for row in ((key_sizes == 0) | (key_sizes > MAX_KEY_BYTES)).arg_true():
+    keys, values = batch["key"], batch["value"]
+    if (row := first_of_other_size(keys, 1, MAX_KEY_BYTES)) is not None:
         raise key_error(keys[row])
-    for row in (value_sizes > MAX_VALUE_BYTES).arg_true():
-        raise value_error(keys[row], value_sizes[row])
+    values = values.fill_null(b"") if values.has_nulls() else values  # a change set's removals
+    if (row := first_of_other_size(values, 0, MAX_VALUE_BYTES)) is not None:
+        raise value_error(keys[row], len(values[row]))
 
 
 def write_table(

@@ -258,11 +258,11 @@ def test_tuning_starts_from_the_live_settings_and_can_be_repeated(tmp_path):
 def test_a_large_log_is_searched_only_when_that_is_due(tmp_path, monkeypatch):
     monkeypatch.setattr(nights, "_LARGE_LOG", 0)
     rows, store = sorted(fashions(), key=lambda row: row[3]), tmp_path / "shop"
-    logs = write_csv(tmp_path / "1.csv", rows[:-20]), write_csv(tmp_path / "2.csv", rows[-20:])
-    first, second = (night(Recommend(), store, logs[:n]).manifest.report for n in (1, 2))
-    assert (first["tuning"]["outcome"], second["tuning"]["outcome"]) == ("settled", "not searched")
-    assert second["tuning"]["search"] == first["tuning"]["search"]
-    assert second["model"] == first["model"]
+    parts = rows[:-40], rows[-40:-20], rows[-20:]
+    logs = [write_csv(tmp_path / f"{n}.csv", part) for n, part in enumerate(parts)]
+    tunings = [night(Recommend(), store, logs[:n]).manifest.report["tuning"] for n in (1, 2, 3)]
+    assert [each["outcome"] for each in tunings] == ["first", "settled", "not searched"]
+    assert all(tunings[2][name] == tunings[1][name] for name in ("search", "chosen"))
     assert night(Recommend(), store, logs).status == "unchanged"
 
     search = nights.Search(events=100, newest=0, recall=0.5)

@@ -1,8 +1,10 @@
+import itertools
 import os
 import random
 import threading
 from pathlib import Path
 
+import msgspec
 import polars as pl
 import pytest
 from hypothesis import given
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 
 from nightkv.store import LimitError, Manifest, NightkvError, Snapshot, Store
 from nightkv.store.storage import Folder
+from nightkv.store.table.json_values import pairs_as_json
 from nightkv.store.table.writer import hash_keys, write_table
 from support import batch_of, put, tables_of
 
@@ -136,3 +139,14 @@ def test_a_table_past_four_gibibytes(tmp_path):
         assert [key for key, _ in snapshot.scan(start=b"1028")] == [b"1028", b"1029"]
     finally:
         folder.clear()
+
+
+@pytest.mark.parametrize("value_type", ["text", "bytes"])
+def test_pairs_as_json_are_what_an_encoder_gives(value_type):
+    chance = random.Random(7)
+    letters = 'aaaaaaaaaaaaaaaa !#[]"\\\x7f' * 5 + "\n\x1f\0é"
+    texts = ["".join(chance.choices(letters, k=chance.randrange(40))) for _ in range(4_000)]
+    pairs = [(key.encode(), value.encode()) for key, value in itertools.pairwise(texts)]
+    spell = bytes.decode if value_type == "text" else bytes
+    expected = [{"key": key.decode(), "value": spell(value)} for key, value in pairs]
+    assert pairs_as_json(pairs, value_type) == msgspec.json.encode(expected)

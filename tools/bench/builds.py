@@ -38,7 +38,7 @@ def tuned(bench: Bench) -> None:
     rows = bench.scaled(EVENTS)
     logs = workloads.events(bench, rows)
     rivals: dict[str, Callable[[], float]] = {
-        "nightkv, a later night": partial(_with_one_new_file, bench, "recommend", logs),
+        "nightkv, the third night": partial(_with_one_new_file, bench, "recommend", logs, 2),
         "nightkv, a first night": _ours(bench, "recommend", logs),
         _RECOMMENDER: _theirs(bench, "into_lmdb", "recommend_10", logs),
     }
@@ -112,7 +112,7 @@ def nightly(bench: Bench) -> None:
         rows = bench.scaled(EVENTS)
         logs = workloads.daily_json(bench, rows, wide=width == "wide")
         rivals: dict[str, Callable[[], float]] = {
-            "one new day after 29": partial(_with_one_new_file, bench, "top", logs, *TOP),
+            "one new day after 29": partial(_with_one_new_file, bench, "top", logs, 1, *TOP),
             "all 30, cold": _ours(bench, "top", logs, *TOP),
         }
         title = f"build top, {rows:,} {width} events as gzipped JSON Lines"
@@ -135,10 +135,12 @@ def load(bench: Bench) -> None:
     )
 
 
-def _with_one_new_file(bench: Bench, job: str, logs: Path, *options: str) -> float:
+def _with_one_new_file(bench: Bench, job: str, logs: Path, nights: int, *options: str) -> float:
+    """After so many earlier nights, each of which also brought one."""
     files = sorted(logs.iterdir())
     command = [NIGHTKV, "build", job, bench.fresh("ours"), *options]
-    run([*command, *files[:-1]])
+    for missing in range(nights, 0, -1):
+        run([*command, *files[:-missing]])
     return seconds([*command, *files])
 
 

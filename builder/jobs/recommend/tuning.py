@@ -55,7 +55,7 @@ def tune(
     if brief.least_recall is None or metrics.mean(validation.recall(best)) < brief.least_recall:
         found = _search(validation, brief, span, has_repeats)
         if not brief.is_live:
-            best, outcome = found, "settled"
+            best, outcome = found, "first"
         elif _is_clear(validation, brief.start, found):
             best, outcome = brief.start.toward(found), "moving"
         else:
