@@ -33,7 +33,6 @@ DIRECTIVES = {
     "initializedcheck": False,
     "wraparound": False,
 }
-USUAL_FLAGS = "-O2 -ftree-vectorize -DNDEBUG"  # Python's own take far longer, and gain nothing
 # Only some processors fuse a multiply with an add, and that rounds otherwise.
 FLAGS = ["-ffp-contract=off", "-fno-strict-aliasing", "-fno-strict-overflow", "-w"]
 
@@ -89,6 +88,15 @@ def staged(path: Path, text: str) -> str:
     return str(target)
 
 
+def flags_for(module: str) -> list[str]:
+    """Python's own flags take thrice as long. `CFLAGS` takes the place of both."""
+    if "CFLAGS" in os.environ:
+        return FLAGS
+    # The server's modules mostly call Python, which no optimiser can quicken.
+    level = ["-O1"] if module.startswith("nightkv.server.") else ["-O2", "-ftree-vectorize"]
+    return [*level, "-g0", *FLAGS]
+
+
 def extensions() -> list[Extension]:
     shutil.rmtree(STAGE, ignore_errors=True)
     for part in PARTS:
@@ -101,7 +109,7 @@ def extensions() -> list[Extension]:
     for module, source in sources.items():
         path = Path(*module.split(".")).with_suffix(".pyx")
         copy = staged(path, with_cimports(module, source, declared))
-        found.append(Extension(module, [copy], extra_compile_args=FLAGS))
+        found.append(Extension(module, [copy], extra_compile_args=flags_for(module)))
     return found
 
 
@@ -116,7 +124,6 @@ def check_compiler() -> None:
 
 if __name__ == "__main__":
     check_compiler()
-    os.environ.setdefault("CFLAGS", USUAL_FLAGS)
     Options.cimport_from_pyx = True
     multiprocessing.set_start_method("fork")  # so that Cython's workers have that option too
     cores = os.process_cpu_count()

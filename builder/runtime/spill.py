@@ -73,7 +73,7 @@ class PieceWriter:
 
 def checksum_of(path: str | Path) -> int:
     with open(path, "rb") as file:
-        return int(hashlib.file_digest(file, xxh3_64).hexdigest(), 16)  # type: ignore[arg-type]
+        return int(hashlib.file_digest(file, xxh3_64).hexdigest(), 16)
 
 
 def _is_plain(dtype: pl.DataType) -> bool:

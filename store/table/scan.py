@@ -111,7 +111,7 @@ class Scan:
         self._heap_memory = bytearray(cython.sizeof(Entry) * self._heap_size)
         self._heap = cython.cast(cython.pointer[Entry], raw.address(self._heap_memory))
         for place in range(self._heap_size - 1, -1, -1):
-            self._sink(place, _entry_of(self._cursors[place], place))
+            self._sink(place, place, self._cursors[place])
 
     def __iter__(self) -> Scan:
         return self
@@ -129,12 +129,13 @@ class Scan:
         """The cursor that holds the next record. It stays there until `take`, so none is lost."""
         cursor: Cursor
         if self._is_first_taken:
-            cursor = self._cursors[self._heap[0].cursor]
-            if cursor.advance():
-                self._sink(0, _entry_of(cursor, self._heap[0].cursor))
-            else:
+            number: i64 = self._heap[0].cursor
+            cursor = self._cursors[number]
+            if not cursor.advance():
                 self._heap_size -= 1
-                self._sink(0, self._heap[self._heap_size])
+                number = self._heap[self._heap_size].cursor
+                cursor = self._cursors[number]
+            self._sink(0, number, cursor)
             self._is_first_taken = False
         if not self._heap_size:
             return None
@@ -142,8 +143,8 @@ class Scan:
         end = self._end
         if end is not None and raw.compare(first.key, first.key_size, end, len(end)) >= 0:
             return None
-        cursor = self._cursors[first.cursor]
-        return cursor
+        following: Cursor = self._cursors[first.cursor]
+        return following
 
     @cython.cfunc
     def take(self) -> None:
@@ -152,7 +153,11 @@ class Scan:
     @cython.cfunc
     @cython.final
     @cython.exceptval(check=False)
-    def _sink(self, place: i64, entry: Entry) -> cython.void:
+    def _sink(self, place: i64, number: i64, cursor: Cursor) -> cython.void:
+        """Put a cursor in the place of a lesser one."""
+        lead = _lead_of(cursor.key, cursor.key_size)
+        second_lead = _lead_of(cursor.key + 8, cursor.key_size - 8)
+        entry = Entry(lead, second_lead, cursor.key, cursor.key_size, number)
         heap = self._heap
         child: i64 = 2 * place + 1
         while child < self._heap_size:
@@ -163,14 +168,6 @@ class Scan:
             place = child
             child = 2 * place + 1
         heap[place] = entry
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _entry_of(cursor: Cursor, number: i64) -> Entry:
-    lead = _lead_of(cursor.key, cursor.key_size)
-    second_lead = _lead_of(cursor.key + 8, cursor.key_size - 8)
-    return Entry(lead, second_lead, cursor.key, cursor.key_size, number)
 
 
 @cython.cfunc

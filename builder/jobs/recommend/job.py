@@ -142,7 +142,7 @@ class Recommend(Job):
         usual = Settings.usual(maker.summary.window.span, self.exclude == "none")
         settings = replace(usual, **start.settings | pinned)
         if self.tune:  # the histories don't depend on its choice, so they use the other cores
-            least_recall = start.search and start.search.least_recall(rows, newest)
+            least_recall = start.search.least_recall(rows, newest) if start.search else None
             brief = Brief(settings, bool(start.settings), pinned, least_recall)
             tuning = tuning_stage(flow, events.by_user, maker, catalogue, brief)
             stage = tuning.concat(stage) if tuning else stage
