@@ -126,8 +126,9 @@ def _onto(
         return None
     live = store.live()  # before the build would make a store
     with suppress(NotFoundError, DamagedError):
-        if not store.manifest(live).takes_changes:
-            raise RefusedError(f"--onto changes loaded keys, and {live} was built by `recommend`")
+        base = store.manifest(live)
+        if not base.takes_changes:
+            raise RefusedError(f"--onto changes loaded keys, and {live} was built by `{base.job}`")
     paths = [
         f"{name}={_as_recorded(path)}" if name else _as_recorded(path)
         for name, listed in sources.items()

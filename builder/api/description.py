@@ -12,13 +12,12 @@ from ...store.version.contents import Serving, Timeline
 class Description:
     parts: Sequence[str] | None = None  # key prefixes; by default they are found
     serving: Serving | None = None  # if set, rows with a column `model` are the model's
-    takes_changes: bool = True  # whether a change set may follow
     needs: list[str] = field(default_factory=list)  # stores that a server must load beside it
 
     # For the gates.
     newest_event: str | None = None
     timeline: Timeline | None = None
-    items: int | None = None  # that can be recommended
+    items: int | None = None  # that can be recommended. No change set can follow such lists
     filled: dict[str, float] = field(default_factory=dict)  # of those, by a catalogue's column
     unmatched_deletes: list[str] = field(default_factory=list)  # words that seem to mean delete
     gates: JobGates | None = None

@@ -1,7 +1,7 @@
 """Record-at-a-time MapReduce, as an adapter over datasets: pairs travel as frames."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import wraps
 from inspect import isgeneratorfunction, unwrap
@@ -32,20 +32,15 @@ class Records:
     def map(self, function: Callable[[Any], Iterable[Pair]]) -> Pairs:
         produce, function = self.produce, _giving_pairs(function)
 
-        def mapped(context: TaskContext) -> Generator[Any]:
-            for line, record in produce(context):
-                try:
-                    pairs: Any = function(record) or ()
-                    returned = yield from pairs
-                    if type(returned) is tuple:
-                        raise _not_yielded(function)
-                except Exception as error:
-                    locate = context.tally.locate
-                    where = f" at {locate(line)}" if line is not None and locate else ""
-                    error.add_note(f"The record{where}: {brief(record)}")
-                    raise
+        def mapped(context: TaskContext) -> Iterator[Pair]:
+            def note(line: int | None, record: Any) -> str:
+                locate = context.tally.locate
+                where = f" at {locate(line)}" if line is not None and locate else ""
+                return f"The record{where}: {brief(record)}"
 
-        return Pairs(self.plan, lambda context: _checked(mapped(context)))
+            return _outputs(function, produce(context), note, takes_both=False)
+
+        return Pairs(self.plan, mapped)
 
 
 class Pairs:
@@ -72,11 +67,10 @@ class Pairs:
         order = [KEY, *order_among(shuffled.exchange.schema.columns)]
         frames = shuffled.produce
 
-        def reduced(context: TaskContext) -> Generator[Any]:
-            for key, values in groups_of(in_order(frames(context), order, context.scratch)):
-                yield from _called(function, key, values)
+        def reduced(context: TaskContext) -> Iterator[Pair]:
+            return _reduced(function, groups_of(in_order(frames(context), order, context.scratch)))
 
-        return Pairs(shuffled.plan, lambda context: _checked(reduced(context)))
+        return Pairs(shuffled.plan, reduced)
 
     def named(self, name: str) -> Pairs:
         return Pairs(replace(self.plan, name=name), self.produce)
@@ -131,26 +125,44 @@ def _not_yielded(function: Callable[..., Any]) -> JobError:
     return JobError(f"{name} returns what it should yield: write `yield key, value`")
 
 
-def _checked(given: Generator[Any]) -> Iterator[Pair]:
-    for pair in given:
+def _outputs(
+    function: Callable[..., Any],
+    inputs: Iterable[Pair],
+    note: Callable[[Any, Any], str],
+    takes_both: bool,
+) -> Iterator[Pair]:
+    """The pairs that `function` gives for each input, or for its second half.
+
+    An error gets a `note` of the input that was to blame.
+    """
+    first = second = None
+
+    def given() -> Iterator[Any]:
+        nonlocal first, second
+        for first, second in inputs:
+            try:
+                pairs = function(first, second) if takes_both else function(second)
+                returned = yield from pairs or ()
+                if type(returned) is tuple:  # from a generator, it would be lost
+                    raise _not_yielded(function)
+            except Exception as error:
+                error.add_note(note(first, second))
+                raise
+
+    for pair in given():
         if type(pair) is tuple and len(pair) == 2:
             yield pair
         elif isinstance(pair, tuple | list) and len(pair) == 2:
             yield pair[0], pair[1]
-        else:  # from within, so that the error tells which record or key it was
-            fault = f"the job gave {brief(pair)}, which is no pair: write `yield key, value`"
-            given.throw(JobError(fault))
+        else:
+            advice = "write `yield key, value`"
+            fault = JobError(f"the job gave {brief(pair)}, which is no pair: {advice}")
+            fault.add_note(note(first, second))
+            raise fault
 
 
-def _called(function: Reducer, key: Any, values: Iterator[Any]) -> Generator[Any]:
-    try:
-        pairs: Any = function(key, values) or ()
-        returned = yield from pairs
-        if type(returned) is tuple:
-            raise _not_yielded(function)
-    except Exception as error:
-        error.add_note(f"The key: {brief(key)}")
-        raise
+def _reduced(function: Reducer, groups: Iterable[Pair]) -> Iterator[Pair]:
+    return _outputs(function, groups, lambda key, _: f"The key: {brief(key)}", takes_both=True)
 
 
 def _combined(pairs: Iterable[Pair], combine: Reducer) -> Iterator[Pair]:
@@ -167,6 +179,5 @@ def _combined(pairs: Iterable[Pair], combine: Reducer) -> Iterator[Pair]:
             groups[key if type(key) is str else encode_key(key)].append(value)
             if (size := size + PAIR_OVERHEAD) >= limit:
                 break
-        for key, values in groups.items():
-            key = key if isinstance(key, str) else decode_key(key)
-            yield from _checked(_called(combine, key, iter(values)))
+        keys = (key if isinstance(key, str) else decode_key(key) for key in groups)
+        yield from _reduced(combine, zip(keys, map(iter, groups.values()), strict=True))

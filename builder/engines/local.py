@@ -39,7 +39,7 @@ class LocalEngine(Engine):
         self._workers: list[_Worker] = []
 
     def __exit__(self, *exception: object) -> None:
-        with closing(self._parent):
+        with closing(self._parent), suppress(_ParentDied):
             self._resize(0)
 
     def run(
@@ -77,7 +77,8 @@ class LocalEngine(Engine):
                 hand_out()
                 yield number, result
         finally:
-            self._dismiss(list(running))
+            with suppress(_ParentDied):  # which must not hide the error that ends the stage
+                self._dismiss(list(running))
 
     def _replace_dead(self, worker: _Worker, file: str, task: Task, attempts: int) -> None:
         [status] = self._dismiss([worker])
@@ -101,6 +102,10 @@ class LocalEngine(Engine):
         for worker in workers:
             self._workers.remove(worker)
         return self._parent.end(workers) if workers else []
+
+
+class _ParentDied(JobError):
+    """Its workers then end with the driver's pipe."""
 
 
 class _Worker(NamedTuple):
@@ -148,6 +153,6 @@ def _reporting_its_death() -> Iterator[None]:
     try:
         yield
     except EOFError, ConnectionError:
-        raise JobError(
+        raise _ParentDied(
             "the workers' parent died. If the system killed it for memory, lower --memory"
         ) from None

@@ -44,7 +44,7 @@ def _ended(pids: list[int]) -> list[int]:
 
 
 def _forked(pipe: Connection, orders: Connection) -> int:
-    # The only other threads are the allocators', which are made to be forked.
+    # The libraries' only threads so far tidy up in the background, and a worker does without.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         pid = os.fork()
     if pid:

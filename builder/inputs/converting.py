@@ -95,12 +95,12 @@ class Converter:
     def _file_format(
         self, rows: pl.DataFrame, name: str, kind: Kind, detect: DetectFormat
     ) -> pl.Series:
-        """For each row, the first proof that its file's column has."""
+        """For each row, the first format that its file's column shows."""
         reader, spell = self._reader, _as_plain_text if kind == "text" else pl.Series.clone
         if len(reader.files) > 1 or name not in reader.paths:  # then the frame has whole files
             files = pl.Series(self._accounts.file_of(rows[LINE]))
-            first = pl.col("proof").drop_nulls().first().over(files)
-            return detect(spell(rows[name])).to_frame("proof").select(first).to_series()
+            first = pl.col("format").drop_nulls().first().over(files)
+            return detect(spell(rows[name])).to_frame("format").select(first).to_series()
         if (key := (name, f"{detect.__module__}.{detect.__name__}")) not in reader.detected:
             frames = (
                 f for part in reader.parts for f in reader.select(part, Accounts(), {name: kind})

@@ -10,7 +10,7 @@ from ..rows.values import as_text
 
 # Tells, for each text, which convention it proves; null if it could follow either.
 type DetectFormat = Callable[[pl.Series], pl.Series]
-# Gives, for each row of a column, the first proof that the row's file has.
+# Gives, for each row of a column, the first convention that the row's file shows.
 type FileFormat = Callable[[DetectFormat], pl.Series]
 
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"

@@ -25,23 +25,28 @@ _BATCH = cython.declare(i64, 32)  # texts whose slots are fetched side by side
 
 @cython.cclass
 class Codebook:
-    """Numbers texts from 0, in the order in which it first meets them."""
+    """Numbers texts from 0, in the order in which it first meets them.
+
+    Given `all_texts`, it takes no others, so that its codes are safe as places in an array.
+    """
 
     count = cython.declare(i64, visibility="readonly")
     _slots: cython.pointer[Slot]
     _slot_array: Any
     _bits: i64  # of a slot's number
     _last: u64  # the highest number
+    _is_closed: cython.bint
     _texts: Buffer
     _cuts: Buffer  # where each text starts, and the last one ends
 
-    def __init__(self, first: Any = None) -> None:
+    def __init__(self, all_texts: Any = None) -> None:
         self._texts = Buffer()
         self._cuts = Buffer()
         self._cuts.write(bytes(8))
-        self._allocate(10 if first is None else (2 * len(first) + 1024).bit_length())
-        if first is not None:
-            self.codes(first)
+        self._allocate(10 if all_texts is None else (2 * len(all_texts) + 1024).bit_length())
+        if all_texts is not None:
+            self.codes(all_texts)
+            self._is_closed = True
 
     def codes(self, column: Any) -> Any:
         texts = Strings(column)
@@ -81,6 +86,8 @@ class Codebook:
                 if raw.compare(known, size, text, size) == 0:
                     return slot.code
             at = (at + 1) & self._last
+        if self._is_closed:
+            raise KeyError(text[:size])
         self._slots[at] = Slot(tag, size + 1, self.count)
         self._texts.copy(text, size)
         self._cuts.copy(cython.cast(Bytes, cython.address(self._texts.size)), 8)

@@ -74,9 +74,9 @@ class Load(Job):
         if self.delete_when and not (flow.is_change_set and "=" in self.delete_when):
             raise InputError("--delete-when takes COL=VALUE, and needs --onto")
         for given in (self.key, self.value, self.time):
-            if isinstance(given, Mapping):
-                for name in {*given} - {"", *flow.inputs}:
-                    raise InputError(f"there is no input {name!r}: give it as {name}=PATH")
+            if isinstance(given, Mapping) and (unknown := {*given} - {"", *flow.inputs}):
+                name = min(unknown)
+                raise InputError(f"there is no input {name!r}: give it as {name}=PATH")
         flow.parts = [f"{name}/" for name in flow.inputs if name]
         flow.when_stored = partial(self._report, flow)
         return [self._pairs_of(flow, name) for name in flow.inputs or [""]]

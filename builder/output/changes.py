@@ -92,7 +92,7 @@ def write_changed_tables(
         removed=counts["removed"],
         absent=counts["removals"] - counts["removed"],
         blank=counts["blank"],
-        misshapen=counts["of another size"] * (kind == "bytes" and has_one_size),
+        misshapen=counts["of another size"] if kind == "bytes" and has_one_size else 0,
         kept=counts["kept"],
         unknown=counts["unknown"],
         new_keys={name: part.form for name, part in parts_of(new_key_parts).items() if part.form},

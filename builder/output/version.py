@@ -86,7 +86,7 @@ def _as_described(built: Manifest, described: Description) -> Manifest:
         built,
         serving=described.serving,
         marks_visitors=bool(described.serving and described.serving.has_visitors),
-        takes_changes=described.takes_changes,
+        takes_changes=described.items is None,
         needs=described.needs,
         newest_event=described.newest_event,
         timeline=described.timeline,

@@ -128,7 +128,8 @@ class Work:
     def pack(self) -> Packed:
         try:
             packed = io.BytesIO()
-            (pickler := _Pickler(packed)).dump(self)
+            pickler = _Pickler(packed)
+            pickler.dump(self)
             return Packed(packed.getvalue(), pickler.broadcasts)
         except Exception as error:
             raise JobError(

@@ -132,9 +132,14 @@ class Service:
         return replies
 
     def _one_by_one(
-        self, route: Route, method: bytes, subjects: list[bytes], *rest: Any
+        self,
+        route: Route,
+        method: bytes,
+        subjects: list[bytes],
+        query: bytes,
+        body: bytes | None,
+        etags: bytes | None,
     ) -> list[Reply | Later[Head]]:
-        query, body, etags = rest
         return [
             self._replies(route, method, [subject], query, body, etags, perf_counter_ns())[0]
             for subject in subjects

@@ -19,8 +19,8 @@ from .comparison import Comparison
 _STRAY_EVENTS, _STRAY_SHARE = 5, 0.005  # up to either is the odd wrong clock
 _FEW_ROWS, _MANY_ROWS = 10, 100
 
-# What only a job can tell. The manifests are the built one and the live one.
-type JobGates = Callable[[Store, Release, Manifest, Manifest], Iterable[Objection]]
+# What only a job can tell. The manifests are the built one and the live one, unless damaged.
+type JobGates = Callable[[Store, Release, Manifest, Manifest | None], Iterable[Objection]]
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,7 @@ class Gates:
             beside = Comparison(store, built, store.whole_manifest(release.live))
         except (DamagedError, NotFoundError) as error:
             text = f"it can't be compared with the live version: {error}"
+            objections += of_the_job(store, release, built, None) if of_the_job else []
             return [*objections, Objection(Gate.DAMAGED_LIVE, text)], []
         objections += [
             *_of_new_files(built, beside.live),

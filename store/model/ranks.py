@@ -6,6 +6,7 @@ No rank is 0, so that stands for an empty place. Nothing here can fail, or needs
 import cython
 from cython.cimports.nightkv.store.table.raw import Bytes, i64, u32
 
+NO_ITEM = cython.declare(u32, 0xFFFF_FFFF)  # that of an empty place
 LONGEST_SCORE = cython.declare(i64, 24)  # in characters
 _MOST_DECIMALS = cython.declare(i64, 60)
 _POWERS_OF_TEN = cython.declare(cython.double[65])

@@ -182,7 +182,7 @@ class Manifest:
         if "sources" not in document and "" in manifest.sources:  # format 1 only reported them
             columns = manifest.report.get("columns", {})
             manifest.sources[""] = replace(manifest.sources[""], columns=columns)
-        return _with_what_format_2_implies(manifest) if format_number < 3 else manifest
+        return manifest if "takes_changes" in document else _with_what_format_2_implies(manifest)
 
 
 def _with_what_format_2_implies(manifest: Manifest) -> Manifest:

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime
 from functools import reduce
 
@@ -348,3 +349,14 @@ def test_equal_keys_match_in_any_precision_and_blank_ones_never(
     rows = len(left.collect())
     assert len(left.join(right, "k", strategy=strategy).collect()) == matches
     assert flow.runner.accounts.joins == {"k": [matches, rows]}
+
+
+def test_a_jobs_own_except_hides_no_bad_pair():
+    class Careless(Job):
+        def map(self, record):
+            with suppress(Exception):
+                yield 1, 2, 3
+            yield "k", 1
+
+    with pytest.raises(JobError, match="which is no pair"):
+        run_in_memory(Careless(), [{"a": 1}])

@@ -27,6 +27,8 @@ def test_a_codebook_numbers_texts_as_it_meets_them():
         assert book.codes(column).tolist() == [plain.setdefault(t, len(plain)) for t in texts]
     assert book.texts().to_list() == list(plain)
     assert Codebook(pl.Series([], dtype=pl.String)).texts().to_list() == []
+    with pytest.raises(KeyError):
+        Codebook(pl.Series(["a"])).codes(pl.Series(["a", "b"]))
 
 
 @pytest.mark.parametrize("column", [pl.Series(["a", None]), pl.Series([1, 2])])

@@ -265,6 +265,9 @@ def test_a_large_log_is_searched_only_when_that_is_due(tmp_path, monkeypatch):
     assert all(tunings[2][name] == tunings[1][name] for name in ("search", "chosen"))
     assert night(Recommend(), store, logs).status == "unchanged"
 
+    pinned = night(Recommend(pinned={"blend": 1}), store, logs, BuildOptions(force=True))
+    assert pinned.manifest.report["tuning"]["outcome"] != "not searched"
+
     search = nights.Search(events=100, newest=0, recall=0.5)
     assert search.least_recall(124, 6 * 86_400) == 0.45
     for due in ((125, 0), (80, 0), (100, 7 * 86_400), (100, -1), (100, None)):

@@ -228,8 +228,11 @@ class Json(TextReader):
                     raise self.fail(number, accounts, fault.format) from None
                 accounts.reject([number] * (1 + line.count(b"}{")), str(error))
                 continue
-            accounts.skip(EMPTY, [number]) if not found else lines.append(number)
-            counts += [len(found)] if found else []
+            if not found:
+                accounts.skip(EMPTY, [number])
+                continue
+            lines.append(number)
+            counts.append(len(found))
             objects += found
         return objects, np.repeat(np.array(lines, np.int64), counts)
 

@@ -23,10 +23,10 @@ _LEAD_IN_ORDERS, _LEAD, _LEAP = 3, 6, 3
 
 
 def shop_objections(
-    store: Store, release: Release, built: Manifest, live: Manifest
+    store: Store, release: Release, built: Manifest, live: Manifest | None
 ) -> Iterator[Objection]:
     yield from _as_withdrawn(store, release, built)
-    if built.serving and live.serving:
+    if live and live.serving and built.serving:
         yield from _emptied_columns(built, live)
         yield from _unknown_items(built, live)
         with suppress(DamagedError):  # a rebuild is how a damaged version is replaced

@@ -204,7 +204,8 @@ class _Pairs(NamedTuple):
 
     @classmethod
     def of(cls, rows: pl.DataFrame) -> _Pairs:
-        codes = (book := Codebook()).codes(rows["user"])
+        book = Codebook()
+        codes = book.codes(rows["user"])
         met = book.texts().to_frame("user")
         users = met.with_row_index().sort(buckets_of(met, ["user"]), "user")
         places = places_of(users["index"].to_numpy())

@@ -81,7 +81,6 @@ class Recommend(Job):
     def run(self, flow: Flow) -> Dataset:
         events = self.read(flow)
         flow.items = 0
-        flow.takes_changes = False
         flow.gates = shop_objections
         flow.parts = [part.decode() for part in (USER, ITEM, POPULAR)]
         if not events.by_user.rows:

@@ -7,6 +7,7 @@ from ....store import Manifest
 from .timeline import DAY
 
 _LARGE_LOG = 1_000_000  # events. In a smaller one, a search is quick, and a night's recall is noisy
+_OPTIONS = ("exclude", "pinned", "neighbours")  # under which a search holds
 _WEEK = 7 * DAY
 _MOST_GROWTH = 1.25
 _LEAST_RECALL = 0.9  # of what it was
@@ -40,10 +41,14 @@ class Start:
         tuning = past.report.get("tuning") if past and past.has_lists else None
         if not (past and isinstance(tuning, dict)):
             return cls()
-        if tuning.get("night") == night:
-            return cls(dict(tuning["start"]), _search_in(tuning.get("search before")))
-
         given = past.settings.get("parameters", {})
+        has_like_options = all(given.get(name) == parameters[name] for name in _OPTIONS)
+        is_same_night = tuning.get("night") == night
+        facts = tuning.get("search before" if is_same_night else "search")
+        search = Search(**facts) if facts and has_like_options else None
+        if is_same_night:
+            return cls(dict(tuning["start"]), search)
+
         has_like_times = bool(past.newest_event) == bool(night[2])
         if given.get("exclude") != parameters["exclude"] or not has_like_times:
             return cls()
@@ -52,8 +57,7 @@ class Start:
         chosen = tuning.get("chosen") or past.report["model"]
         fixed = {"neighbours", *(given["pinned"] or ())}
         settings = {name: value for name, value in chosen.items() if name not in fixed}
-        has_like_pins = all(given.get(n) == parameters[n] for n in ("pinned", "neighbours"))
-        return cls(settings, _search_in(tuning.get("search")) if has_like_pins else None)
+        return cls(settings, search)
 
     def facts(self, tuning: dict[str, Any], events: int, newest: int | None) -> dict[str, Any]:
         """For the report, from which the next night reads them."""
@@ -67,7 +71,3 @@ class Start:
             "search before": self.search and asdict(self.search),
             "search": search and asdict(search),
         }
-
-
-def _search_in(facts: dict[str, Any] | None) -> Search | None:
-    return Search(**facts) if facts else None

@@ -8,9 +8,10 @@ from cython.cimports.libc.math import sqrt
 from cython.cimports.libc.string import memset
 from cython.cimports.nightkv.builder.jobs.recommend.kernels.vectors import add_doubles, add_floats
 from cython.cimports.nightkv.store.table import raw
-from cython.cimports.nightkv.store.table.raw import Doubles, Floats, f32, i64, u32
+from cython.cimports.nightkv.store.table.raw import Doubles, Floats, f32, i64
 
-_NONE = cython.declare(u32, 0xFFFF_FFFF)
+from .....store.model.ranks import NO_ITEM
+
 _AHEAD = cython.declare(i64, 4)  # rows of the basis to fetch before their use
 
 
@@ -36,12 +37,12 @@ def gram_times_basis(part: Any, scale: Any, row_of_item: Any, basis: Any, out: A
                 raw.prefetch(given + width * rows[items[min(at + _AHEAD, last)]], 4 * width - 1)
                 total += weights[at]
                 row = rows[items[at]]
-                if row != _NONE:
+                if row != NO_ITEM:
                     raw.prefetch(result + width * row, 4 * width - 1)
                     add_floats(taste, given + width * row, weights[at] * scales[items[at]], width)
             for at in range(offsets[user], offsets[user + 1]):
                 row = rows[items[at]]
-                if row != _NONE and total > 0:
+                if row != NO_ITEM and total > 0:
                     weight: f32 = weights[at] * scales[items[at]] / total
                     add_floats(result + width * row, taste, weight, width)
 

@@ -6,16 +6,15 @@ import cython
 import numpy as np
 from cython.cimports.libc.string import memcpy
 from cython.cimports.nightkv.store.table import arrow, raw
-from cython.cimports.nightkv.store.table.raw import Floats, Uints, i64, u32
+from cython.cimports.nightkv.store.table.raw import Floats, Uints, i64
 
 from .....store.model.entries import close_list, open_entry
-from .....store.model.ranks import item_of
+from .....store.model.ranks import NO_ITEM, item_of
 from .....store.model.scores import Scores
 from .....store.table.buffer import Buffer
 from .....store.table.strings import Strings
 
 _USUAL_ENTRY = 34  # bytes
-_NONE = cython.declare(u32, 0xFFFF_FFFF)
 
 
 def rank(histories: Any, near: Any, recipe: Any, out: Any) -> None:
@@ -166,7 +165,7 @@ def _pack_scored(items: Uints, scores: Floats, count: i64, target: Uints) -> i64
 @cython.nogil
 @cython.exceptval(check=False)
 def _filled(items: Uints, width: i64) -> i64:
-    while width and items[width - 1] == _NONE:
+    while width and items[width - 1] == NO_ITEM:
         width -= 1
     return width
 

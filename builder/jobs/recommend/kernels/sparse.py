@@ -8,11 +8,12 @@ from cython.cimports.libc.string import memset
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Floats, Longs, Uints, f32, i64, u32
 
-NONE = np.uint32(0xFFFF_FFFF)  # fills the end of a short list
+from .....store.model.ranks import NO_ITEM
+
+NONE = np.uint32(NO_ITEM)  # fills the end of a short list
 LINK = np.dtype([("to", np.uint32), ("weight", np.float32)])  # side by side, for one cache miss
 
 Link = cython.struct(to=u32, weight=f32)
-_NONE = cython.declare(u32, 0xFFFF_FFFF)
 _TINY = cython.declare(f32, 1e-37)
 _AHEAD = cython.declare(i64, 6)  # rows to fetch before their use: memory bounds these loops
 
@@ -66,7 +67,7 @@ def link_users(
             liked += weights[at] > 0
         for at in range(bounds[user], bounds[user + 1]):
             row = rows[items[at]]
-            if weights[at] > 0 and row != _NONE:
+            if weights[at] > 0 and row != NO_ITEM:
                 links[ends[row]].to = first_user + user
                 links[ends[row]].weight = weights[at] * discounts[liked - 1]
                 ends[row] += 1
@@ -119,7 +120,7 @@ def best_of_rows(products: Any, item_of_column: Any, out_rows: Any, out: Any) ->
             best.take_of_all(cells + row * columns, columns, rows[row])
             taken = best.items + rows[row] * best.width
             for at in range(best.width):
-                if taken[at] != _NONE:
+                if taken[at] != NO_ITEM:
                     taken[at] = items[taken[at]]
 
 
@@ -131,6 +132,8 @@ def mix(near: Any, other: Any, other_weight: f32, item_count: i64, out: Any) -> 
     other_scores = raw.floats(other.scores)
     count: i64 = len(near.items)
     width: i64 = near.items.shape[1]
+    if not near.items.shape == other.items.shape == out.items.shape:
+        raise ValueError("the lists differ in shape")
     best = _Best(item_count, 2 * width, out)
     weight: cython.double = other_weight
     with cython.nogil:
@@ -223,7 +226,7 @@ class _Best:
     def add(self, items: Uints, scores: Floats, weight: f32, found: i64) -> i64:
         """A row as long as those of the lists. Say how many are touched after it."""
         for at in range(self.width):
-            if items[at] != _NONE:
+            if items[at] != NO_ITEM:
                 self.sums[items[at]] += weight * scores[at]
                 self.touched[found] = items[at]
                 found += 1
