@@ -1,4 +1,4 @@
-"""Compiles each module that names Cython, in an import or in a line of directives.
+"""Compiles each module that imports from Cython.
 
 One module can call another in C only if both are `.pyx` files, and the import says `cimport`.
 Neither ruff nor mypy reads that, so the sources are `.py`, and Cython gets copies that say so.
@@ -19,7 +19,7 @@ from setuptools import Extension, setup
 
 PARTS = ("store", "builder", "server")
 STAGE = Path("build/cython")
-NAMES_CYTHON = re.compile(r"^(import cython|from cython|# cython:)", re.MULTILINE)
+USES_CYTHON = re.compile(r"^(import|from) cython", re.MULTILINE)
 DECLARES_C = re.compile(r"cython\.(cclass|cfunc|ccall|declare)\b")
 
 # Cython knows no later syntax, and would take `except A, B` for `except A as B` without a word.
@@ -41,7 +41,7 @@ def compiled_sources() -> dict[str, str]:
     """By their modules' names."""
     files = sorted(file for part in PARTS for file in Path(part).rglob("*.py"))
     sources = {".".join(["nightkv", *f.with_suffix("").parts]): f.read_text() for f in files}
-    return {module: source for module, source in sources.items() if NAMES_CYTHON.search(source)}
+    return {module: source for module, source in sources.items() if USES_CYTHON.search(source)}
 
 
 def c_names(source: str) -> set[str]:
@@ -59,9 +59,7 @@ def c_names(source: str) -> set[str]:
 
 
 def with_cimports(module: str, source: str, declared: dict[str, set[str]]) -> str:
-    """Every line keeps its number. A module with no C types of its own takes none from others."""
-    if "import cython" not in source:
-        return source
+    """Every line keeps its number."""
     lines = source.split("\n")
     for node in ast.parse(source).body:
         if not isinstance(node, ast.ImportFrom):

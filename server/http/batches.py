@@ -1,4 +1,3 @@
-# cython: annotation_typing=False, infer_types=False
 """GETs that arrive in one turn of the event loop, answered together.
 
 Those of one route share its routing and metering, and their lookups wait for memory side by side.
@@ -6,16 +5,13 @@ Those of one route share its routing and metering, and their lookups wait for me
 
 import asyncio
 import time
-from typing import TYPE_CHECKING
 from wsgiref.handlers import format_date_time
 
 from .guard import Asker
 from .service import Service
+lazy from .connection import HttpConnection
 
-if TYPE_CHECKING:  # Cython does not parse `lazy`
-    from .connection import HttpConnection
-
-Batch = tuple[list[bytes], list["HttpConnection"]]
+type Batch = tuple[list[bytes], list[HttpConnection]]
 
 
 class Batches:

@@ -1,4 +1,3 @@
-# cython: annotation_typing=False, infer_types=False
 """Each data route: from a request's arguments to a query, and from its answer to a reply.
 
 A route gives a reply for each subject. One without subjects is given one, which is empty.
@@ -128,7 +127,7 @@ def _posted(body: bytes, name: str) -> dict[str, Any]:
     """The body, which must have a list under this name."""
     try:
         posted = _decode_object(body)
-    except (msgspec.DecodeError, RecursionError):  # fmt: skip
+    except msgspec.DecodeError, RecursionError:
         posted = {}
     if not isinstance(posted.get(name), list):
         raise Problem(400, f'the body is JSON of the form {{"{name}": ["a", "b"]}}')

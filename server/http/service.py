@@ -1,4 +1,3 @@
-# cython: annotation_typing=False, infer_types=False
 """Routes a data request. The fast path and Flask both come through `Service.respond`."""
 
 import re

@@ -1,4 +1,3 @@
-# cython: annotation_typing=False, infer_types=False
 """Lists of recommendations. A stored list answers where it can, and the model everywhere else."""
 
 from collections.abc import Callable

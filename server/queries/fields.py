@@ -1,4 +1,3 @@
-# cython: annotation_typing=False, infer_types=False
 """The members of values that are JSON objects. Each keeps the digits that it was stored with."""
 
 import re
@@ -6,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import cython
 from msgspec import Raw, defstruct, json, structs
 
 from ...store import Snapshot
@@ -80,6 +80,7 @@ def _skipping(names: tuple[bytes, ...]) -> Picker:
     return labels, lambda value: structs.astuple(decode(value))
 
 
+@cython.cfunc
 def _text(member: bytes) -> bytes | None:
     if not member.startswith(b'"'):
         return None if member == b"null" else member

@@ -1,4 +1,3 @@
-# cython: annotation_typing=False, infer_types=False
 """Reading keys, within the limits."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode

@@ -4,7 +4,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from nightkv.builder import InputError, Recommend, evaluate, rebuild
+from nightkv.builder import BuildOptions, InputError, Recommend, evaluate, rebuild
 from nightkv.builder.jobs.recommend import nights
 from nightkv.builder.jobs.recommend.arithmetic import halved, power
 from nightkv.builder.jobs.recommend.settings import Settings
