@@ -37,10 +37,16 @@ def recommend(bench: Bench) -> None:
 def tuned(bench: Bench) -> None:
     rows = bench.scaled(EVENTS)
     logs = workloads.events(bench, rows)
+    news = sorted(workloads.events(bench, rows // 10).iterdir())
+
+    def night(number: int) -> float:
+        """The nights take turns in order, and each later one brings a hundredth more."""
+        store = bench.folder / "out/nights" if number else bench.fresh("nights")
+        return seconds([NIGHTKV, "build", "recommend", store, logs, *news[:number]])
+
     rivals: dict[str, Callable[[], float]] = {
-        "nightkv, the third night": partial(_with_one_new_file, bench, "recommend", logs, 2),
-        "nightkv, a first night": _ours(bench, "recommend", logs),
         _RECOMMENDER: _theirs(bench, "into_lmdb", "recommend_10", logs),
+        **{f"nightkv, night {number + 1}": partial(night, number) for number in range(3)},
     }
     report_costs(f"build recommend with tuning, {rows:,} events", "seconds", bench.medians(rivals))
 
@@ -112,7 +118,7 @@ def nightly(bench: Bench) -> None:
         rows = bench.scaled(EVENTS)
         logs = workloads.daily_json(bench, rows, wide=width == "wide")
         rivals: dict[str, Callable[[], float]] = {
-            "one new day after 29": partial(_with_one_new_file, bench, "top", logs, 1, *TOP),
+            "one new day after 29": partial(_with_one_new_day, bench, sorted(logs.iterdir())),
             "all 30, cold": _ours(bench, "top", logs, *TOP),
         }
         title = f"build top, {rows:,} {width} events as gzipped JSON Lines"
@@ -135,13 +141,10 @@ def load(bench: Bench) -> None:
     )
 
 
-def _with_one_new_file(bench: Bench, job: str, logs: Path, nights: int, *options: str) -> float:
-    """After so many earlier nights, each of which also brought one."""
-    files = sorted(logs.iterdir())
-    command = [NIGHTKV, "build", job, bench.fresh("ours"), *options]
-    for missing in range(nights, 0, -1):
-        run([*command, *files[:-missing]])
-    return seconds([*command, *files])
+def _with_one_new_day(bench: Bench, days: list[Path]) -> float:
+    command = [NIGHTKV, "build", "top", bench.fresh("ours"), *TOP]
+    run([*command, *days[:-1]])
+    return seconds([*command, *days])
 
 
 def _ours(bench: Bench, job: str, *arguments: object) -> Callable[[], float]:

@@ -17,7 +17,7 @@ from .model import LEAST, Array, Lists
 from .popularity import Popularity
 
 _MOST_CELLS = 50_000 * 128  # items times tastes, which bounds the memory and the product's time
-_MOST_ITEMS, _ROUNDS, _ROWS_AT_ONCE = 50_000, 4, 64
+_MOST_ITEMS, _ROUNDS, _ROWS_AT_ONCE = 50_000, 4, 128
 
 
 class Tastes(NamedTuple):

@@ -91,7 +91,8 @@ def neighbours(own_items: Any, own_rows: Any, links: Any, item_count: i64, out: 
             found: i64 = 0
             for at in range(starts[rows[row]], starts[rows[row] + 1]):
                 raw.prefetch_line(offsets + to_users[min(at + 2 * _AHEAD, last)].to)
-                raw.prefetch(to_items + offsets[to_users[min(at + _AHEAD, last)].to], 448)
+                coming = offsets + to_users[min(at + _AHEAD, last)].to
+                raw.prefetch(to_items + coming[0], min(8 * (coming[1] - coming[0]), 768))
                 weight: f32 = to_users[at].weight
                 theirs = to_items + offsets[to_users[at].to]
                 size: i64 = offsets[to_users[at].to + 1] - offsets[to_users[at].to]
@@ -105,10 +106,11 @@ def neighbours(own_items: Any, own_rows: Any, links: Any, item_count: i64, out: 
                 best.take_touched(found, row)
             else:
                 best.take_of_all(sums, item_count, row)
+                memset(sums, 0, 4 * item_count)
 
 
 def best_of_rows(products: Any, item_of_column: Any, out_rows: Any, out: Any) -> None:
-    """The highest of each row of a dense matrix, which is spoilt."""
+    """The highest of each row of a dense matrix."""
     cells = raw.floats(products)
     items = raw.uints(item_of_column)
     rows = raw.longs(out_rows)
@@ -192,7 +194,7 @@ def _links(array: Any) -> cython.pointer[Link]:
 
 @cython.cclass
 class _Best:
-    """Writes the best sums to a row of lists, best first and ties by item, and clears them all.
+    """Writes the best sums to a row of lists, best first and ties by item.
 
     A positive float's bits sort as it does, so a sum and an item make one integer to compare.
     """
@@ -250,10 +252,17 @@ class _Best:
     @cython.nogil
     @cython.exceptval(check=False)
     def take_of_all(self, sums: Floats, count: i64, row: i64) -> cython.void:
-        for item in range(count):
-            if sums[item] >= self._floor:
-                self._offer(sums[item], item)
-        memset(sums, 0, 4 * count)
+        """It leaves the sums as they are."""
+        for start in range(0, count, 32):
+            end = min(start + 32, count)
+            floor: f32 = self._floor
+            passing: cython.int = 0  # a count needs no branch, so it takes many sums at once
+            for item in range(start, end):
+                passing += sums[item] >= floor
+            if passing:
+                for item in range(start, end):
+                    if sums[item] >= floor:
+                        self._offer(sums[item], item)
         self._write(row)
 
     @cython.cfunc
