@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from operator import index
 from typing import Any
 
 from ..store.model.model import Wanted
@@ -67,7 +68,7 @@ def _wanted(
     where: Where = (),
     explain: bool = False,
 ) -> Wanted:
-    if (n is not None and n < 1) or offset < 0:
+    if (n is not None and index(n) < 1) or index(offset) < 0:
         raise ValueError("n is a whole number from 1, and offset one from 0")
     if where and isinstance(where, Mapping):
         # No item has the empty value, so a facet without any lets none through.

@@ -215,5 +215,5 @@ def _bytes(text: Any) -> bytes:
 def _plain(value: Any) -> Any:
     """NumPy's numbers and arrays, as Python's."""
     if not hasattr(value, "tolist"):
-        raise TypeError(f"JSON has no form for a {type(value).__name__}")
+        raise TypeError(f"JSON has no form for the type {type(value).__name__}")
     return value.tolist()

@@ -15,6 +15,7 @@ from .layout import slot_shape
 from .writer import hash_keys
 
 _BATCH_BYTES = 16 << 20
+_BATCH_ROWS = 150_000
 
 
 def batches_of(folder: Storage, info: TableInfo) -> Iterator[pl.DataFrame]:
@@ -23,13 +24,37 @@ def batches_of(folder: Storage, info: TableInfo) -> Iterator[pl.DataFrame]:
     deque(verified([file.whole()], file.name, info), maxlen=0)
     data = np.frombuffer(file.data, np.uint8)
     bounds = np.append(_record_offsets(file, data), file.footer.records_size)
-    rows = max(1, _BATCH_BYTES // (info.largest_value + 100))
-    for first in range(0, info.keys, rows):
-        keys, values = _pairs(data, bounds[first : first + rows + 1])
+    for first, end in _runs(bounds):
+        keys, values = _pairs(data, bounds[first : end + 1])
+        batch = pl.DataFrame({"key": keys, "value": values, "hash": hash_keys(keys)})
         if file.footer.compressed:
-            expanded = (file.expand(v[1:]) if v[0] else v[1:] for v in values.to_list())
-            values = pl.Series(list(expanded), dtype=pl.Binary)
-        yield pl.DataFrame({"key": keys, "value": values, "hash": hash_keys(keys)})
+            yield from _expanded(file, batch)
+        else:
+            yield batch
+
+
+def _runs(bounds: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
+    """Of rows that come to about a batch. One large value makes only its own run short."""
+    rows = len(bounds) - 1
+    first = 0
+    while first < rows:
+        by_size = int(np.searchsorted(bounds, bounds[first] + _BATCH_BYTES))
+        end = min(by_size, first + _BATCH_ROWS, rows)
+        yield first, end
+        first = end
+
+
+def _expanded(file: TableFile, batch: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    values: list[bytes] = []
+    size = 0
+    for row, stored in enumerate(batch["value"].to_list(), 1):
+        values.append(file.expand(stored[1:]) if stored[0] else stored[1:])
+        size += len(values[-1])
+        if size >= _BATCH_BYTES or row == len(batch):
+            some = batch.slice(row - len(values), len(values))
+            yield some.with_columns(value=pl.Series(values, dtype=pl.Binary))
+            values = []
+            size = 0
 
 
 def cut_at(data: Buffer, cuts: NDArray[np.int64]) -> pl.Series:

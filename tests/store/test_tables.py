@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from nightkv.store import LimitError, Manifest, NightkvError, Snapshot, Store
 from nightkv.store.storage import Folder
+from nightkv.store.table.columns import batches_of
 from nightkv.store.table.json_values import pairs_as_json
 from nightkv.store.table.writer import hash_keys, write_table
 from support import batch_of, put, tables_of
@@ -150,3 +151,13 @@ def test_pairs_as_json_are_what_an_encoder_gives(value_type):
     spell = bytes.decode if value_type == "text" else bytes
     expected = [{"key": key.decode(), "value": spell(value)} for key, value in pairs]
     assert pairs_as_json(pairs, value_type) == msgspec.json.encode(expected)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_one_large_value_leaves_the_other_batches_long(store, compress):
+    pairs = {f"k{n:04}": b"y" for n in range(2_000)} | {"k0500": b"x" * 20_000_000}
+    put(store, pairs, "v1", value_type="bytes", compress=compress)
+    [table] = store.manifest("v1").tables
+    batches = list(batches_of(store.folder("v1"), table))
+    assert len(batches) == 2
+    assert {k.decode(): v for batch in batches for k, v, _ in batch.rows()} == pairs
