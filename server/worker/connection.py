@@ -229,7 +229,10 @@ class Connection:
 
     def on_transfer_complete(self) -> None:
         self._transfer = None
-        self.wake()
+        if self.takes_input:
+            self.wake()
+        else:  # read what came meanwhile first: to close with bytes unread cuts the reply short
+            self.loop.call_later(0.01, self.wake)
 
     @cython.cfunc
     def settle(self) -> None:

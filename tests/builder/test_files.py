@@ -123,7 +123,8 @@ def test_a_window_of_small_files_stays_in_the_ledger(tmp_path, store, size):
         return write_csv(tmp_path / f"in/{number:03}.csv", [(number, value)], ("key", "value"))
 
     first, *_ = map(day, range(274))
-    night(Load(), store, tmp_path / "in")
+    for _ in range(2):  # `load` remembers a file from its second night on
+        night(Load(), store, tmp_path / "in")
     first.unlink()
     day(274)
     report = night(Load(), store, tmp_path / "in").manifest.report

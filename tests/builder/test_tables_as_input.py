@@ -183,7 +183,7 @@ def test_no_value_in_a_folders_name_or_an_lmdbs_own_entries(tmp_path):
 def test_a_long_list_of_files_lies_beside_the_manifest(tmp_path, root, store):
     for number in range(600):
         write_csv(tmp_path / f"logs/{number}.csv", [[f"k{number}", "v"]], ["key", "value"])
-        if number >= 598:
+        if number >= 597:
             built = night(Load(), store, tmp_path / "logs").manifest
     assert built.report["read_tasks_reused"] > 0
     assert (store.snapshot().manifest.inputs, store.snapshot().manifest.rows_used) == ([], 600)

@@ -29,8 +29,10 @@ def counting_shuffles(session: Any) -> Iterator[Count]:
     context, count, group = session.sparkContext, Count(), os.urandom(8).hex()
     execute = runner.Runner.execute
 
-    def counted(self: runner.Runner, plan: Any, produce: Any, by: tuple[str, ...] = ()) -> Any:
-        exchange = execute(self, plan, produce, by)
+    def counted(
+        self: runner.Runner, plan: Any, produce: Any, by: tuple[str, ...] = (), *more: int
+    ) -> Any:
+        exchange = execute(self, plan, produce, by, *more)
         count.written += sum(piece.length for piece in exchange.pieces) * bool(by)
         return exchange
 
