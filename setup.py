@@ -16,6 +16,7 @@ from pathlib import Path
 from Cython.Build import cythonize
 from Cython.Compiler import Options
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 PARTS = ("store", "builder", "server")
 STAGE = Path("build/cython")
@@ -120,12 +121,24 @@ def check_compiler() -> None:
         )
 
 
+class BuildCore(build_ext):
+    """pip runs this file three times, and only this step needs Cython's output."""
+
+    def run(self) -> None:
+        Options.cimport_from_pyx = True
+        multiprocessing.set_start_method("fork")  # so that Cython's workers have that option too
+        self.parallel = os.process_cpu_count()
+        in_c = cythonize(
+            self.extensions,
+            nthreads=self.parallel,
+            include_path=[str(STAGE)],
+            compiler_directives=DIRECTIVES,
+        )
+        for extension, translated in zip(self.extensions, in_c, strict=True):
+            extension.sources = translated.sources
+        super().run()
+
+
 if __name__ == "__main__":
     check_compiler()
-    Options.cimport_from_pyx = True
-    multiprocessing.set_start_method("fork")  # so that Cython's workers have that option too
-    cores = os.process_cpu_count()
-    modules = cythonize(
-        extensions(), nthreads=cores, include_path=[str(STAGE)], compiler_directives=DIRECTIVES
-    )
-    setup(ext_modules=modules, options={"build_ext": {"parallel": cores}})
+    setup(ext_modules=extensions(), cmdclass={"build_ext": BuildCore})

@@ -4,7 +4,7 @@ import marshal
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby, pairwise, starmap
 from operator import itemgetter
-from pickle import dumps, loads
+from pickle import PicklingError, dumps, loads
 from typing import Any
 
 import polars as pl
@@ -34,7 +34,7 @@ def as_frames(pairs: Iterable[Pair], sort_key: Callable[[Any], Any] | None) -> F
             if type(value) is str:
                 size += len(value)
             elif type(value) is not int:
-                value = dumps(value, 3)
+                value = pickled(value)
                 size += len(value)
             keys.append(key)
             values.append(value)
@@ -61,6 +61,13 @@ def encode_key(key: Any) -> bytes:
 
 def decode_key(key: bytes) -> Any:
     return marshal.loads(key[1:]) if key.startswith(_NOT_TEXT) else key.decode()
+
+
+def pickled(value: Any) -> bytes:
+    try:
+        return dumps(value, 3)
+    except (PicklingError, TypeError) as error:
+        raise JobError(f"the value {brief(value)} can't go to another task: {error}") from None
 
 
 def _canonical(key: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import wraps
 from inspect import isgeneratorfunction, unwrap
-from pickle import dumps, loads
+from pickle import loads
 from typing import Any
 
 from ..errors import JobError, brief
@@ -15,7 +15,7 @@ from ..runtime.runner import Plan
 from ..runtime.sorting import in_order
 from ..runtime.task import TaskContext
 from .dataset import Dataset
-from .pair_frames import KEY, Pair, as_frames, decode_key, decoded, encode_key, groups_of
+from .pair_frames import KEY, Pair, as_frames, decode_key, decoded, encode_key, groups_of, pickled
 from .sort_keys import order_among
 
 __all__ = ["Pair", "Pairs", "Records"]
@@ -173,7 +173,7 @@ def _combined(pairs: Iterable[Pair], combine: Reducer) -> Iterator[Pair]:
         for key, value in pairs:
             if type(value) not in (int, float):
                 # A copy, because the mapper may change its object after yielding it.
-                data = dumps(value)
+                data = pickled(value)
                 value = loads(data)
                 size += 4 * len(data)
             groups[key if type(key) is str else encode_key(key)].append(value)

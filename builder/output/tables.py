@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -83,7 +84,10 @@ def write_tables(
 def shuffled(rows: list[Dataset], width: int = BUCKETS) -> tuple[Exchange, ValueType | None]:
     hashed = (each.transform(partial(_hashed, width)) for each in rows)
     runner = rows[0].plan.runner
-    parents = tuple(runner.execute(each.plan, each.produce, (BUCKET,), _FANOUT) for each in hashed)
+    parents = tuple(
+        runner.execute(replace(each.plan, usual_fanout=_FANOUT), each.produce, (BUCKET,))
+        for each in hashed
+    )
     exchange = Exchange([output for parent in parents for output in parent.outputs], parents)
     if len(exchange.value_types) > 1:
         mixed = " and ".join(sorted(exchange.value_types))

@@ -34,6 +34,7 @@ class Plan:
     tasks: list[Task]
     reads: tuple[Exchange, ...] = ()  # held, so that their data stays
     resident: int = 0  # bytes that each task holds besides its batches
+    usual_fanout: int = 32  # how finely its output is cut, unless that is large
 
     @property
     def size(self) -> int:
@@ -61,10 +62,8 @@ class Runner:
     accounts: JobAccounts = field(default_factory=JobAccounts)
     on_stage: Callable[[str, Exchange], None] = lambda name, exchange: None
 
-    def execute(
-        self, plan: Plan, produce: Produce, by: tuple[str, ...] = (), usual_fanout: int = 32
-    ) -> Exchange:
-        fanout = fanout_for(plan.size, usual_fanout, self.fanout)
+    def execute(self, plan: Plan, produce: Produce, by: tuple[str, ...] = ()) -> Exchange:
+        fanout = fanout_for(plan.size, plan.usual_fanout, self.fanout)
         outputs = self._run(plan, Work(produce, self.tally, by, fanout))
         exchange = Exchange(outputs)
         weakref.finalize(exchange, self.engine.release, exchange.pieces).atexit = False

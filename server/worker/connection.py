@@ -229,10 +229,7 @@ class Connection:
 
     def on_transfer_complete(self) -> None:
         self._transfer = None
-        if self.takes_input:
-            self.wake()
-        else:  # read what came meanwhile first: to close with bytes unread cuts the reply short
-            self.loop.call_later(0.01, self.wake)
+        self.wake()
 
     @cython.cfunc
     def settle(self) -> None:
@@ -243,8 +240,9 @@ class Connection:
         if self.has_requests():
             self._set_reading(self.may_read_ahead())
         elif self.is_busy() or self._expects_input():
-            # Also what is no longer taken: to close with bytes unread would cut the reply short.
             self._set_reading(not self._has_read_all)
+        elif not self._has_read_all and unsent_bytes(self.transport):
+            self._linger()
         else:
             self.close()
 
@@ -299,11 +297,15 @@ class Connection:
             self.transport.abort()
 
     def refuse(self, reply: bytes) -> None:
-        """Send a last reply. A client that still sends might not get it if we closed at once."""
-        self._has_ended = True
-        self.takes_input = False
+        """Send a last reply."""
         self.drop_input()
         self.write(reply)
+        self._linger()
+
+    def _linger(self) -> None:
+        """Let the client hang up first. To close with bytes unread would cut its reply short."""
+        self._has_ended = True
+        self.takes_input = False
         self._set_reading(True)
         if self.transport.can_write_eof():
             self.transport.write_eof()

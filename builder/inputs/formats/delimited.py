@@ -50,11 +50,7 @@ class Delimited(TextReader):
         has_quotes = options.escapes == "quoted" or options.quotes == "csv"
         if options.escapes == "backslash" and not has_quotes:
             text = text.replace('"', "'")  # so that none is taken to open a field
-        known = (
-            ","
-            if self._is_sheet
-            else options.separator or ("\t" if options.format == "tsv" else "")
-        )
+        known = self._known_separator()
         self.separator = known or csv_header.find_separator(text, columns, len(names))
         has_quotes |= options.quotes is None and options.escapes != "backslash"
         self.quoted = self._is_sheet or (has_quotes and len(self.separator.encode()) == 1)
@@ -156,6 +152,13 @@ class Delimited(TextReader):
             return None
         return Dialect(escapes, self.byte)
 
+    def _known_separator(self) -> str | None:
+        if self._is_sheet:
+            return ","
+        if self.options.format == "tsv":
+            return self.options.separator or "\t"
+        return self.options.separator
+
     def _masked(self, data: bytes) -> bytes:
         return dialect.masked_in_place(data) if (dialect := self._dialect) else data
 
@@ -237,16 +240,11 @@ class Delimited(TextReader):
         names, known = frame.columns[:-1], set(map(plain, self.paths)) - {""}
         if len(names) < 2 or not known:
             return frame
-        endings = [name[-3:] for name in known] + [name.strip()[-3:] for name in self.paths if name]
-        last = frame[names[-1]]
         if not all(any_could_spell(frame[name], "".join(known).encode()) for name in names):
             return frame
-        if not (maybe := last.str.contains_any(endings, ascii_case_insensitive=True)).any():
-            return frame
-        suspects = frame.filter(maybe)
-        bare = suspects[last.name].str.replace_all(r"[\W_]", "").str.to_lowercase()
+        bare = frame[names[-1]].str.replace_all(r"[\W_]", "").str.to_lowercase()
         repeats = []
-        for *cells, line in suspects.filter(bare.is_in(known)).iter_rows():
+        for *cells, line in frame.filter(bare.is_in(known)).iter_rows():
             found = [plain(cell or "") for cell in cells]
             if found == list(map(plain, names)):
                 repeats.append(line)

@@ -176,18 +176,15 @@ class Recommend(Job):
         weights = [name for name in self.event_weights or () if plain(name) not in events.names]
         blocked = pl.Series(self.maker(summary).blocked, dtype=pl.String)
         absent = blocked.filter(~blocked.is_in(summary.items.frame()["item"].implode()))
-        timed = [f"--pin {name}" for name in self.pinned or () if name.endswith("half_life")]
-        timed += ["--as-of"] if self.as_of else []
-        return [
-            *(f"--event-weight {name}" for name in weights),
-            *(f"--block-items {item}" for item in absent[:10]),
-            *(timed if summary.window.newest is None else ()),
-            *(
-                ["--min-rating"]
-                if self.min_rating is not None and "rating" not in events.roles
-                else []
-            ),
-        ]
+        idle = [f"--event-weight {name}" for name in weights]
+        idle += [f"--block-items {item}" for item in absent[:10]]
+        if summary.window.newest is None:
+            idle += [f"--pin {name}" for name in self.pinned or () if name.endswith("half_life")]
+            if self.as_of:
+                idle.append("--as-of")
+        if self.min_rating is not None and "rating" not in events.roles:
+            idle.append("--min-rating")
+        return idle
 
     def _listing(self, flow: Flow) -> CatalogueRows | None:
         for name, value in self.parameters().items():
