@@ -21,7 +21,7 @@ from setuptools.command.build_ext import build_ext
 PARTS = ("store", "builder", "server")
 STAGE = Path("build/cython")
 USES_CYTHON = re.compile(r"^(import|from) cython", re.MULTILINE)
-DECLARES_C = re.compile(r"cython\.(cclass|cfunc|ccall|declare)\b")
+DECLARES_C = re.compile(r"cython\.(cclass|cfunc|ccall|declare|struct)\b")
 
 # Cython knows no later syntax, and would take `except A, B` for `except A as B` without a word.
 SYNTAX = (3, 11)

@@ -1,14 +1,15 @@
 """The embedded reader: a store within a program, following releases as a server does."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 from msgspec import json
 
 from ..store import DamagedError, NotFoundError, Snapshot, Store
-from ..store.model.model import Listed, Wanted
+from ..store.model.model import Wanted
+from ..store.model.selection import Hidden
 from ..store.table.json_values import as_python
 from .listing import Json, Listing
 from .lists import queries
@@ -88,7 +89,7 @@ class Reader(Listing):
 
     def _list(self, route: str, subject: bytes, wanted: Wanted) -> Json:
         query = BY_ROUTE[route, bool(subject)].query
-        version, ((source, items),) = self._ask(query, [subject], wanted)
+        version, (source, items) = self._ask(query, subject, wanted)
         return {"version": version, "source": source.decode(), "items": json.decode(items)}
 
     def _batch(self, users: list[bytes], wanted: Wanted) -> Json:
@@ -98,13 +99,16 @@ class Reader(Listing):
         ]
         return {"version": version, "lists": listed}
 
-    def _ask(
-        self, query: queries.Query, subjects: list[bytes], wanted: Wanted
-    ) -> tuple[str, list[Listed]]:
+    def _ask[Subject, Answer](
+        self,
+        query: Callable[[Snapshot, Subject, Wanted, Hidden], Answer],
+        subject: Subject,
+        wanted: Wanted,
+    ) -> tuple[str, Answer]:
         snapshot = self._live()
         try:
             hidden = self._following.get().hidden_for(snapshot)
-            return snapshot.version, query(snapshot, subjects, wanted, hidden)
+            return snapshot.version, query(snapshot, subject, wanted, hidden)
         except DamagedError:
             self._request_recheck()
             raise

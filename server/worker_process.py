@@ -21,12 +21,11 @@ from .swap.in_process import keep_tidy
 from .worker.sockets import Acceptor
 
 # The supervisor imports this module too, and needs none of these.
-lazy from .http.batches import Batches
-lazy from .http.connection import HttpConnection
+lazy from .http.connection import Framer, HttpConnection
 lazy from .http.flask_app import app_for
 lazy from .http.service import Service
 lazy from .http.wsgi import FlaskThreads
-lazy from .redis.connection import Inbox, RedisConnection
+lazy from .redis.connection import RedisConnection
 lazy from .worker.connection import Connections
 lazy from .worker.state import Shared, Worker
 
@@ -47,11 +46,11 @@ def run_worker(
 
 async def _serve(worker: Worker, listeners: dict[str, socket.socket], supervisor: Pipe) -> None:
     service = Service(worker)
-    connections = Connections(worker.options)
+    connections = Connections(worker)
     flask = FlaskThreads(app_for(lambda: service), worker.options.uses_tls)
     protocols: dict[str, partial[Any]] = {
-        "http": partial(HttpConnection, connections, service, Batches(service), flask),
-        "redis": partial(RedisConnection, connections, worker, Inbox()),
+        "http": partial(HttpConnection, connections, service, Framer(), flask),
+        "redis": partial(RedisConnection, connections, worker),
     }
     acceptors = [
         Acceptor(listener, protocols[scheme], worker.options)

@@ -70,7 +70,7 @@ def write_changed_tables(
         before = measured(batches_of(source, olds[context.source]), "old values", "value")
         merged = changed(before, filter(len, ordered(context)), revised)
         after = measured(merged, "new pairs", "key", "value")
-        table = write_table(folder, context.source, whole.counting(after), compress=compress)
+        table = write_table(folder, context.source, whole.counting(after), kind, compress=compress)
         return table, whole.result(), new.result(), new_keys.result(), counts
 
     done = runner.each("write tables", write, tasks_over(exchange, spans_of(len(olds), Span())))

@@ -70,9 +70,8 @@ def write_tables(
         if context.source >= shards:
             return write_table(folder, context.source, ordered(context)), {}
         parts = PartCounter(prefixes, value_type or "json", shards)
-        table = write_table(
-            folder, context.source, parts.counting(ordered(context)), compress=compress
-        )
+        batches = parts.counting(ordered(context))
+        table = write_table(folder, context.source, batches, value_type, compress=compress)
         return table, parts.result()
 
     tasks = tasks_over(exchange, [span for some in spans for span in some])

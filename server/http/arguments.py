@@ -1,82 +1,147 @@
 """A request's arguments. They stay bytes, as keys need not be text."""
 
-from urllib.parse import unquote_to_bytes
+from typing import Any
 
 import cython
-from cython.cimports.nightkv.store.table.raw import i64
+from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
+from cython.cimports.libc.string import memchr
+from cython.cimports.nightkv.store.table.raw import Bytes, i64
+from msgspec import json
 
 from ...store.model.model import Wanted
-from ..queries.limits import LIST_ITEMS
+from ..queries import limits
+from ..queries.errors import too_many_keys
 from .replies import Problem
 
-Arguments = dict[bytes, list[bytes]]
 _PLAIN = Wanted()
+_LIST_ITEMS = cython.declare(i64, limits.LIST_ITEMS)
 
 
-@cython.ccall
-def parse_query(query: bytes) -> Arguments:
-    arguments: Arguments = {}
-    is_escaped = 37 in query or 43 in query  # % or +
-    pair: bytes
-    for pair in query.split(b"&"):
-        name, _, value = pair.partition(b"=")
-        if is_escaped:
-            name, value = _unescaped(name), _unescaped(value)
-        if name in arguments:
-            arguments[name].append(value)
-        else:
-            arguments[name] = [value]
-    return arguments
+@cython.cclass
+class Arguments:
+    """Those of one query string. A route keeps its latest, as most requests repeat them."""
+
+    query: bytes
+    by_name: dict[bytes, list[bytes]]
+    _wanted: Any
+    _fields: list[tuple[bytes, bytes]] | None
+
+    def __init__(self, query: bytes) -> None:
+        self.query = query
+        self.by_name = {}
+        at: Bytes = query
+        end = at + len(query)
+        while at < end:
+            pair_end = first_of(at, end, ord("&"))
+            name_end = first_of(at, pair_end, ord("="))
+            name = unescaped(at, name_end, True)
+            value = unescaped(min(name_end + 1, pair_end), pair_end, True)
+            values = self.by_name.get(name)
+            if values is None:
+                self.by_name[name] = [value]
+            else:
+                values.append(value)
+            at = pair_end + 1
+
+    @cython.cfunc
+    def check_known(self, known: frozenset[bytes]) -> None:
+        """A misspelt `exclude` would show what should have been left out."""
+        name: bytes
+        for name in self.by_name:
+            if name not in known and name and not name.startswith(b"_"):
+                takes = ", ".join(sorted([each.decode() for each in known]))
+                shown = name[:100].decode(errors="replace")
+                raise Problem(400, f"there is no argument {shown!r} here; there are {takes}")
+
+    @cython.ccall
+    def single(self, name: bytes) -> bytes | None:
+        values: list[bytes] | None = self.by_name.get(name)
+        if values is None:
+            return None
+        if len(values) > 1:
+            raise Problem(400, f"{name.decode()} may be given only once")
+        return values[0]
+
+    @cython.cfunc
+    def count(self, name: bytes, least: i64, most: i64) -> int | None:
+        text = self.single(name)
+        if text is None:
+            return None
+        number: i64 = 0 if 0 < len(text) < 10 else -1
+        digit: cython.uchar
+        for digit in text:
+            is_sound = number >= 0 and ord("0") <= digit <= ord("9")
+            number = 10 * number + digit - ord("0") if is_sound else -1
+        if not least <= number <= most:
+            raise Problem(400, f"{name.decode()} is a whole number from {least} to {most:,}")
+        return number
+
+    @cython.cfunc
+    def wanted(self) -> Any:
+        """What a list's arguments say, as a `Wanted`."""
+        if self._wanted is None:
+            explain = self.single(b"explain")
+            if explain is not None and explain not in (b"0", b"1"):
+                raise Problem(400, "explain is 0 or 1")
+            excluded = self.by_name.get(b"exclude")
+            fields = (
+                self.count(b"n", 1, _LIST_ITEMS),
+                self.count(b"offset", 0, _LIST_ITEMS) or 0,
+                _PLAIN.exclude if excluded is None else set(excluded),
+                tuple(self.by_name.get(b"where", ())),
+                explain == b"1",
+                tuple(self.by_name.get(b"item", ())),
+            )
+            self._wanted = tuple.__new__(Wanted, fields)  # a third of the time of `Wanted(...)`
+        return self._wanted
+
+    @cython.cfunc
+    def fields(self) -> list[tuple[bytes, bytes]] | None:
+        """The members that `fields` asks for: each name, and what precedes its value in JSON."""
+        if self._fields is None and b"fields" in self.by_name:
+            names = b",".join(self.by_name[b"fields"]).split(b",")
+            if b"" in names:
+                raise Problem(400, "fields is a list of names, as in fields=price,stock")
+            if len(names) > limits.BATCH_KEYS:
+                raise too_many_keys()
+            self._fields = [
+                (name, json.encode(name.decode(errors="replace")) + b":")
+                for name in dict.fromkeys(names)
+            ]
+        return self._fields
 
 
 @cython.cfunc
-def _unescaped(text: bytes) -> bytes:
-    text = text.replace(b"+", b" ").replace(b"%3A", b":")  # as in `where`, and much the commonest
-    return unquote_to_bytes(text) if 37 in text else text
+def unescaped(start: Bytes, end: Bytes, is_form: cython.bint) -> bytes:
+    """A percent sign without two digits stays as it is. In a form, a plus is a space."""
+    text: bytes = PyBytes_FromStringAndSize(cython.NULL, end - start)
+    first: Bytes = text
+    target = first
+    while start < end:
+        byte: i64 = start[0]
+        start += 1
+        if byte == ord("%") and end - start >= 2 and _digit(start[0]) | _digit(start[1]) >= 0:
+            byte = _digit(start[0]) << 4 | _digit(start[1])
+            start += 2
+        elif byte == ord("+") and is_form:
+            byte = ord(" ")
+        target[0] = byte
+        target += 1
+    return text if target - first == len(text) else text[: target - first]
 
 
-@cython.ccall
-def check_known(arguments: Arguments, known: frozenset[bytes]) -> None:
-    """A misspelt `exclude` would show what should have been left out."""
-    for name in arguments:
-        if name not in known and name and not name.startswith(b"_"):
-            takes = ", ".join(sorted([each.decode() for each in known]))
-            shown = name[:100].decode(errors="replace")
-            raise Problem(400, f"there is no argument {shown!r} here; there are {takes}")
+@cython.cfunc
+@cython.exceptval(check=False)
+def _digit(byte: i64) -> i64:
+    """A hexadecimal one's value, or -1."""
+    if ord("0") <= byte <= ord("9"):
+        return byte - ord("0")
+    return (byte | 32) - ord("a") + 10 if ord("a") <= byte | 32 <= ord("f") else -1
 
 
-@cython.ccall
-def wanted_by(arguments: Arguments, known: frozenset[bytes]) -> Wanted:
-    if not arguments:
-        return _PLAIN
-    check_known(arguments, known)
-    explain = single(arguments, b"explain")
-    if explain is not None and explain not in (b"0", b"1"):
-        raise Problem(400, "explain is 0 or 1")
-    fields = (
-        count(arguments, b"n", 1, LIST_ITEMS),
-        count(arguments, b"offset", 0, LIST_ITEMS) or 0,
-        set(arguments[b"exclude"]) if b"exclude" in arguments else _PLAIN.exclude,
-        tuple(arguments.get(b"where", ())),
-        explain == b"1",
-        tuple(arguments.get(b"item", ())),
-    )
-    return tuple.__new__(Wanted, fields)  # a third of the time of `Wanted(*fields)`
-
-
-@cython.ccall
-def single(arguments: Arguments, name: bytes) -> bytes | None:
-    values = arguments.get(name, ())
-    if len(values) > 1:
-        raise Problem(400, f"{name.decode()} may be given only once")
-    return values[0] if values else None
-
-
-@cython.ccall
-def count(arguments: Arguments, name: bytes, least: i64, most: i64) -> int | None:
-    text = single(arguments, name)
-    if text is None:
-        return None
-    if not (text.isdigit() and len(text) < 10 and least <= int(text) <= most):
-        raise Problem(400, f"{name.decode()} is a whole number from {least} to {most:,}")
-    return int(text)
+@cython.cfunc
+@cython.exceptval(check=False)
+def first_of(start: Bytes, end: Bytes, byte: cython.uchar) -> Bytes:
+    """Where it is, or else `end`."""
+    found = cython.cast(Bytes, memchr(start, byte, end - start))
+    return found if found else end

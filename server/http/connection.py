@@ -1,55 +1,84 @@
 """A connection that speaks HTTP.
 
-Flask costs over 100 microseconds a request, and a lookup about one. So a GET that the `Bypass`
-knows joins a batch, which `Service.respond` answers at the end of the loop's turn. All else is
-parsed and goes to `_handle`. That answers probes and requests for data itself, and hands the others
-to Flask one at a time, which keeps pipelined replies in order.
+Flask costs over 100 microseconds a request, and a lookup about one. So requests for data and
+probes are answered here. The others go to Flask one at a time, which keeps replies in order.
 """
 
 import asyncio
-import re
+import time
 from functools import partial
+from typing import Any
+from wsgiref.handlers import format_date_time
 
 import cython
-from cython.cimports.nightkv.store.table.raw import i64
+from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
+from ...store.table.buffer import Buffer
 from ..worker.connection import Connection, Connections
-from ..worker.outbox import Later
-from .batches import Batches
-from .bypass import Bypass
-from .guard import Asker, admit
-from .replies import PROBES, Head, Problem, Reply
-from .requests import Collector, Request
-from .service import Service
-from .wsgi import FlaskThreads
+from ..worker.turns import Turn
+from .guard import admit
+from .parser import Parser
+from .replies import PROBES, Head, Problem, Response
+from .service import Request, Service, is_for_data, new_request
+from .wsgi import FlaskThreads, WholeRequest
 
-_FOR_DATA = re.compile(rb"/v1/[^/?]++/").match
 _IDLE_TIMEOUT = 75  # seconds; longer than a load balancer's usual 60
+
+
+@cython.cclass
+class Framer:
+    """Puts a head before a body. One for each worker."""
+
+    _date: bytes  # which takes longer to spell than a lookup does
+    _head: Buffer
+
+    def __init__(self) -> None:
+        self._head = Buffer()
+        self.keep_date()
+
+    def keep_date(self) -> None:
+        now = time.time()
+        self._date = f"date: {format_date_time(now)}\r\n".encode()
+        asyncio.get_running_loop().call_later(1 - now % 1, self.keep_date)
+
+    @cython.cfunc
+    def head(self, head: Head, size: i64, is_last: cython.bint) -> Buffer:
+        """It lasts until the next call."""
+        out = self._head
+        out.size = 0
+        out.write(head.wire)
+        out.write(self._date)
+        if head.status != 304:
+            out.write(b"content-length: ")
+            out.write_number(size)
+            out.write(b"\r\n")
+        out.write(b"connection: close\r\n\r\n" if is_last else b"\r\n")
+        return out
 
 
 @cython.cclass
 class HttpConnection(Connection):
     _service: Service
-    _batches: Batches
+    _framer: Framer
     _flask: FlaskThreads
-    _collector: Collector
-    _bypass: Bypass
-    _asker: Asker  # of the last request that was admitted, and so of any in the bypass
-    _turn: i64  # the last in which it had a request in a batch
-    _from_flask: asyncio.Future[Reply] | None
+    _parser: Parser
+    _admitted: bytes | None  # the headers that last let a request in
+    _asker: Any
+    # Of the request that has been taken from the parser.
+    _request: Request | None  # if it is for data
+    _is_head: cython.bint
+    _from_flask: asyncio.Future[Response] | None
 
     def __init__(
-        self, connections: Connections, service: Service, batches: Batches, flask: FlaskThreads
+        self, connections: Connections, service: Service, framer: Framer, flask: FlaskThreads
     ) -> None:
-        super().__init__(connections)
+        super().__init__(connections, "http")
         self._service = service
-        self._batches = batches
+        self._framer = framer
         self._flask = flask
-        self._collector = Collector()
-        self._bypass = Bypass()
+        self._parser = Parser()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._leave_batch()  # a transport takes no more writes after this
         if self._from_flask is not None:
             self._from_flask.cancel()
         self.drop_input()
@@ -57,39 +86,24 @@ class HttpConnection(Connection):
 
     @cython.cfunc
     def receive(self, data: bytes) -> None:
-        self._leave_batch()
-        if self.is_paused or self.is_stopping or self.is_busy():
-            self._bypass.close()
-        plain = self._bypass.take(data)
-        if plain is None:
-            self._parse(data)
-            return
-        address, subject, query, _ = plain
-        subjects, connections = self._batches.of(self._asker, address, query)
-        subjects.append(subject)
-        connections.append(self)
-        self._turn = self._batches.turn
-        self.answered += 1
-
-    @cython.cfunc
-    def wake(self) -> None:
-        self._leave_batch()
-        self._answer_waiting()
+        self._parser.add(data)
+        self._parser.parse()
 
     @cython.cfunc
     def has_requests(self) -> cython.bint:
-        return bool(self._collector.ready)
+        return self._request is not None or self._has_next()
 
     @cython.cfunc
     def is_within_request(self) -> cython.bint:
-        return self._collector.unfinished
+        return self._parser.size > 0
 
     @cython.cfunc
     def input_bytes(self) -> i64:
-        return self._collector.size
+        return self._parser.held_bytes()
 
     def drop_input(self) -> None:
-        self._collector.close()
+        self._parser = Parser()
+        self._request = None
 
     @cython.cfunc
     def is_busy(self) -> cython.bint:
@@ -108,107 +122,133 @@ class HttpConnection(Connection):
         seconds = self.options.request_timeout
         return self._last(Problem(408, f"a request must arrive within {seconds:g} seconds"))
 
-    def send(self, reply: Reply | Later[Head], head_only: bool = False) -> None:
-        """Once no more input is taken and no request waits, the reply says that it is the last."""
-        is_last = not (self.takes_input or self.has_requests())
-        if isinstance(reply, tuple):
-            head, body = self._framed(reply, head_only, is_last)
-            self.write(head + body)
-        else:
-            self.send_later(partial(self._framed_later, reply, head_only, is_last))
+    @cython.cfunc
+    def look_ahead(self, turn: Turn) -> None:
+        parser = self._parser
+        if self._request is not None or not (parser.is_whole() and self.is_free()):
+            return
+        target, size = parser.target()
+        if not is_for_data(target, size):
+            return
+        asker = self._admit()
+        if type(asker) is Problem:
+            self._send_response(asker.reply(), self._take())
+            return
+        request = new_request(asker, parser.method, self.due_since)
+        if parser.method == b"POST":
+            request.body = parser.body()
+        if parser.is_conditional:
+            request.etags = parser.headers()[b"if-none-match"]
+        self._service.look_ahead(request, target, size, turn.lookahead)
+        self._is_head = self._take()
+        self._request = request
 
     @cython.cfunc
-    def _leave_batch(self) -> None:
-        """Have a request in a batch answered now, as replies go in order."""
-        if self._turn == self._batches.turn:
-            self._batches.answer()
-
-    @cython.cfunc
-    def _parse(self, data: bytes) -> None:
-        collector = self._collector
-        was_idle = not (collector.ready or collector.unfinished)
-        collector.feed(data)
-        is_alone = was_idle and len(collector.ready) == 1 and not collector.unfinished
-        may_bypass = is_alone and _may_bypass_after(collector.ready[0])
-        status = self._answer_waiting()
-        if may_bypass and status in (200, 404):
-            self._bypass.open()
-
-    @cython.cfunc
-    def _answer_waiting(self) -> int | None:
-        """Answer while the client keeps up. Return the status of the last reply, if it is known."""
-        collector, status = self._collector, None
-        while collector.ready and self.is_free():
-            request = collector.ready.popleft()
-            self.answered += 1
-            if isinstance(request, Problem):
-                self.refuse(self._last(request))
-            else:
-                status = self._handle(request)
-        if collector.awaits_continue and self.is_free():
-            collector.awaits_continue = False
-            self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    def answer(self, turn: Turn) -> cython.bint:
+        request, self._request = self._request, None
+        if request is not None:
+            if self.is_free():  # else it has closed meanwhile
+                self._answer_data(request, turn)
+        elif (self._has_next() or self._parser.awaits_continue) and self.is_free():
+            self._answer_other()
         self.settle()
-        return status
+        return (self._has_next() or self._parser.awaits_continue) and self.is_free()
 
     @cython.cfunc
-    def _handle(self, request: Request) -> int | None:
-        if not request.keep_alive or (self.is_stopping and not self.has_requests()):
-            self.takes_input = False
-            self._collector.ready.clear()
-            self._collector.awaits_continue = False
-        head_only = request.method == b"HEAD"
-        reply = self._own_reply(request)
-        if reply is None:
-            self._from_flask = self._flask.submit(request)
-            self._from_flask.add_done_callback(partial(self._on_reply_from_flask, head_only))
-            return None
-        self.send(reply, head_only)
-        return reply[0].status if isinstance(reply, tuple) else None
+    def _answer_data(self, request: Request, turn: Turn) -> None:
+        body = turn.reply
+        head = self._service.write(request, body)
+        if head is None:
+            self.send_later(partial(self._make_large, request, self._is_head, self._is_last()))
+            return
+        whole = self._framer.head(head, body.size, self._is_last())
+        if not self._is_head:
+            whole.copy(body.start, body.size)
+        self.send(whole.start, whole.size)
 
     @cython.cfunc
-    def _own_reply(self, request: Request) -> Reply | Later[Head] | None:
-        method, target, headers, body, _ = request
-        if _FOR_DATA(target):
-            admitted = admit(self._service.worker, headers.get)
-            if isinstance(admitted, Problem):
-                return admitted.reply()
-            self._asker = admitted
-            posted = body if method == b"POST" else None
-            etags = headers.get(b"if-none-match")
-            return self._service.answer(admitted, method, target, posted, etags)
+    def _answer_other(self) -> None:
+        parser = self._parser
+        if parser.problem is not None:
+            self.refuse(self._last(parser.problem))
+        elif not parser.is_whole():
+            parser.awaits_continue = False
+            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        else:
+            target, size = parser.target()
+            if not is_for_data(target, size):  # else it has yet to be looked ahead
+                self._answer_page()
+
+    def _answer_page(self) -> None:
+        parser = self._parser
+        target = parser.copy_of_target()
         path, _, query = target.partition(b"?")
-        if path in PROBES and method in (b"GET", b"HEAD"):  # here, a probe waits for no thread
-            return self._service.probe(path, query)
-        return None
+        if path in PROBES and parser.method in (b"GET", b"HEAD"):  # here, it waits for no thread
+            self._send_response(self._service.probe(path, query), self._take())
+            return
+        request = WholeRequest(parser.method, target, parser.headers(), parser.body())
+        self._from_flask = self._flask.submit(request)
+        self._from_flask.add_done_callback(partial(self._on_reply_from_flask, self._take()))
 
-    def _on_reply_from_flask(self, head_only: bool, future: asyncio.Future[Reply]) -> None:
+    def _on_reply_from_flask(self, is_head: bool, future: asyncio.Future[Response]) -> None:
         self._from_flask = None
         if not self.transport.is_closing():
-            self.send(future.result(), head_only)
+            self._send_response(future.result(), is_head)
             self.wake()
+
+    @cython.cfunc
+    def _admit(self) -> Any:
+        """An `Asker` or a `Problem`. A client mostly sends the same headers each time."""
+        lines = self._parser.admission
+        if self._admitted is None or not _is_same(self._admitted, lines.start, lines.size):
+            self._asker = admit(self._service.worker, self._parser.headers().get)
+            self._admitted = None if isinstance(self._asker, Problem) else lines.copy_of_all()
+        return self._asker
+
+    @cython.cfunc
+    def _take(self) -> cython.bint:
+        """Finish with the parser's request, and say whether it was a HEAD."""
+        parser = self._parser
+        is_head, keeps_alive = parser.method == b"HEAD", parser.keeps_alive
+        parser.finish()
+        self.answered += 1
+        if not keeps_alive or (self.is_stopping and not self._has_next()):
+            self.takes_input = False
+            self._parser = Parser()
+        return is_head
+
+    @cython.cfunc
+    def _has_next(self) -> cython.bint:
+        return self._parser.is_whole() or self._parser.problem is not None
+
+    @cython.cfunc
+    def _is_last(self) -> cython.bint:
+        """Once no more input is taken and no request waits, a reply says that it is the last."""
+        return not (self.takes_input or self._has_next())
+
+    def _send_response(self, response: Response, is_head: bool) -> None:
+        self.transport.write(b"".join(self._framed(response, is_head, self._is_last())))
 
     def _last(self, problem: Problem) -> bytes:
         return b"".join(self._framed(problem.reply(), False, True))
 
-    @cython.cfunc
-    def _framed(
-        self, reply: Reply, head_only: cython.bint, is_last: cython.bint
+    def _framed(self, response: Response, is_head: bool, is_last: bool) -> tuple[bytes, bytes]:
+        head, body = response
+        return self._framer.head(head, len(body), is_last).take(), b"" if is_head else body
+
+    def _make_large(
+        self, request: Request, is_head: bool, is_last: bool, again: bool = False
     ) -> tuple[bytes, bytes]:
-        head, body = reply
-        length = b"" if head.status == 304 else b"content-length: %d\r\n" % len(body)
-        ending = b"connection: close\r\n\r\n" if is_last else b"\r\n"
-        return b"".join((head.wire, self._batches.date, length, ending)), b"" if head_only else body
-
-    def _framed_later(
-        self, later: Later[Head], head_only: bool, is_last: bool, again: bool = False
-    ) -> tuple[bytes, bytes]:
-        return self._framed(later(again=again), head_only, is_last)
+        return self._framed(self._service.make_large(request, again), is_head, is_last)
 
 
-def _may_bypass_after(request: Request | Problem) -> bool:
-    return (
-        isinstance(request, Request)
-        and _FOR_DATA(request.target) is not None
-        and b"if-none-match" not in request.headers
-    )
+@cython.cfunc
+def _is_same(known: bytes, text: Bytes, size: i64) -> cython.bint:
+    """Its time tells nothing of a token, as a proxy may carry several callers on one connection."""
+    if size != len(known):
+        return False
+    ours: Bytes = known
+    difference: cython.uchar = 0
+    for at in range(size):
+        difference |= ours[at] ^ text[at]
+    return not difference

@@ -23,7 +23,7 @@ from ..worker.state import Shared, Worker
 from ..worker.tokens import TokenFiles
 from . import metrics, openapi
 from .guard import NO_TOKEN, Asker, admit
-from .replies import PROBES, Headers, Problem, Reply, past_limit
+from .replies import PROBES, Head, Headers, Problem, past_limit
 from .service import Service
 
 _LOG_IN = "Log in with any user name, and the server's token as the password."
@@ -69,9 +69,7 @@ def app_for(service: Callable[[], Service]) -> Flask:
         reply = service().answer(
             g.asker, request.method.encode(), target, body, _header(b"if-none-match")
         )
-        if reply is None:
-            return None
-        return _response(reply if isinstance(reply, tuple) else reply())
+        return None if reply is None else _response(reply)
 
     def stores() -> dict[str, StoreView]:
         asker: Asker = g.asker
@@ -133,7 +131,7 @@ def _header(name: bytes) -> bytes:
     return request.headers.get(name.decode(), "").encode("latin-1", "replace")
 
 
-def _response(reply: Reply) -> Response:
+def _response(reply: tuple[Head, bytes]) -> Response:
     head, body = reply
     return Response(body, head.status, [(name.title(), value) for name, value in head.headers])
 

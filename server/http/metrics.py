@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from prometheus_client import Metric, generate_latest
@@ -10,9 +11,10 @@ from prometheus_client.registry import Collector
 
 from ...store import clock
 from ..status import status
-from ..worker import meter
 from ..worker.callers import Caller
+from ..worker.meter import BUCKETS
 from ..worker.state import Worker
+from ..worker.totals import Counts, Labels
 
 
 def _built(outcome: str, store: dict[str, Any]) -> bool:
@@ -25,11 +27,11 @@ def _built(outcome: str, store: dict[str, Any]) -> bool:
 
 
 _COUNTERS = {
-    "hits": (meter.HITS, "Keys and lists that were found"),
-    "misses": (meter.MISSES, "Keys that were not found"),
-    "popular_fallbacks": (meter.FALLBACKS, "Lists answered with the popular items"),
-    "refused": (meter.REFUSALS, "Requests refused with a 4xx status, misses aside"),
-    "failed": (meter.FAILURES, "Requests that failed with a 5xx status"),
+    "hits": "Keys and lists that were found",
+    "misses": "Keys that were not found",
+    "popular_fallbacks": "Lists answered with the popular items",
+    "refused": "Requests refused with a 4xx status, misses aside",
+    "failed": "Requests that failed with a 5xx status",
 }
 _GAUGES: dict[str, tuple[Callable[[dict[str, Any]], float | None], str]] = {
     "loaded": (lambda s: s["live"] is not None, "Whether a version is being served"),
@@ -60,7 +62,6 @@ _GAUGES: dict[str, tuple[Callable[[dict[str, Any]], float | None], str]] = {
         "Time since its newest event",
     ),
 }
-_BUCKET_BITS = range(11, 31, 2)  # 2 microseconds to half a second
 
 
 class _Families(Collector):
@@ -68,7 +69,12 @@ class _Families(Collector):
         self._worker, self._caller = worker, caller
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._of_requests()
+        meters, connections = self._worker.meters.totals()
+        yield from _of_requests({k: m for k, m in meters.items() if self._caller.may_read(k[0])})
+        gauge = GaugeMetricFamily("nightkv_connections", "Open connections", labels=["protocol"])
+        for protocol in ("http", "redis"):
+            gauge.add_metric([protocol], connections[protocol])
+        yield gauge
         view = self._worker.view
         stores = self._caller.stores_in(view)
         swaps = CounterMetricFamily("nightkv_swaps", "Changes of version", labels=["store"])
@@ -93,24 +99,43 @@ class _Families(Collector):
         has_error = self._worker.callers.error is not None
         yield GaugeMetricFamily("nightkv_token_error", "Whether a token file is bad", has_error)
 
-    def _of_requests(self) -> Iterator[Metric]:
-        everyone, labels = self._worker.meters.totals(), ["store", "route"]
-        totals = {names: m for names, m in everyone.items() if self._caller.may_read(names[0])}
-        requests = CounterMetricFamily("nightkv_requests", "Requests for data", labels=labels)
-        latency = HistogramMetricFamily(
-            "nightkv_request_seconds", "Time to make a reply", labels=labels
-        )
+
+def _of_requests(meters: dict[Labels, list[int]]) -> Iterator[Metric]:
+    by_caller = CounterMetricFamily(
+        "nightkv_caller_requests", "Requests for data", labels=["store", "caller"]
+    )
+    for names, counts in _summed(meters, lambda store, _, caller: (store, caller)).items():
+        by_caller.add_metric(names, sum(counts.by_bucket))
+    yield by_caller
+
+    totals, labels = _summed(meters, lambda store, route, _: (store, route)), ["store", "route"]
+    requests = CounterMetricFamily("nightkv_requests", "Requests for data", labels=labels)
+    latency = HistogramMetricFamily(
+        "nightkv_request_seconds", "Time from reading a request to its reply", labels=labels
+    )
+    bounds = [*(str(microseconds / 1e6) for microseconds in BUCKETS), "+Inf"]
+    for names, counts in totals.items():
+        requests.add_metric(names, sum(counts.by_bucket))
+        buckets = list(zip(bounds, accumulate(counts.by_bucket), strict=True))
+        latency.add_metric(names, buckets, counts.nanoseconds / 1e9)
+    yield from (requests, latency)
+    for fact, meaning in _COUNTERS.items():
+        counter = CounterMetricFamily(f"nightkv_{fact}", meaning, labels=labels)
         for names, counts in totals.items():
-            total = sum(counts[: meter.NANOSECONDS])
-            buckets = [(str(2**bits / 1e9), sum(counts[: bits + 1])) for bits in _BUCKET_BITS]
-            requests.add_metric(names, total)
-            latency.add_metric(names, [*buckets, ("+Inf", total)], counts[meter.NANOSECONDS] / 1e9)
-        yield from (requests, latency)
-        for fact, (place, meaning) in _COUNTERS.items():
-            counter = CounterMetricFamily(f"nightkv_{fact}", meaning, labels=labels)
-            for names, counts in totals.items():
-                counter.add_metric(names, counts[place])
-            yield counter
+            counter.add_metric(names, getattr(counts, fact))
+        yield counter
+
+
+def _summed(
+    meters: dict[Labels, list[int]], names_of: Callable[[str, str, str], tuple[str, str]]
+) -> dict[tuple[str, str], Counts]:
+    groups: dict[tuple[str, str], list[list[int]]] = {}
+    for labels, numbers in meters.items():
+        groups.setdefault(names_of(*labels), []).append(numbers)
+    return {
+        names: Counts.of(list(map(sum, zip(*group, strict=True))))
+        for names, group in groups.items()
+    }
 
 
 def render(worker: Worker, caller: Caller) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from http import HTTPStatus
+from sys import intern
 
 import msgspec
 
@@ -11,6 +12,9 @@ from ..queries import limits
 
 type Headers = Sequence[tuple[str, str]]
 PROBES = (b"/healthz", b"/readyz")
+URL_TOO_LONG = 414, f"a URL is at most {limits.URL_BYTES:,} bytes"
+HEADERS_TOO_LARGE = 431, f"headers are at most {limits.HEADER_BYTES:,} bytes"
+BODY_TOO_LARGE = 413, f"a body is at most {limits.BODY_BYTES:,} bytes"
 CONTENT_TYPES = {
     "json": "application/json",
     "text": "text/plain; charset=utf-8",
@@ -29,7 +33,7 @@ class Head:
         self.wire = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{lines}".encode()
 
 
-type Reply = tuple[Head, bytes]
+type Response = tuple[Head, bytes]
 
 
 class Problem(Exception):
@@ -38,7 +42,7 @@ class Problem(Exception):
     def __init__(self, status: int, detail: str, *headers: tuple[str, str]) -> None:
         self.status, self.detail, self.headers = status, detail, headers
 
-    def reply(self, more_headers: Headers = ()) -> Reply:
+    def reply(self, more_headers: Headers = ()) -> Response:
         title = HTTPStatus(self.status).phrase
         detail = self.detail.encode(errors="backslashreplace").decode()
         body = {"type": "about:blank", "title": title, "status": self.status, "detail": detail}
@@ -48,27 +52,21 @@ class Problem(Exception):
 
 def past_limit(url: int = 0, headers: int = 0, body: int = 0) -> Problem | None:
     if url > limits.URL_BYTES:
-        return Problem(414, f"a URL is at most {limits.URL_BYTES:,} bytes")
+        return Problem(*URL_TOO_LONG)
     if headers > limits.HEADER_BYTES:
-        return Problem(431, f"headers are at most {limits.HEADER_BYTES:,} bytes")
+        return Problem(*HEADERS_TOO_LARGE)
     if body > limits.BODY_BYTES:
-        return Problem(413, f"a body is at most {limits.BODY_BYTES:,} bytes")
+        return Problem(*BODY_TOO_LARGE)
     return None
 
 
 class Served:
     """One version under one release, with the unchanging parts of its replies."""
 
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        release: int,
-        hidden: Hidden = NOTHING_HIDDEN,
-        *,
-        allow_large: bool = False,
-    ) -> None:
-        self.allow_large = allow_large  # if so, no reply is too large to make now
-        self.snapshot, self.hidden, kind = snapshot, hidden, snapshot.value_type
+    def __init__(self, snapshot: Snapshot, release: int, hidden: Hidden = NOTHING_HIDDEN) -> None:
+        self.snapshot = snapshot
+        self.hidden = hidden
+        self.value_type = kind = intern(snapshot.value_type)
         self.names = [("nightkv-version", snapshot.version), ("nightkv-release", str(release))]
         etag = f'"{snapshot.version}-{snapshot.fingerprint[:8]}{hidden.fingerprint[:8]}"'
         common = [*self.names, ("etag", etag), ("cache-control", "private, no-cache")]
@@ -78,7 +76,7 @@ class Served:
         as_it_is = [("x-content-type-options", "nosniff")] if kind != "json" else []
         self.json_head = Head(200, [*common, ("content-type", CONTENT_TYPES["json"]), *in_base64])
         self.value_head = Head(200, [*common, ("content-type", CONTENT_TYPES[kind]), *as_it_is])
-        self.etag, self.not_modified = etag.encode(), (Head(304, common), b"")
+        self.etag = etag.encode()
+        self.not_modified = Head(304, common)
         self.missing = Problem(404, "there is no such key").reply(self.names)
         self.opening = b'{"version":"%b",' % snapshot.version.encode()
-        self.list_form = self.opening + b'"source":"%b","items":%b}'

@@ -1,153 +1,240 @@
-"""Each data route: from a request's arguments to a query, and from its answer to a reply.
+"""Each route for data, as a class of request: which keys it will read, and its reply."""
 
-A route gives a reply for each subject. One without subjects is given one, which is empty.
-"""
-
-from collections.abc import Callable
 from typing import Any
 
+import cython
 import msgspec
+from cython.cimports.nightkv.store.table.raw import Words, i64, u64
 
 from ...store.model.model import POPULAR
-from ...store.table.json_values import pairs_as_json, values_as_json
+from ...store.table.buffer import Buffer
+from ...store.table.json_values import pairs_as_json, write_as_json
+from ...store.table.lookahead import Lookahead
+from ...store.table.lookup import Shards, checked_key
 from ..lists import queries
-from ..lists.kinds import KINDS, Kind
-from ..queries import fields, keys, limits
-from ..queries.errors import Deferred
-from ..worker.meter import FALLBACKS, HITS, Meter, tally
-from .arguments import Arguments, check_known, count, single, wanted_by
-from .replies import Problem, Reply, Served
+from ..lists.queries import look_ahead_for
+from ..queries import limits, scans
+from ..queries.errors import Deferred, TooLargeError, too_many_keys
+from ..queries.reply import Reply
+from .arguments import Arguments
+from .replies import Head, Problem
 
-Route = Callable[[Served, Meter, list[bytes], Arguments, bytes | None], list[Reply]]
-_FOR_LISTS = frozenset({b"version", b"n", b"offset", b"exclude", b"where", b"explain"})
-_FOR_KEYS = frozenset({b"version", b"fields"})
-_FOR_SCAN = frozenset({b"version", b"prefix", b"start", b"end", b"cursor", b"limit"})
-_FOR_LOOKUP = frozenset({b"version", b"key", b"fields"})
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def values(
-    served: Served, meter: Meter, names: list[bytes], arguments: Arguments, body: bytes | None
-) -> list[Reply]:
-    check_known(arguments, _FOR_KEYS)
-    found = keys.each(served.snapshot, names, served.allow_large)
-    tally(meter, found)
-    if b"fields" in arguments:
-        found = fields.narrowed(found, _fields_in(arguments), served.snapshot)
-    head, missing = served.value_head, served.missing
-    return [missing if value is None else (head, value) for value in found]
+@cython.cclass
+class Query:
+    """One request to a route. `write` may be called again, and then gives the same."""
+
+    served: Any
+    snapshot: Shards
+    kind: Any  # of list, if it asks for one
+    subject: bytes  # what follows the route's address, unescaped
+    arguments: Arguments
+    body: bytes | None  # if it was posted
+    # What `write` found.
+    hits: i64
+    misses: i64
+    fallbacks: i64
+
+    @cython.cfunc
+    def look_ahead(self, lookahead: Lookahead) -> None:
+        """It comes first, and checks what it can."""
+
+    @cython.cfunc
+    def write(self, reply: Reply) -> Head:
+        raise NotImplementedError
 
 
-def lookup(
-    served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
-) -> list[Reply]:
-    check_known(arguments, _FOR_LOOKUP)
-    try:
-        wanted = arguments.get(b"key", []) if body is None else _posted(body, "keys")["keys"]
-        found = keys.batch(served.snapshot, wanted, served.allow_large)
-        tally(meter, found)
-    except TypeError:
-        raise Problem(400, "each key is a string") from None
-    if b"fields" in arguments:
-        found = fields.narrowed(found, _fields_in(arguments), served.snapshot)
-    listed = values_as_json(found, served.snapshot.value_type)
-    return [(served.json_head, b'%b"values":%b}' % (served.opening, listed))]
+@cython.cclass
+class OneKey(Query):
+    _hashed: u64
+
+    @cython.cfunc
+    def look_ahead(self, lookahead: Lookahead) -> None:
+        self._hashed = self.snapshot.look_ahead(lookahead, self.subject)
+
+    @cython.cfunc
+    def write(self, reply: Reply) -> Head:
+        fields = self.arguments.fields()
+        if not reply.find(self.snapshot, self.subject, len(self.subject), self._hashed):
+            self.misses += 1
+            head, body = self.served.missing
+            reply.write(body)
+            return head
+        self.hits += 1
+        if fields is None:
+            reply.admit(reply.value.size)
+            reply.value.write(reply)
+        else:
+            _write_fields(reply, fields, self.served.value_type)
+        return self.served.value_head
 
 
-def scan(
-    served: Served, meter: Meter, _: list[bytes], arguments: Arguments, body: bytes | None
-) -> list[Reply]:
-    check_known(arguments, _FOR_SCAN)
-    if not served.allow_large:
-        raise Deferred
-    # An empty argument, as a form sends it, is no bound.
-    prefix, start, end = (single(arguments, name) or None for name in (b"prefix", b"start", b"end"))
-    if text := single(arguments, b"cursor"):
-        cursor = keys.ScanCursor.decode(text)
-        prefix, start, end = cursor.start[: cursor.shared], cursor.start, cursor.end
-    limit = count(arguments, b"limit", 1, limits.SCAN_ITEMS) or 100
-    pairs, following = keys.scan_page(served.snapshot, prefix or b"", start, end, limit)
-    items = pairs_as_json(pairs, served.snapshot.value_type)
-    after = b'"%b"' % following.encode() if following else b"null"
-    return [(served.json_head, b'%b"items":%b,"next":%b}' % (served.opening, items, after))]
+@cython.cclass
+class ManyKeys(Query):
+    _keys: list[bytes]
+    _hashes: Buffer
+
+    @cython.cfunc
+    def look_ahead(self, lookahead: Lookahead) -> None:
+        if self.body is None:
+            given = self.arguments.by_name.get(b"key", [])
+        else:
+            given = _posted(self.body, "keys")["keys"]
+        if len(given) > limits.BATCH_KEYS:
+            raise too_many_keys()
+        try:
+            self._keys = [checked_key(key) for key in given]
+        except TypeError:
+            raise Problem(400, "each key is a string") from None
+        self._hashes = Buffer()
+        hashes = cython.cast(Words, self._hashes.add(8 * len(self._keys)))
+        for at in range(len(self._keys)):
+            hashes[at] = self.snapshot.look_ahead(lookahead, self._keys[at])
+
+    @cython.cfunc
+    def write(self, reply: Reply) -> Head:
+        fields = self.arguments.fields()
+        value_type: str = self.served.value_type
+        hashes = cython.cast(Words, self._hashes.start)
+        value = reply.value
+        reply.write(self.served.opening)
+        reply.write(b'"values":[')
+        for at in range(len(self._keys)):
+            key: bytes = self._keys[at]
+            if at:
+                reply.add(1)[0] = ord(",")
+            if not reply.find(self.snapshot, key, len(key), hashes[at]):
+                self.misses += 1
+                reply.write(b"null")
+                continue
+            self.hits += 1
+            if fields is not None:
+                _write_fields(reply, fields, value_type)
+                continue
+            reply.admit(value.size)
+            write_as_json(reply, value, value_type)
+        reply.write(b"]}")
+        return self.served.json_head
 
 
-def listing(kind: Kind) -> Route:
-    """The route for a kind of list."""
-    query = kind.query
-    known = _FOR_LISTS | {b"item"} if kind.items else _FOR_LISTS
-
-    def route(
-        served: Served,
-        meter: Meter,
-        subjects: list[bytes],
-        arguments: Arguments,
-        body: bytes | None,
-    ) -> list[Reply]:
-        found = query(served.snapshot, subjects, wanted_by(arguments, known), served.hidden)
-        head, form, replies = served.json_head, served.list_form, []
-        for listed in found:
-            meter[FALLBACKS if listed[0] == POPULAR else HITS] += 1
-            replies.append((head, form % listed))
-        return replies
-
-    return route
-
-
-_for_basket = listing(KINDS["basket"])
+@cython.cclass
+class ScanPage(Query):
+    @cython.cfunc
+    def write(self, reply: Reply) -> Head:
+        if not reply.allow_large:
+            raise Deferred
+        arguments = self.arguments
+        # An empty argument, as a form sends it, is no bound.
+        prefix = arguments.single(b"prefix") or b""
+        start = arguments.single(b"start") or None
+        end = arguments.single(b"end") or None
+        if text := arguments.single(b"cursor"):
+            cursor = scans.ScanCursor.decode(text)
+            prefix, start, end = cursor.start[: cursor.shared], cursor.start, cursor.end
+        limit = arguments.count(b"limit", 1, limits.SCAN_ITEMS) or 100
+        pairs, following = scans.scan_page(self.served.snapshot, prefix, start, end, limit)
+        items = pairs_as_json(pairs, self.served.value_type)
+        after = b'"%b"' % following.encode() if following else b"null"
+        reply.write(b'%b"items":%b,"next":%b}' % (self.served.opening, items, after))
+        return self.served.json_head
 
 
-def for_basket_or_users(
-    served: Served, meter: Meter, subjects: list[bytes], arguments: Arguments, body: bytes | None
-) -> list[Reply]:
-    if body is None:
-        return _for_basket(served, meter, subjects, arguments, body)
-    posted = _posted(body, "users")
-    users, wanted = posted["users"], wanted_by(arguments, _FOR_LISTS)
-    if len(posted) > 1:  # a filter there would be passed over
-        raise Problem(400, "the body has only `users`: other arguments go in the URL")
-    if not all(type(user) in (str, int) for user in users):
-        raise Problem(400, "each user is a string")
-    names = [str(user).encode() for user in users]
-    found = queries.for_batch(served.snapshot, names, wanted, served.hidden, served.allow_large)
-    for source, _ in found:
-        meter[FALLBACKS if source == POPULAR else HITS] += 1
-    listed = b",".join([b'{"source":"%b","items":%b}' % each for each in found])
-    return [(served.json_head, b'%b"lists":[%b]}' % (served.opening, listed))]
+@cython.cclass
+class OneList(Query):
+    @cython.cfunc
+    def look_ahead(self, lookahead: Lookahead) -> None:
+        wanted = self.arguments.wanted()
+        look_ahead_for(self.kind.query, lookahead, self.served.snapshot, self.subject, wanted)
+
+    @cython.cfunc
+    def write(self, reply: Reply) -> Head:
+        served = self.served
+        listed = self.kind.query(
+            served.snapshot, self.subject, self.arguments.wanted(), served.hidden
+        )
+        reply.write(served.opening)
+        _write_list(self, reply, listed)
+        return served.json_head
 
 
-def _fields_in(arguments: Arguments) -> list[bytes]:
-    names = b",".join(arguments[b"fields"]).split(b",")
-    if b"" in names:
-        raise Problem(400, "fields is a list of names, as in fields=price,stock")
-    return names
+@cython.cclass
+class ManyLists(Query):
+    _users: list[bytes]
+
+    @cython.cfunc
+    def look_ahead(self, lookahead: Lookahead) -> None:
+        posted = _posted(self.body or b"", "users")
+        wanted = self.arguments.wanted()
+        if len(posted) > 1:  # a filter there would be passed over
+            raise Problem(400, "the body has only `users`: other arguments go in the URL")
+        if len(posted["users"]) > limits.BATCH_KEYS:
+            raise TooLargeError(f"a batch has at most {limits.BATCH_KEYS:,} users")
+        self._users = []
+        for user in posted["users"]:
+            if type(user) not in (str, int):
+                raise Problem(400, "each user is a string")
+            name = str(user).encode()
+            self._users.append(name)
+            look_ahead_for(queries.for_user, lookahead, self.served.snapshot, name, wanted)
+
+    @cython.cfunc
+    def write(self, reply: Reply) -> Head:
+        if len(self._users) > limits.LIGHT_USERS and not reply.allow_large:
+            raise Deferred
+        served, wanted = self.served, self.arguments.wanted()
+        reply.write(served.opening)
+        reply.write(b'"lists":[')
+        for at in range(len(self._users)):
+            reply.write(b",{" if at else b"{")
+            listed = queries.for_user(served.snapshot, self._users[at], wanted, served.hidden)
+            _write_list(self, reply, listed)
+        reply.write(b"]}")
+        return served.json_head
+
+
+@cython.cfunc
+def _write_list(query: Query, reply: Reply, listed: tuple[bytes, bytes]) -> None:
+    """The rest of an object that has been opened."""
+    source: bytes = listed[0]
+    entries: bytes = listed[1]
+    if source == POPULAR:
+        query.fallbacks += 1
+    else:
+        query.hits += 1
+    reply.admit(len(entries))
+    reply.write(b'"source":"')
+    reply.write(source)
+    reply.write(b'","items":')
+    reply.write(entries)
+    reply.write(b"}")
+
+
+@cython.cfunc
+def _write_fields(reply: Reply, fields: list[tuple[bytes, bytes]], value_type: str) -> None:
+    """The value with just these members, if it has them. Each keeps its digits."""
+    reply.open_object(value_type == "json")
+    start = reply.size
+    name: bytes
+    label: bytes
+    for name, label in fields:
+        number = reply.value.members.find(name, len(name))
+        if number >= 0:
+            reply.write(b"," if reply.size > start else b"{")
+            reply.write(label)
+            text, size = reply.value.member(number)
+            reply.copy(text, size)
+    reply.write(b"}" if reply.size > start else b"{}")
+    reply.admit(reply.size - start)
 
 
 def _posted(body: bytes, name: str) -> dict[str, Any]:
     """The body, which must have a list under this name."""
     try:
         posted = _decode_object(body)
-    except msgspec.DecodeError, RecursionError:
+    except (msgspec.DecodeError, RecursionError, UnicodeError):  # fmt: skip
         posted = {}
     if not isinstance(posted.get(name), list):
         raise Problem(400, f'the body is JSON of the form {{"{name}": ["a", "b"]}}')
     return posted
-
-
-def _of_lists() -> dict[bytes, tuple[str, Route]]:
-    found = {}
-    for name, kind in KINDS.items():
-        path = f"{kind.route}/" if kind.subject else kind.route
-        route = for_basket_or_users if name == "basket" else listing(kind)
-        found[path.encode()] = kind.label, route
-    return found
-
-
-# By the path after the store's name, with their labels in the metrics. A path that ends in a slash
-# takes the rest as its subject.
-OF_KEYS: dict[bytes, tuple[str, Route]] = {
-    b"keys/": ("keys", values),
-    b"lookup": ("lookup", lookup),
-    b"scan": ("scan", scan),
-}
-OF_LISTS = _of_lists()

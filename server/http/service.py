@@ -1,253 +1,361 @@
-"""Routes a data request. The fast path and Flask both come through `Service.respond`."""
+"""Routes a request for data, and counts it. A connection and Flask both come through here."""
 
-import re
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import partial
-from time import perf_counter_ns
 from typing import Any
-from urllib.parse import unquote_to_bytes
+
+import cython
+from cython.cimports.libc.string import memcmp
+from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table.raw import Bytes, Words, i64
 
 from ...store import DamagedError, LimitError, NotFoundError
 from ...store.model.selection import NOTHING_HIDDEN
+from ...store.table.lookahead import Lookahead
+from ...store.table.lookup import wait_for
 from ..lists.hiding import NotHiddenError
 from ..queries.errors import Deferred, NoListsError, TooLargeError, reported
-from ..queries.keys import ScanCursor
+from ..queries.reply import Reply
+from ..queries.scans import ScanCursor
 from ..swap.store_view import StoreView
-from ..worker.meter import FAILURES, REFUSALS, Meter, new_meter, spend
-from ..worker.outbox import Later
+from ..worker.meter import Meter
 from ..worker.state import Worker
-from . import routes
-from .access_log import Respond, logged
-from .arguments import Arguments, parse_query, single
+from .arguments import Arguments, first_of, unescaped
 from .guard import NO_TOKEN, Asker
-from .replies import CONTENT_TYPES, Head, Problem, Reply, Served
+from .paths import PATHS, Path
+from .replies import CONTENT_TYPES, Head, Problem, Response, Served
+from .routes import Query, ScanPage
 
-Function = routes.Route
-
-_LIST_FUNCTIONS = {function for _, function in routes.OF_LISTS.values()}
-_NO_ARGUMENTS: Arguments = {}
+_NO_ARGUMENTS = cython.declare(Arguments, Arguments(b""))
 _SOON = "retry-after", "1"
 _WELL = Head(200, [("content-type", CONTENT_TYPES["text"])]), b"ok\n"
 
-Route = tuple[Function, Meter, Served | None, StoreView]
 
-# The parts of a data request's target: the route's address, its subject, and the query.
-TARGET = rb"(/v1/[^/?\0- ]++/[^/?\0- ]*+/?+)([^?\0- ]*+)\??([^\0- ]*+)"
-_split = re.compile(TARGET).fullmatch
+@cython.cclass
+class Route:
+    """One path of one store, at one release."""
+
+    path: Any
+    store: Any
+    name: str
+    release: i64
+    served: Any  # None if nothing can be
+    latest: Arguments  # of a GET, which it knows
+    meters: dict[str, Meter]  # by caller
+
+    def __init__(self, path: Path, store: StoreView, served: Served | None) -> None:
+        self.path = path
+        self.store = store
+        self.name = store.name
+        self.release = store.release
+        self.served = served
+        self.latest = _NO_ARGUMENTS
+        self.meters = {}
 
 
+@cython.cclass
+class Request:
+    """One for data, from when it is routed until it has its reply."""
+
+    asker: Any
+    method: bytes
+    address: bytes  # up to its subject
+    rest: bytes  # as it was sent, if the access log wants it
+    body: bytes | None
+    etags: bytes | None
+    started: i64  # in nanoseconds
+    route: Route | None  # None if it is refused at once
+    served: Any
+    query: Query
+    error: Exception | None
+
+
+@cython.cclass
 class Service:
     """One for each process. Threads may share it."""
 
+    worker = cython.declare(object, visibility="readonly")
+    view = cython.declare(object, visibility="readonly")
+    _log: Any
+    _generation: Words
+    _routes: tuple[int, Any, dict[bytes, Route]]  # with the generation and stores that they are for
+
     def __init__(self, worker: Worker) -> None:
-        self.worker, self.view = worker, worker.view
-        self._generation = worker.view.generation
-        # The routes by address, with the generation that they were made for.
-        self._routes: tuple[int, dict[bytes, Route]] = (-1, {})
-        self._routed: object = None
-        self._rerouting = threading.Lock()
-        self.respond: Respond = self._respond
-        if worker.access_log:
-            self.respond = logged(self._respond, worker.access_log)
+        self.worker = worker
+        self.view = worker.view
+        self._log = worker.access_log
+        self._generation = raw.words(worker.view.generation)
+        self._routes = -1, None, {}
 
     def tidy(self) -> None:
         self._reroute()
         self.worker.tidy()
 
-    def probe(self, path: bytes, query: bytes) -> Reply:
+    def probe(self, path: bytes, query: bytes) -> Response:
         if path == b"/readyz":
-            strict = parse_query(query).get(b"strict", [b"0"]) != [b"0"]
+            strict = Arguments(query).by_name.get(b"strict", [b"0"]) != [b"0"]
             if why_not := self.worker.why_not_ready(strict=strict):
                 return Problem(503, why_not).reply()
         return _WELL
 
     def answer(
         self, asker: Asker, method: bytes, target: bytes, body: bytes | None, etags: bytes | None
-    ) -> Reply | Later[Head] | None:
-        """The reply to a request for data, or None if `target` is not of that kind."""
-        parts = _split(target)
-        return parts and self.respond(asker, method, parts[1], [parts[2]], parts[3], body, etags)[0]
+    ) -> Response | None:
+        """All at once, for a thread that can wait. None if `target` is not for data."""
+        if not is_for_data(target, len(target)):
+            return None
+        request = new_request(asker, method, raw.nanoseconds())
+        request.body = body
+        request.etags = etags
+        lookahead = Lookahead()
+        self.look_ahead(request, target, len(target), lookahead)
+        wait_for(lookahead)
+        return self.make_large(request)
 
-    def _respond(
-        self,
-        asker: Asker,
-        method: bytes,
-        address: bytes,
-        subjects: list[bytes],
-        query: bytes,
-        body: bytes | None,
-        etags: bytes | None,
-    ) -> Sequence[Reply | Later[Head]]:
-        """The replies to requests that differ only in their subjects."""
-        generation, known = self._routes
-        if generation != self._generation[0]:
-            known = self._reroute()
-        route = known.get(address)
-        started = perf_counter_ns()
-        if route and (opened := route[3].opened) and started > opened.look_at:
-            route = self._reroute().get(address) if self.view.look_at(route[3]) else route
-        if route is None or not asker[0].may_read(route[3].name) or route[3].release < asker[1]:
-            return [self._refusal(asker, address.split(b"/")[2].decode("latin-1"))] * len(subjects)
-        if len(subjects) > 1 and not address.endswith(b"/"):  # each is a request of its own
-            return [
-                self._respond(asker, method, address, [s], query, body, etags)[0] for s in subjects
-            ]
-        return self._replies(route, method, subjects, query, body, etags, started)
+    def make_large(self, request: Request, again: bool = False) -> Response:
+        """With `again`, it is not counted a second time."""
+        reply = Reply(True)
+        head = self._write(request, reply)
+        if not again:
+            self._settle(request, head, reply.size)
+        return head, reply.take()
 
-    def _replies(
-        self,
-        route: Route,
-        method: bytes,
-        subjects: list[bytes],
-        query: bytes,
-        body: bytes | None,
-        etags: bytes | None,
-        started: int,
-    ) -> Sequence[Reply | Later[Head]]:
-        function, meter, served, store = route
+    @cython.cfunc
+    def look_ahead(self, request: Request, target: Bytes, size: i64, lookahead: Lookahead) -> None:
+        """Route it, and add its keys. The target `is_for_data`."""
+        end = target + size
+        path_end = first_of(target, end, ord("?"))
+        route_at = first_of(target + 4, path_end, ord("/")) + 1
+        subject_at = min(first_of(route_at, path_end, ord("/")) + 1, path_end)
+        request.address = target[: subject_at - target]
+        if self._log is not None:
+            request.rest = subject_at[: end - subject_at]
         try:
-            if method != b"GET":
-                _check_method(method, function)
-            arguments = parse_query(query) if query else _NO_ARGUMENTS
-            is_pinned = b"version" in arguments or b"cursor" in arguments
-            if is_pinned and not (served and served.allow_large):
-                served = self._pinned(store, arguments, function) or served
-            if served is None:
-                raise NotHiddenError if store.live else _nothing_loaded(store)
-            replies = function(served, meter, _unescaped(subjects), arguments, body)
-            if etags and method != b"POST":
-                replies = _unless_unchanged(replies, etags, served)
+            self._find_route(request)
+            query = self._query_for(request, min(path_end + 1, end), end)
+            query.subject = unescaped(subject_at, path_end, False)
+            query.look_ahead(lookahead)
+            request.query = query
         except Exception as error:  # every request gets a reply
-            request = method, subjects, query, body, etags
-            if len(subjects) > 1:  # and one's fault is not another's
-                return self._one_by_one(route, *request)
-            if served and isinstance(error, Deferred):
-                large = Served(served.snapshot, store.release, served.hidden, allow_large=True)
-                return [partial(self._later, (function, meter, large, store), *request)]
-            replies = [self._failure(error, meter, served, store)]
-        spend(meter, len(subjects), perf_counter_ns() - started)
-        return replies
+            request.error = error.with_traceback(None)
 
-    def _one_by_one(
-        self,
-        route: Route,
-        method: bytes,
-        subjects: list[bytes],
-        query: bytes,
-        body: bytes | None,
-        etags: bytes | None,
-    ) -> list[Reply | Later[Head]]:
-        return [
-            self._replies(route, method, [subject], query, body, etags, perf_counter_ns())[0]
-            for subject in subjects
-        ]
+    @cython.cfunc
+    def write(self, request: Request, reply: Reply) -> Head | None:
+        """The body goes into `reply`. Without a head, it takes `make_large`."""
+        try:
+            head = self._write(request, reply)
+        except Deferred:
+            return None
+        self._settle(request, head, reply.size)
+        return head
 
-    def _failure(
-        self, error: Exception, meter: Meter, served: Served | None, store: StoreView
-    ) -> Reply:
+    @cython.cfunc
+    @cython.final
+    def _find_route(self, request: Request) -> None:
+        made_for: i64 = self._routes[0]
+        routes: dict[bytes, Route] = self._routes[2]
+        if made_for != cython.cast(i64, self._generation[0]):
+            routes = self._reroute()
+        route: Route | None = routes.get(request.address)
+        if route is not None:
+            opened = route.store.opened
+            is_due = opened is not None and request.started > opened.look_at
+            if is_due and self.view.look_at(route.store):
+                route = self._reroute().get(request.address)
+        caller, least_release = request.asker
+        if route is None or not caller.may_read(route.name) or route.release < least_release:
+            raise self._refusal(request.asker, request.address.split(b"/")[2].decode("latin-1"))
+        request.route = route
+        request.served = route.served
+
+    @cython.cfunc
+    @cython.final
+    def _query_for(self, request: Request, start: Bytes, end: Bytes) -> Query:
+        """`start` and `end` are those of the query string."""
+        route: Route = request.route
+        path = route.path
+        is_get = request.method == b"GET" or request.method == b"HEAD"
+        if not is_get and (request.method != b"POST" or path.post is None):
+            allowed = "GET, HEAD, POST" if path.post else "GET, HEAD"
+            raise Problem(405, "no route changes a store", ("allow", allowed))
+        make, known = path.get if is_get else path.post
+        if make is ScanPage and not self.worker.options.allow_scan:
+            advice = "a scan lists every customer, so it needs `nightkv serve --allow-scan`"
+            raise Problem(403, advice)
+
+        arguments = route.latest
+        is_new = not is_get or _differs(arguments.query, start, end - start)
+        if is_new:
+            arguments = Arguments(start[: end - start])
+        if b"version" in arguments.by_name or b"cursor" in arguments.by_name:
+            request.served = self._pinned(route, arguments, make is ScanPage) or route.served
+        if request.served is None:
+            store = route.store
+            raise NotHiddenError if store.live else Problem(503, store.why_not_loaded, _SOON)
+        if is_new:
+            arguments.check_known(known)
+            if is_get:
+                route.latest = arguments
+
+        query: Query = make()
+        query.served = request.served
+        query.snapshot = request.served.snapshot
+        query.kind = path.kind
+        query.arguments = arguments
+        query.body = request.body
+        return query
+
+    @cython.cfunc
+    @cython.final
+    def _write(self, request: Request, reply: Reply) -> Head:
+        reply.size = 0
+        reply.begin()
+        if request.error is None:
+            query = request.query
+            query.hits = query.misses = query.fallbacks = 0
+            try:
+                head = query.write(reply)
+            except Deferred:
+                raise
+            except Exception as error:  # every request gets a reply
+                return self._write_failure(request, reply, error)
+            if request.etags is not None and _is_unchanged(request, head):
+                reply.size = 0
+                return request.served.not_modified
+            return head
+        return self._write_failure(request, reply, request.error)
+
+    @cython.cfunc
+    @cython.final
+    def _write_failure(self, request: Request, reply: Reply, error: Exception) -> Head:
+        served = request.served
+        store = "a request" if request.route is None else request.route.name
         if served and isinstance(error, DamagedError):
-            self.view.request_recheck(store.name, served.snapshot.version)
-        problem = _as_problem(error, store)
-        meter[FAILURES if problem.status >= 500 else REFUSALS] += 1
-        return problem.reply(served.names if served else ())
+            self.view.request_recheck(store, served.snapshot.version)
+        head, body = _as_problem(error, store).reply(served.names if served else ())
+        request.error = error.with_traceback(None)
+        reply.size = 0
+        reply.write(body)
+        return head
 
-    def _later(self, route: Route, *request: Any, again: bool = False) -> Reply:
-        function, meter, served, store = route
-        route = function, new_meter() if again else meter, served, store
-        return self._replies(route, *request, started=perf_counter_ns())[0]  # type: ignore[misc, return-value]
+    @cython.cfunc
+    @cython.final
+    def _settle(self, request: Request, head: Head, size: i64) -> None:
+        """Count and log a request whose reply has been made."""
+        route = request.route
+        if route is not None:
+            name = request.asker[0].name
+            meter: Meter | None = route.meters.get(name)
+            if meter is None:
+                labels = route.name, route.path.label, name
+                meter = route.meters[name] = self.worker.meters.of(labels)
+            meter.spend(1, raw.nanoseconds() - request.started)
+            if request.error is None:
+                meter.hits += request.query.hits
+                meter.misses += request.query.misses
+                meter.fallbacks += request.query.fallbacks
+            else:
+                meter.count_error(head.status)
+        if self._log is not None:
+            self._write_log(request, head, size)
 
+    def _write_log(self, request: Request, head: Head, size: int) -> None:
+        path = request.address
+        if self._log.with_keys:
+            path += request.rest
+        elif request.route is None:
+            path = b"(no such store or route)"  # a mistyped one may have a key in it
+        version = request.served.snapshot.version if request.served else ""
+        outcome = head.status, version, size
+        self._log.write(request.asker[0], (request.method, path), outcome, request.started)
+
+    @cython.cfunc
+    @cython.final
     def _reroute(self) -> dict[bytes, Route]:
-        with self._rerouting:
-            generation = self._generation[0]  # read first: the stores are then at least as new
-            stores = self.view.current()
-            if generation != self._routes[0] or stores is not self._routed:
-                self._routes, self._routed = (generation, dict(self._routes_to(stores))), stores
-            return self._routes[1]
+        """If threads race here, an older table may win, and is then made anew at its next use."""
+        generation = self._generation[0]  # read first: the stores are then at least as new
+        stores = self.view.current()
+        made = self._routes
+        if generation != made[0] or stores is not made[1]:
+            made = self._routes = generation, stores, _routes_to(stores, self.view)
+        return made[2]
 
-    def _routes_to(self, stores: dict[str, StoreView]) -> Iterator[tuple[bytes, Route]]:
-        for name, store in stores.items():
-            served = Served(store.live, store.release) if store.live else None
-            listed = None
-            if store.live:
-                with suppress(NotHiddenError):
-                    listed = Served(store.live, store.release, self.view.hidden_for(store.live))
-            for path, (label, function) in (routes.OF_KEYS | routes.OF_LISTS).items():
-                if function is routes.scan and not self.worker.options.allow_scan:
-                    function = _no_scan
-                address = b"/v1/%b/%b" % (name.encode(), path)
-                meter = self.worker.meters.of(name, label)
-                own = listed if path in routes.OF_LISTS else served
-                yield address, (function, meter, own, store)
-
-    def _pinned(self, store: StoreView, arguments: Arguments, function: Function) -> Served | None:
-        version = single(arguments, b"version")
-        if function is routes.scan and (cursor := single(arguments, b"cursor")):
+    def _pinned(self, route: Route, arguments: Arguments, is_scan: bool) -> Served | None:
+        store, version = route.store, arguments.single(b"version")
+        if is_scan and (cursor := arguments.single(b"cursor")):
             version = ScanCursor.decode(cursor).version
         if version is None or store.live is None:
             return None
         try:
             if snapshot := store.pinned(version.decode("latin-1")):
-                return Served(
-                    snapshot,
-                    store.release,
-                    self.view.hidden_for(snapshot)
-                    if function in _LIST_FUNCTIONS
-                    else NOTHING_HIDDEN,
-                )
+                hidden = self.view.hidden_for(snapshot) if route.path.kind else NOTHING_HIDDEN
+                return Served(snapshot, store.release, hidden)
         except NotHiddenError:
             raise
         except NotFoundError:
             pass  # pruned a moment ago
         raise Problem(410, "that is not a published version that this server keeps")
 
-    def _refusal(self, asker: Asker, name: str) -> Reply:
+    def _refusal(self, asker: Asker, name: str) -> Problem:
         """Another caller's store looks just like one that does not exist."""
         caller, least = asker
         store = self.view.stores.get(name)
         store = store if store and caller.may_read(name) else None
         if caller.is_revoked:
-            return NO_TOKEN.reply()
+            return Problem(NO_TOKEN.status, NO_TOKEN.detail, *NO_TOKEN.headers)
         if (release := store.release if store else 0) < least:
-            return Problem(
-                503, f"this server has release {release}, not yet {least}", _SOON
-            ).reply()
+            return Problem(503, f"this server has release {release}, not yet {least}", _SOON)
         what = "such route" if store else f"store {name[:200]!r}"
-        return Problem(404, f"there is no {what}").reply()
+        return Problem(404, f"there is no {what}")
 
 
-def _check_method(method: bytes, function: Function) -> None:
-    allowed = (
-        [b"GET", b"HEAD", b"POST"]
-        if function in (routes.lookup, routes.for_basket_or_users)
-        else [b"GET", b"HEAD"]
-    )
-    if method not in allowed:
-        raise Problem(405, "no route changes a store", ("allow", b", ".join(allowed).decode()))
+@cython.cfunc
+def new_request(asker: Any, method: bytes, started: i64) -> Request:
+    request: Request = Request.__new__(Request)
+    request.asker = asker
+    request.method = method
+    request.started = started
+    return request
 
 
-def _unescaped(subjects: list[bytes]) -> list[bytes]:
-    if 37 not in b"".join(subjects):  # "%"
-        return subjects
-    return [unquote_to_bytes(name) if 37 in name else name for name in subjects]
+@cython.cfunc
+@cython.exceptval(check=False)
+def is_for_data(target: Bytes, size: i64) -> cython.bint:
+    """Whether it starts with `/v1/STORE/`."""
+    if size < 6 or memcmp(target, b"/v1/", 4):
+        return False
+    path_end = first_of(target, target + size, ord("?"))
+    return target + 4 < first_of(target + 4, path_end, ord("/")) < path_end
 
 
-def _unless_unchanged(replies: list[Reply], etags: bytes, served: Served) -> list[Reply]:
-    if served.etag not in etags and etags.strip() != b"*":
-        return replies
-    return [reply if reply is served.missing else served.not_modified for reply in replies]
+@cython.cfunc
+def _differs(known: bytes, text: Bytes, size: i64) -> cython.bint:
+    return size != len(known) or memcmp(cython.cast(Bytes, known), text, size) != 0
 
 
-def _no_scan(*_: object) -> list[Reply]:
-    raise Problem(403, "a scan lists every customer, so it needs `nightkv serve --allow-scan`")
+@cython.cfunc
+def _is_unchanged(request: Request, head: Head) -> cython.bint:
+    etags = request.etags or b""
+    if request.method == b"POST" or head.status != 200:
+        return False
+    return request.served.etag in etags or etags.strip() == b"*"
 
 
-def _nothing_loaded(store: StoreView) -> Problem:
-    return Problem(503, store.why_not_loaded, _SOON)
+def _routes_to(stores: dict[str, StoreView], view: Any) -> dict[bytes, Route]:
+    routes = {}
+    for name, store in stores.items():
+        served = listed = None
+        if store.live:
+            served = Served(store.live, store.release)
+            try:
+                listed = Served(store.live, store.release, view.hidden_for(store.live))
+            except NotHiddenError:
+                listed = None
+        for rest, path in PATHS.items():
+            address = b"/v1/%b/%b" % (name.encode(), rest)
+            routes[address] = Route(path, store, listed if path.kind else served)
+    return routes
 
 
-def _as_problem(error: Exception, store: StoreView) -> Problem:
+def _as_problem(error: Exception, store: str) -> Problem:
     if isinstance(error, Problem):
         return error
     if isinstance(error, LimitError):
@@ -256,4 +364,4 @@ def _as_problem(error: Exception, store: StoreView) -> Problem:
         return Problem(503, str(error), _SOON)
     if isinstance(error, NoListsError):
         return Problem(404, str(error))
-    return Problem(500, reported(error, store.name))
+    return Problem(500, reported(error, store))

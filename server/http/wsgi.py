@@ -4,17 +4,24 @@ import asyncio
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
+from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
-from werkzeug.wrappers import Response
+from werkzeug import wrappers
 
 from ..queries.errors import reported
-from .replies import Head, Problem, Reply
-from .requests import Request
+from .replies import Head, Problem, Response
 
 # A request has been read whole by now, and a reply is framed by its connection.
 _FRAMING = ("content-length", "transfer-encoding")
+
+
+class WholeRequest(NamedTuple):
+    method: bytes
+    target: bytes
+    headers: dict[bytes, bytes]
+    body: bytes
 
 
 class FlaskThreads:
@@ -26,21 +33,21 @@ class FlaskThreads:
         self._for_others = ThreadPoolExecutor(2, "nightkv-flask")
         sys.setswitchinterval(0.0002)  # these threads must hand the interpreter back promptly
 
-    def submit(self, request: Request) -> asyncio.Future[Reply]:
+    def submit(self, request: WholeRequest) -> asyncio.Future[Response]:
         is_page = request.target.partition(b"?")[0] == b"/"
         threads = self._for_pages if is_page else self._for_others
         return asyncio.get_running_loop().run_in_executor(threads, self._reply, request)
 
-    def _reply(self, request: Request) -> Reply:
+    def _reply(self, request: WholeRequest) -> Response:
         try:
-            response = Response.from_app(self._app, self._environ(request), buffered=True)
+            response = wrappers.Response.from_app(self._app, self._environ(request), buffered=True)
         except Exception as error:  # every request gets a reply
             return Problem(500, reported(error, "a request")).reply()
         headers = [(name.lower(), value) for name, value in response.headers]
         kept = [header for header in headers if header[0] not in _FRAMING]
         return Head(response.status_code, kept), response.get_data()
 
-    def _environ(self, request: Request) -> WSGIEnvironment:
+    def _environ(self, request: WholeRequest) -> WSGIEnvironment:
         path, _, query = request.target.partition(b"?")
         # The connection leaves out the body of a reply to HEAD, but must know its length.
         method = b"GET" if request.method == b"HEAD" else request.method

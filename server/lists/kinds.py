@@ -26,7 +26,7 @@ KINDS = {
     "user": Kind(
         "recommendations",
         "user",
-        queries.for_users,
+        queries.for_user,
         "A user's list. An unknown user gets the popular items",
         items=_CLICKS,
         title="For a user",

@@ -1,105 +1,117 @@
 """Lists of recommendations. A stored list answers where it can, and the model everywhere else."""
 
 from collections.abc import Callable
-from itertools import batched
+from typing import Any
+
+import cython
+from cython.cimports.nightkv.store.table.raw import i64
 
 from ...store import Snapshot
 from ...store.model import keys
 from ...store.model.entries import cut
 from ...store.model.model import ITEMS, PERSONAL, POPULAR, Listed, Model, Recipe, Wanted
 from ...store.model.selection import Hidden
+from ...store.table.lookahead import Lookahead
+from ...store.table.lookup import Shards, checked_key, wait_for
 from ..queries import limits
-from ..queries.errors import ArgumentError, Deferred, NoListsError, TooLargeError
+from ..queries.errors import ArgumentError, NoListsError
 from . import without_model
 
-# Each gives a list for each subject. One that takes no subjects is given one, which is empty.
-Query = Callable[[Snapshot, list[bytes], Wanted, Hidden], list[Listed]]
+# Each gives the list for a subject. One that takes no subject is given an empty one.
+Query = Callable[[Snapshot, bytes, Wanted, Hidden], Listed]
 _NO_MODEL = "this version has only stored lists: `nightkv build recommend` makes one that has {}"
+_AT_ONCE = 32  # users of a batch whose lookups overlap
+
+
+def for_user(snapshot: Snapshot, user: bytes, wanted: Wanted, hidden: Hidden) -> Listed:
+    key = checked_key(keys.USER + user)
+    model = _model(snapshot, wanted)
+    if model is None:
+        if wanted.items:
+            raise ArgumentError(_NO_MODEL.format("a model, for `item`"))
+        return without_model.listed(snapshot, snapshot.get(key), PERSONAL, wanted)
+    entries = _stored(snapshot, key, keys.PADDED_USER + user, wanted, hidden)
+    if entries is not None:
+        return PERSONAL, entries
+    return model.listed(Model.for_user, _owner(model, user), wanted, hidden)
 
 
 def for_users(
     snapshot: Snapshot, users: list[bytes], wanted: Wanted, hidden: Hidden
 ) -> list[Listed]:
-    found = snapshot.get_many([keys.USER + user for user in users])
-    if not (model := _model(snapshot, wanted)):
-        if wanted.items:
-            raise ArgumentError(_NO_MODEL.format("a model, for `item`"))
-        return [without_model.listed(snapshot, stored, PERSONAL, wanted) for stored in found]
-    padded = model.tables.get_many([keys.PADDED_USER + user for user in users])
+    """For a caller that can wait for the disk."""
     lists = []
-    for user, stored, has_padding in zip(users, found, padded):  # noqa: B905 (`strict` is slow)
-        # Only the model knows which entries are padding, and so what the source is.
-        entries = stored and has_padding is None and _cut(model, stored, wanted, hidden)
-        if entries:
-            lists.append((PERSONAL, entries))
-        else:
-            lists.append(model.listed(Model.for_user, _owner(model, user), wanted, hidden))
+    for first in range(0, len(users), _AT_ONCE):
+        some = users[first : first + _AT_ONCE]
+        lookahead = Lookahead()
+        for user in some:
+            look_ahead_for(for_user, lookahead, snapshot, user, wanted)
+        wait_for(lookahead)
+        lists += [for_user(snapshot, user, wanted, hidden) for user in some]
     return lists
 
 
-def for_batch(
-    snapshot: Snapshot, users: list[bytes], wanted: Wanted, hidden: Hidden, allow_large: bool
-) -> list[Listed]:
-    if len(users) > limits.BATCH_KEYS:
-        raise TooLargeError(f"a batch has at most {limits.BATCH_KEYS:,} users")
-    if len(users) > limits.LIGHT_USERS and not allow_large:
-        raise Deferred
-    lists, size = list[Listed](), 0
-    for batch in batched(users, limits.LIGHT_USERS, strict=False):
-        some = for_users(snapshot, list(batch), wanted, hidden)
-        lists, size = lists + some, size + sum(len(entries) for _, entries in some)
-        if size > limits.BATCH_REPLY_BYTES:
-            raise TooLargeError(
-                f"the lists exceed {limits.BATCH_REPLY_BYTES:,} bytes: ask for fewer"
-            )
-    return lists
+def similar(snapshot: Snapshot, item: bytes, wanted: Wanted, hidden: Hidden) -> Listed:
+    key = checked_key(keys.ITEM + item)
+    model = _model(snapshot, wanted)
+    if model is None:
+        stored = snapshot.get(key)
+        itself = () if stored else (item,)  # nothing is similar to itself, even in the fallback
+        return without_model.listed(snapshot, stored, ITEMS, wanted, itself)
+    entries = _stored(snapshot, key, keys.PADDED_ITEM + item, wanted, hidden)
+    if entries is not None:
+        return ITEMS, entries
+    return model.listed(Model.similar, item, wanted, hidden)
 
 
-def similar(snapshot: Snapshot, items: list[bytes], wanted: Wanted, hidden: Hidden) -> list[Listed]:
-    found = snapshot.get_many([keys.ITEM + item for item in items])
-    if not (model := _model(snapshot, wanted)):
-        # Nothing is similar to itself, even in the fallback.
-        return [
-            without_model.listed(snapshot, stored, ITEMS, wanted, () if stored else (item,))
-            for item, stored in zip(items, found, strict=True)
-        ]
-    padded = model.tables.get_many([keys.PADDED_ITEM + item for item in items])
-    lists = []
-    for item, stored, has_padding in zip(items, found, padded):  # noqa: B905
-        entries = stored and has_padding is None and _cut(model, stored, wanted, hidden)
-        lists.append(
-            (ITEMS, entries) if entries else model.listed(Model.similar, item, wanted, hidden)
-        )
-    return lists
+def for_basket(snapshot: Snapshot, _: bytes, wanted: Wanted, hidden: Hidden) -> Listed:
+    model = _model(snapshot, wanted)
+    if model is None:
+        return without_model.for_basket(snapshot, wanted)
+    return model.listed(Model.for_user, b"", wanted, hidden)
 
 
-def for_basket(snapshot: Snapshot, _: list[bytes], wanted: Wanted, hidden: Hidden) -> list[Listed]:
-    if model := _model(snapshot, wanted):
-        return [model.listed(Model.for_user, b"", wanted, hidden)]
-    return [without_model.for_basket(snapshot, wanted)]
+def together(snapshot: Snapshot, item: bytes, wanted: Wanted, hidden: Hidden) -> Listed:
+    """With the subject, if there is one, and with the cart."""
+    cart = wanted._replace(items=(*wanted.items, item)) if item else wanted
+    return _scored(snapshot, Model.together, "together", b"", cart, hidden)
 
 
-def together(
-    snapshot: Snapshot, items: list[bytes], wanted: Wanted, hidden: Hidden
-) -> list[Listed]:
-    """With each subject in turn, and with the cart."""
-    carts = (wanted._replace(items=(*wanted.items, item)) if item else wanted for item in items)
-    return [_scored(snapshot, Model.together, "together", b"", cart, hidden) for cart in carts]
+def again(snapshot: Snapshot, user: bytes, wanted: Wanted, hidden: Hidden) -> Listed:
+    owner = _owner(snapshot.model, user) if snapshot.model else user
+    return _scored(snapshot, Model.again, "again", owner, wanted, hidden)
 
 
-def again(snapshot: Snapshot, users: list[bytes], wanted: Wanted, hidden: Hidden) -> list[Listed]:
-    owners = [_owner(snapshot.model, user) for user in users] if snapshot.model else users
-    return [_scored(snapshot, Model.again, "again", user, wanted, hidden) for user in owners]
+def popular(snapshot: Snapshot, _: bytes, wanted: Wanted, hidden: Hidden) -> Listed:
+    model = _model(snapshot, wanted)
+    if model is None:
+        return without_model.listed(snapshot, None, POPULAR, wanted)
+    entries = _stored(snapshot, keys.POPULAR, None, wanted, hidden)
+    if entries is not None:
+        return POPULAR, entries
+    return model.listed(Model.popular, b"", wanted, hidden)
 
 
-def popular(snapshot: Snapshot, _: list[bytes], wanted: Wanted, hidden: Hidden) -> list[Listed]:
-    if not (model := _model(snapshot, wanted)):
-        return [without_model.listed(snapshot, None, POPULAR, wanted)]
-    entries = _cut(model, snapshot.get(keys.POPULAR) or b"", wanted, hidden)
-    return [(POPULAR, entries) if entries else model.listed(Model.popular, b"", wanted, hidden)]
+@cython.cfunc
+def look_ahead_for(
+    query: Any, lookahead: Lookahead, snapshot: Any, subject: bytes, wanted: Any
+) -> None:
+    """Add the keys that a query is likely to read first."""
+    shards: Shards = snapshot
+    model: Model | None = snapshot.model
+    may_be_stored = model is None or _may_be_stored(model, wanted)
+    if query is for_user and may_be_stored:
+        shards.look_ahead(lookahead, keys.USER + subject)
+        if model is not None:
+            model.tables.look_ahead(lookahead, keys.PADDED_USER + subject)
+    elif query is similar and may_be_stored:
+        shards.look_ahead(lookahead, keys.ITEM + subject)
+    elif (query is for_user or query is again) and model is not None:
+        model.tables.look_ahead(lookahead, keys.HISTORY + subject)
 
 
-def _model(snapshot: Snapshot, wanted: Wanted) -> Model | None:
+@cython.cfunc
+def _model(snapshot: Any, wanted: Any) -> Model | None:
     """The snapshot's, once the arguments have proved to suit it."""
     model = snapshot.model
     if len(wanted.items) > limits.BASKET_ITEMS:
@@ -120,29 +132,47 @@ def _scored(
     if snapshot.model is None:
         raise NoListsError(_NO_MODEL.format(f"`{name}`"))
     _model(snapshot, wanted)
-    return snapshot.model.listed(recipe, subject, wanted, hidden)
+    model: Model = snapshot.model
+    return model.listed(recipe, subject, wanted, hidden)
 
 
-def _cut(model: Model, stored: bytes, wanted: Wanted, hidden: Hidden) -> bytes | None:
-    """The wanted entries, if the stored list has them all."""
-    n, offset, exclude, where, explain, items = wanted
-    top = model.serving.top
-    end = offset + (n or top)
-    if where or explain or items or end > top or stored == b"[]":
+@cython.cfunc
+def _may_be_stored(model: Model, wanted: Any) -> cython.bint:
+    n, offset, _, where, explain, items = wanted
+    return not (where or explain or items) and offset + (n or model.top) <= model.top
+
+
+@cython.cfunc
+def _stored(
+    snapshot: Any, key: bytes, padding_key: bytes | None, wanted: Any, hidden: Any
+) -> bytes | None:
+    """The wanted entries, if a stored list has them all."""
+    model: Model = snapshot.model
+    if not _may_be_stored(model, wanted):
         return None
-    if end == top and not (offset or exclude or hidden.items):
+    # Only the model knows which entries are padding, and so what the source is.
+    if padding_key is not None and model.tables.in_place(padding_key)[0]:
+        return None
+    shards: Shards = snapshot
+    stored = shards.value_of(key)
+    if stored is None or stored == b"[]":
+        return None
+    start: i64 = wanted.offset
+    end: i64 = start + (wanted.n or model.top)
+    if end == model.top and not (start or wanted.exclude or hidden.items):
         return stored
-    entries, stayed, went = cut(stored, offset, end, exclude, hidden.items) or (None, 0, 0)
+    entries, stayed, went = cut(stored, start, end, wanted.exclude, hidden.items) or (None, 0, 0)
     # In the place of a variant that went, another may belong.
     return entries if stayed == end and not (went and model.serving.has_groups) else None
 
 
+@cython.cfunc
 def _owner(model: Model, name: bytes) -> bytes:
     """The user, if the name is that of a visitor who logged in."""
     if (
         model.serving.has_visitors
         and len(name) <= keys.LONGEST_ID
-        and not model.tables.sizes([keys.HISTORY + name])[0]
+        and not model.tables.in_place(keys.HISTORY + name)[0]
     ):
         return model.tables.get(keys.VISITOR + name) or name
     return name

@@ -117,7 +117,7 @@ def _list(
         items=_listed(question.clicks) if kind.items else (),
     )
     query = KINDS["basket"].query if name == "user" and not subject else kind.query
-    ((source, entries),) = query(snapshot, [subject], wanted, hidden)
+    source, entries = query(snapshot, subject, wanted, hidden)
 
     notes = [f"{kind.title}."]
     if question.clicks and not wanted.items:

@@ -1,6 +1,7 @@
 import logging
 
 from ...store import LimitError, NightkvError, NotFoundError
+from .limits import BATCH_KEYS
 
 log = logging.getLogger("nightkv")
 
@@ -23,6 +24,10 @@ class NoListsError(NotFoundError):
 
 class Deferred(Exception):
     """The answer would take long to make, or much memory to hold. Ask again with `allow_large`."""
+
+
+def too_many_keys() -> TooLargeError:
+    return TooLargeError(f"a lookup takes at most {BATCH_KEYS:,} keys or fields")
 
 
 def reported(error: Exception, store: str) -> str:

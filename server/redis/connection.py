@@ -3,7 +3,6 @@
 import asyncio
 import socket
 from contextlib import suppress
-from typing import Any
 
 import cython
 from cython.cimports.nightkv.store.table.raw import i64
@@ -11,58 +10,26 @@ from cython.cimports.nightkv.store.table.raw import i64
 from ..options import ServerOptions
 from ..worker.connection import Connection, Connections
 from ..worker.state import Worker
+from ..worker.turns import Turn
 from .parser import Parser
 from .replies import Refusal
-from .session import Readings, Session, answer_gets
+from .session import Session
 
 _MOST_UNREAD = cython.declare(i64, 64 << 20)  # of one pipeline
-_ROUNDS = cython.declare(i64, 8)  # of replies in one turn of the loop, so that others have theirs
-
-
-@cython.cclass
-class Inbox:
-    """A worker's connections that have commands waiting. They are answered as the turn ends."""
-
-    _waiting: list[RedisConnection]
-    _soon: Any
-
-    def __init__(self) -> None:
-        self._waiting = []
-        self._soon = asyncio.get_running_loop().call_soon
-
-    @cython.cfunc
-    def add(self, connection: RedisConnection) -> None:
-        if not connection.is_due:
-            connection.is_due = True
-            if not self._waiting:
-                self._soon(self.answer)
-            self._waiting.append(connection)
-
-    def answer(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        readings: Readings = {}
-        sessions = []
-        connection: RedisConnection
-        for connection in waiting:
-            if connection.take_commands():
-                sessions.append(connection.session)
-        answer_gets(sessions, readings)
-        for connection in waiting:
-            connection.answer(readings)
+_AT_ONCE = cython.declare(i64, 256)  # commands
+_ENOUGH = cython.declare(i64, 64 << 10)  # bytes of replies, after which it may have to wait
 
 
 @cython.cclass
 class RedisConnection(Connection):
-    session: Session
-    is_due: cython.bint
+    _session: Session
     _parser: Parser
-    _inbox: Inbox
+    _has_quit: cython.bint
 
-    def __init__(self, connections: Connections, worker: Worker, inbox: Inbox) -> None:
-        super().__init__(connections)
-        self._inbox = inbox
+    def __init__(self, connections: Connections, worker: Worker) -> None:
+        super().__init__(connections, "redis")
         self._parser = Parser()
-        self.session = Session(worker)
+        self._session = Session(worker)
 
     def connection_made(self, transport: asyncio.Transport) -> None:
         with suppress(OSError):  # an idle client may stay for good, so a dead one must be found
@@ -75,40 +42,34 @@ class RedisConnection(Connection):
 
     @cython.cfunc
     def receive(self, data: bytes) -> None:
-        self._parser.feed(data)
-        self._inbox.add(self)
-
-    @cython.cfunc
-    def wake(self) -> None:
-        self._inbox.add(self)
+        self._parser.add(data)
 
     @cython.cfunc
     def has_requests(self) -> cython.bint:
-        if not self.session.is_through():
-            return True
-        return self._parser.has_more() and not self.session.peer.has_quit
+        return self._parser.has_more() and not self._has_quit
 
     @cython.cfunc
     def is_within_request(self) -> cython.bint:
-        return self._parser.is_within_command() or self.session.is_within_transaction()
+        return self._parser.size > 0 or self._session.queued is not None
 
     @cython.cfunc
     def input_bytes(self) -> i64:
-        return self._parser.size() + self.session.queued_memory()
+        queued = self._session.queued
+        return self._parser.size + (0 if queued is None else len(queued))
 
     def drop_input(self) -> None:
         self._parser = Parser()
-        self.session.drop_commands()
+        self._session.queued = None
 
     @cython.cfunc
     def may_read_ahead(self) -> cython.bint:
         """Clients send a whole pipeline before they read, and would otherwise deadlock."""
-        return self.takes_input and self._parser.unread < _MOST_UNREAD
+        return self.takes_input and self._parser.size < _MOST_UNREAD
 
     def idle_timeout(self) -> float | None:
         """Redis keeps idle clients, and some treat a closed connection as fatal."""
         options: ServerOptions = self.options
-        if self.session.peer.caller:
+        if self._session.peer.caller:
             return options.idle_timeout
         return options.idle_timeout or options.request_timeout
 
@@ -124,39 +85,50 @@ class RedisConnection(Connection):
 
     def watch(self) -> None:
         super().watch()
-        caller = self.session.peer.caller
+        caller = self._session.peer.caller
         if caller and caller.is_revoked:
             self.close()  # the client connects again, with whatever token it has by now
 
     @cython.cfunc
-    def take_commands(self) -> cython.bint:
-        """Say whether there are any that can be answered now."""
-        session = self.session
+    def look_ahead(self, turn: Turn) -> None:
+        parser = self._parser
         if not (self.has_requests() and self.is_free()):
-            return False
-        if session.is_through():
-            session.commands, session.done = self._parser.take(), 0
-            self.answered += len(session.commands)
-        return not session.is_through()
+            parser.finish(0)
+        elif self.is_back_from_disk:
+            parser.parse(parser.count)  # as more may have come, their words may have moved
+        else:
+            parser.parse(_AT_ONCE)
+            for number in range(parser.count):
+                self._session.look_ahead(turn, parser.command(number))
+            self._session.end()
 
     @cython.cfunc
-    def answer(self, readings: Readings) -> None:
-        session = self.session
-        self.is_due = False
-        for _ in range(_ROUNDS):
-            if not self.take_commands():
-                break
-            self.write(session.answer(readings))
-            if session.later is not None:
-                self.send_later(session.later)
-                session.later = None
-        else:
-            self.wake()
-        if session.peer.has_quit:
+    def answer(self, turn: Turn) -> cython.bint:
+        parser, session, reply = self._parser, self._session, turn.reply
+        session.started = self.due_since
+        done: i64 = 0
+        can_go_on: cython.bint = parser.count > 0 and self.is_free()
+        while can_go_on:
+            reply.size = 0
+            while can_go_on and reply.size < _ENOUGH:
+                self._has_quit = not session.answer(turn, parser.command(done))
+                done += 1
+                can_go_on = done < parser.count and session.later is None and not self._has_quit
+            session.end()
+            self.send(reply.start, reply.size)
+            can_go_on = can_go_on and self.is_free()
+        parser.finish(done)
+        self.answered += done
+
+        if session.later is not None:
+            self.send_later(session.later)
+            session.later = None
+        if self._has_quit:
             self.takes_input = False
-        elif self._parser.fault is not None and session.is_through() and self.is_free():
-            self._refuse_malformed(self._parser.fault)
+        elif parser.fault is not None and self.is_free():
+            self._refuse_malformed(parser.fault)
         self.settle()
+        return self.has_requests() and self.is_free()
 
     def _refuse_malformed(self, fault: str) -> None:
         if fault:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from itertools import count
 
 from ..worker.state import Worker
-from .parser import Command
-from .reads import READS
+from .reads import READS, Kind
 from .replies import OK, Refusal, encoded, shown
+
+type Command = list[bytes]
 
 _SPEAKS_AS = "7.0.0"  # clients choose their handshake by this
 _numbers = count(1)
@@ -101,11 +102,9 @@ def client(peer: Peer, words: Command) -> bytes:
 
 def command(peer: Peer, words: Command) -> bytes:
     known = {}
-    for name, (arity, _) in (READS | HANDSHAKE).items():
-        has_key = name in READS and name not in (b"DBSIZE", b"SCAN")
-        last = -1 if name in (b"MGET", b"EXISTS") else 1
-        places = [1, last, 1] if has_key else [0, 0, 0]
-        known[name] = [name.lower(), arity, ["readonly"], *places, [], [], [], []]
+    for name, kind in KINDS.items():
+        places = [1, kind.last_key, 1] if kind.last_key else [0, 0, 0]
+        known[name] = [name.lower(), kind.arity, ["readonly"], *places, [], [], [], []]
     match [word.upper() for word in words[1:]]:
         case [] | [b"INFO"]:
             return encoded(list(known.values()), peer.protocol)
@@ -164,3 +163,4 @@ HANDSHAKE: dict[bytes, tuple[int, Callable[[Peer, Command], bytes]]] = {
     b"READONLY": (1, lambda peer, words: OK),
     b"QUIT": (-1, quit_),
 }
+KINDS = READS | {name: Kind(arity) for name, (arity, _) in HANDSHAKE.items()}

@@ -1,16 +1,22 @@
 """Finds the store that a Redis key names, and keeps the accounts of what is read there."""
 
-from time import perf_counter_ns
+from typing import Any
 
 import cython
+from cython.cimports.libc.string import memcmp
+from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
-from ...store import DamagedError, LimitError, Snapshot
-from ..queries import keys
-from ..queries.errors import reported
+from ...store import DamagedError, LimitError
+from ...store.table.lookahead import Lookahead
+from ...store.table.lookup import Shards
+from ..queries.errors import NoFieldsError, reported
+from ..queries.reply import Reply
 from ..swap.store_view import StoreView
 from ..worker.callers import Caller
-from ..worker.meter import FAILURES, REFUSALS, spend, tally
+from ..worker.meter import Meter
 from ..worker.state import Worker
+from .parser import Command, Word, words_of
 from .replies import Refusal, shown
 
 
@@ -19,16 +25,25 @@ class Source:
     """One store, at one release."""
 
     store: StoreView
-    live: Snapshot | None
-    meter: list[int]
     prefix: bytes
+    live: Shards | None
+    is_json: cython.bint
+    meter: Meter
+    # By the command under way, and then by those that are answered and not yet timed.
+    is_used: cython.bint
+    hits: i64
+    misses: i64
+    untimed: i64
 
-    def __init__(self, store: StoreView, prefix: bytes, worker: Worker) -> None:
-        self.store, self.prefix, self.live = store, prefix, store.live
-        self.meter = worker.meters.of(store.name, "redis")
+    def __init__(self, store: StoreView, prefix: bytes, meter: Meter) -> None:
+        self.store = store
+        self.prefix = prefix
+        self.live = store.live
+        self.is_json = store.live is not None and store.live.value_type == "json"
+        self.meter = meter
 
     @cython.cfunc
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> Any:
         if self.live is None:  # clients take this code for a reason to try again
             raise Refusal(f"LOADING {self.store.name}: {self.store.why_not_loaded}", 503)
         return self.live
@@ -36,141 +51,154 @@ class Source:
 
 @cython.cclass
 class Reading:
-    """Commands that share one read one version of each store, and always give the same replies."""
+    """One caller's commands that share this read one version of each store."""
 
     worker: Worker
     caller: Caller
-    protocol: int
-    allow_large: cython.bint  # if so, no reply is too large to make now
-    _only: str | None
-    _sources: dict[str, Source]
-    _latest: Source | None
-    _used: list[Source]  # by the command under way
-    _found: list[tuple[Source, list[bytes | None]]]
+    reply: Reply
+    # Of the command under way.
+    command: Command
+    protocol: i64
+    source: Source  # that of its latest key
+    _sources: list[Source]
+    _log: Any
 
-    def __init__(self, worker: Worker, caller: Caller, protocol: int) -> None:
+    def __init__(self, worker: Worker, caller: Caller, reply: Reply) -> None:
         self.worker = worker
         self.caller = caller
-        self.protocol = protocol
-        self._only = worker.options.redis_store
-        self._sources = {}
-        self._used = []
-        self._found = []
+        self.reply = reply
+        self._sources = []
+        self._log = worker.access_log
 
     @cython.cfunc
     def allowing_large(self) -> Reading:
-        """A twin for one large reply."""
-        twin = Reading(self.worker, self.caller, self.protocol)
-        twin.allow_large, twin._sources = True, dict(self._sources)
+        """A twin for one large reply, which it gives alike however often it is made."""
+        twin = Reading(self.worker, self.caller, Reply(True))
+        twin.protocol = self.protocol
+        source: Source
+        for source in self._sources:
+            twin._sources.append(Source(source.store, source.prefix, source.meter))
         return twin
 
     @cython.cfunc
-    def source(self, key: bytes) -> Source:
-        source = self._latest
-        if source is None or not key.startswith(source.prefix):
-            source = self._latest = self._named_by(key)
-        if source not in self._used:
-            self._used.append(source)
+    def look_ahead(self, lookahead: Lookahead, key: cython.pointer[Word]) -> None:
+        try:
+            source = self._source_of(key.start, key.size)
+        except Refusal:
+            return  # the command will meet it too
+        if source.live is not None:
+            own: bytes = key.start[len(source.prefix) : key.size]
+            key.hashed = source.live.look_ahead(lookahead, own)
+
+    @cython.cfunc
+    def find(self, key: cython.pointer[Word]) -> cython.bint:
+        """Point the reply's value at this key's, if it is there."""
+        source = self.use(key.start, key.size)
+        shards: Shards = source.snapshot()
+        skipped = len(source.prefix)
+        # To Redis an empty key is just a missing one.
+        if key.size > skipped and self.reply.find(
+            shards, key.start + skipped, key.size - skipped, key.hashed
+        ):
+            source.hits += 1
+            return True
+        source.misses += 1
+        return False
+
+    @cython.cfunc
+    def use(self, key: Bytes, size: i64) -> Source:
+        """The store that a key names. The command counts as a request to it."""
+        source = self._source_of(key, size)
+        source.is_used = True
         return source
 
     @cython.cfunc
+    def settle(self, command: Command, status: i64, size: i64, started: i64) -> None:
+        """Count and log a command whose reply has been made."""
+        source: Source
+        for source in self._sources:
+            if not source.is_used:
+                continue
+            source.untimed += 1
+            source.meter.hits += source.hits
+            source.meter.misses += source.misses
+            if status != 200:
+                source.meter.count_error(status)
+            if self._log is not None:
+                self._write_log(source, words_of(command), (status, size), started)
+        self.discard()
+
+    @cython.cfunc
+    def discard(self) -> None:
+        """The command under way is not counted."""
+        source: Source
+        for source in self._sources:
+            source.is_used = False
+            source.hits = source.misses = 0
+
+    @cython.cfunc
+    def stop_clock(self, started: i64) -> None:
+        """The commands that have been settled are about to be sent."""
+        took = raw.nanoseconds() - started
+        source: Source
+        for source in self._sources:
+            if source.untimed:
+                source.meter.spend(source.untimed, took)
+                source.untimed = 0
+
+    def refusal(self, error: Exception) -> Refusal:
+        """The reply to a read that failed. It is never `ERR`, which phpredis takes for a miss."""
+        if isinstance(error, Refusal):
+            return error
+        if isinstance(error, NoFieldsError):
+            return Refusal(f"WRONGTYPE {error}")
+        if isinstance(error, LimitError):
+            return Refusal(f"LIMIT {error}")
+        if self.source is None:
+            return Refusal(f"FAILED {reported(error, 'a command')}", 500)
+        store = self.source.store
+        if isinstance(error, DamagedError):
+            self.worker.view.request_recheck(store.name, self.source.snapshot().version)
+        return Refusal(f"FAILED {reported(error, store.name)}", 500)
+
+    @cython.cfunc
+    @cython.final
+    def _source_of(self, key: Bytes, size: i64) -> Source:
+        if self.source is not None and _starts_with(key, size, self.source.prefix):
+            return self.source
+        source: Source
+        for source in self._sources:
+            if _starts_with(key, size, source.prefix):
+                self.source = source
+                return source
+        self.source = self._named_by(key[:size])
+        self._sources.append(self.source)
+        return self.source
+
+    @cython.cfunc
+    @cython.final
     def _named_by(self, key: bytes) -> Source:
-        name, prefix = self._only, b""
+        name, prefix = self.worker.options.redis_store, b""
         if name is None:
             colon = key.find(b":")
             if colon < 0:
                 raise Refusal("NOSTORE a key is STORE:KEY, unless the server has --redis-store")
             name, prefix = key[:colon].decode("latin-1"), key[: colon + 1]
-        source = self._sources.get(name)
-        if source is None:
-            store = self.worker.view.checked(name)
-            if store is None or not self.caller.may_read(name):
-                raise Refusal(f"NOSTORE there is no store {shown(name.encode())}")
-            source = self._sources[name] = Source(store, prefix, self.worker)
-        return source
+        store = self.worker.view.checked(name)
+        if store is None or not self.caller.may_read(name):
+            raise Refusal(f"NOSTORE there is no store {shown(name.encode())}")
+        return Source(store, prefix, self.worker.meters.of((name, "redis", self.caller.name)))
 
-    @cython.cfunc
-    def values(self, names: list[bytes]) -> list[bytes | None]:
-        """As for one reply, within its limits."""
-        source = self.source(names[0])
-        own = []
-        prefix = source.prefix
-        skipped = len(prefix)
-        name: bytes
-        for name in names:
-            if len(name) == skipped or not name.startswith(prefix):
-                return self._of_several(names)
-            own.append(name[skipped:])
-        found = keys.batch(source.snapshot(), own, self.allow_large)
-        self._found.append((source, found))
-        return found
+    def _write_log(
+        self, source: Source, words: list[bytes], outcome: tuple[int, int], started: int
+    ) -> None:
+        subject = b" ".join(words[1:]) if self._log.with_keys else b""
+        request = words[0].upper(), subject or source.store.name.encode()
+        version = source.store.live.version if source.store.live else ""
+        self._log.write(self.caller, request, (outcome[0], version, outcome[1]), started)
 
-    def sizes(self, names: list[bytes]) -> list[int | None]:
-        """Of the values, with None for a miss."""
-        keys.check_count(names)
-        sizes = []
-        for name in names:
-            source = self.source(name)
-            snapshot, key = source.snapshot(), name[len(source.prefix) :]
-            size = keys.size(snapshot, key) if key else None
-            sizes.append(size)
-            self._found.append((source, [None if size is None else b""]))
-        return sizes
 
-    @cython.cfunc
-    def settle(self, commands: list[list[bytes]], size: int, started: int, status: int) -> None:
-        """Count and log commands whose replies have been made."""
-        source: Source
-        for source in self._used:
-            own = commands
-            if len(self._used) > 1 and len(commands) > 1:
-                own = [words for words in commands if words[1].startswith(source.prefix)]
-            spend(source.meter, len(own), perf_counter_ns() - started)
-            if status != 200:
-                source.meter[FAILURES if status >= 500 else REFUSALS] += 1
-            if log := self.worker.access_log:
-                reply = status, source.live.version if source.live else "", size // len(commands)
-                for words in own:
-                    subject = b" ".join(words[1:]) if log.with_keys else b""
-                    request = words[0].upper(), subject or source.store.name.encode()
-                    log.write(self.caller, request, reply, started)
-        for source, found in self._found:
-            tally(source.meter, found)
-        self.discard()
-
-    @cython.cfunc
-    def discard(self) -> None:
-        self._used.clear()
-        self._found.clear()
-
-    def refusal(self, error: Exception) -> Refusal:
-        """The reply to a read that failed. It is never `ERR`, which phpredis takes for a miss."""
-        source: Source
-        if isinstance(error, Refusal):
-            return error
-        if isinstance(error, LimitError):
-            return Refusal(f"LIMIT {error}")
-        if isinstance(error, DamagedError):
-            for source in self._used:
-                self.worker.view.request_recheck(source.store.name, source.snapshot().version)
-        stores = ", ".join([source.store.name for source in self._used])
-        return Refusal(f"FAILED {reported(error, stores)}", 500)
-
-    def _of_several(self, names: list[bytes]) -> list[bytes | None]:
-        """Keys of several stores, or with an empty one among them, which no store can have."""
-        keys.check_count(names)
-        source: Source
-        by_source: dict[Source, list[bytes]] = {}
-        for name in names:
-            source = self.source(name)
-            wanted = by_source.setdefault(source, [])
-            if name != source.prefix:
-                wanted.append(name)
-        size = 0
-        for source, wanted in by_source.items():
-            size += sum(source.snapshot().sizes([name[len(source.prefix) :] for name in wanted]))
-        keys.check_size(size, len(names), self.allow_large)
-        found: dict[bytes, bytes | None] = {}
-        for wanted in filter(None, by_source.values()):
-            found.update(zip(wanted, self.values(wanted), strict=True))
-        return [found.get(name) for name in names]
+@cython.cfunc
+@cython.inline
+def _starts_with(key: Bytes, size: i64, prefix: bytes) -> cython.bint:
+    return size >= len(prefix) and not memcmp(key, cython.cast(Bytes, prefix), len(prefix))

@@ -1,88 +1,134 @@
-"""The commands that read: from their words to a query, and from its answer to a reply."""
+"""The commands that read. Each takes its words from a `Reading`, and writes into its reply."""
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 import cython
+from cython.cimports.libc.string import memchr, memcmp, memcpy
+from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
-from ..queries import fields, keys, limits
-from ..queries.errors import Deferred, NoFieldsError
-from .parser import Command
-from .reading import Reading
-from .replies import Refusal, array, encoded, shown, strings
+from ...store.table.buffer import LONGEST_NUMBER, paste_number
+from ...store.table.objects import unescaped
+from ..queries import limits, scans
+from ..queries.errors import Deferred, too_many_keys
+from ..queries.reply import Reply
+from .parser import Word, words_of
+from .reading import Reading, Source
+from .replies import NULLS, Refusal, encoded, shown
 
+_BATCH_KEYS = cython.declare(i64, limits.BATCH_KEYS)
+_NULLS = cython.declare(tuple, (NULLS[2], NULLS[3]))
 _PREFIX_PATTERN = re.compile(rb"((?:[^*?\[\\]|\\.)*+)\*+", re.DOTALL).fullmatch
 
 
-def get(reading: Reading, words: Command) -> bytes:
-    return strings(reading.values(words[1:]), reading.protocol)
+@cython.cclass
+class Kind:
+    """A command, as Redis describes it. A negative arity is the least number of words."""
+
+    arity = cython.declare(i64, visibility="readonly")
+    last_key = cython.declare(i64, visibility="readonly")  # -1 for the last word; 0 for no keys
+    read: Any  # None unless it reads a store
+
+    def __init__(
+        self, arity: int, read: Callable[[Reading], None] | None = None, last_key: int = 0
+    ) -> None:
+        self.arity = arity
+        self.read = read
+        self.last_key = last_key
 
 
-def mget(reading: Reading, words: Command) -> bytes:
-    return array(reading.values(words[1:]), reading.protocol)
+def get(reading: Reading) -> None:
+    _write_value(reading, reading.command.words + 1)
 
 
-def exists(reading: Reading, words: Command) -> bytes:
-    return b":%d\r\n" % (len(words) - 1 - reading.sizes(words[1:]).count(None))
+def mget(reading: Reading) -> None:
+    _write_head(reading.reply, ord("*"), _count_from(reading, 1))
+    for at in range(1, reading.command.count):
+        _write_value(reading, reading.command.words + at)
 
 
-def strlen(reading: Reading, words: Command) -> bytes:
-    return b":%d\r\n" % (reading.sizes(words[1:])[0] or 0)
+def exists(reading: Reading) -> None:
+    found: i64 = 0
+    for at in range(_count_from(reading, 1)):
+        found += reading.find(reading.command.words + 1 + at)
+    _write_head(reading.reply, ord(":"), found)
 
 
-def type_(reading: Reading, words: Command) -> bytes:
-    return b"+none\r\n" if None in reading.sizes(words[1:]) else b"+string\r\n"
+def strlen(reading: Reading) -> None:
+    _write_head(reading.reply, ord(":"), reading.reply.value.size if _find(reading) else 0)
 
 
-def ttl(reading: Reading, words: Command) -> bytes:
-    return b":-2\r\n" if None in reading.sizes(words[1:]) else b":-1\r\n"
+def type_(reading: Reading) -> None:
+    reading.reply.write(b"+string\r\n" if _find(reading) else b"+none\r\n")
 
 
-def dbsize(reading: Reading, words: Command) -> bytes:
-    names = [""]
+def ttl(reading: Reading) -> None:
+    reading.reply.write(b":-1\r\n" if _find(reading) else b":-2\r\n")
+
+
+def hget(reading: Reading) -> None:
+    _write_field(reading, _find_object(reading), reading.command.words + 2)
+
+
+def hmget(reading: Reading) -> None:
+    _write_head(reading.reply, ord("*"), _count_from(reading, 2))
+    is_found = _find_object(reading)
+    for at in range(2, reading.command.count):
+        _write_field(reading, is_found, reading.command.words + at)
+
+
+def hexists(reading: Reading) -> None:
+    is_there = _find_object(reading) and _field(reading.reply, reading.command.words + 2) >= 0
+    _write_head(reading.reply, ord(":"), is_there)
+
+
+def hgetall(reading: Reading) -> None:
+    fields = _all_fields(reading)
+    if reading.protocol == 3:
+        _write_head(reading.reply, ord("%"), len(fields))
+    else:
+        _write_head(reading.reply, ord("*"), 2 * len(fields))
+    for number in fields:
+        _write_name(reading.reply, number)
+        _write_text(reading.reply, number)
+
+
+def hkeys(reading: Reading) -> None:
+    fields = _all_fields(reading)
+    _write_head(reading.reply, ord("*"), len(fields))
+    for number in fields:
+        _write_name(reading.reply, number)
+
+
+def hvals(reading: Reading) -> None:
+    fields = _all_fields(reading)
+    _write_head(reading.reply, ord("*"), len(fields))
+    for number in fields:
+        _write_text(reading.reply, number)
+
+
+def hlen(reading: Reading) -> None:
+    _write_head(reading.reply, ord(":"), len(_all_fields(reading)))
+
+
+def dbsize(reading: Reading) -> None:
+    prefixes = [b""]
     if not reading.worker.options.redis_store:
         stores = reading.caller.stores_in(reading.worker.view)
-        names = [f"{name}:" for name, store in stores.items() if store.live]
-    return b":%d\r\n" % sum([reading.source(n.encode()).snapshot().manifest.keys for n in names])
+        prefixes = [f"{name}:".encode() for name, store in stores.items() if store.live]
+    keys: i64 = 0
+    prefix: bytes
+    for prefix in prefixes:
+        keys += reading.use(prefix, len(prefix)).snapshot().manifest.keys
+    _write_head(reading.reply, ord(":"), keys)
 
 
-def hget(reading: Reading, words: Command) -> bytes:
-    return strings(_chosen(reading, words), reading.protocol)
-
-
-def hmget(reading: Reading, words: Command) -> bytes:
-    return array(_chosen(reading, words), reading.protocol)
-
-
-def hexists(reading: Reading, words: Command) -> bytes:
-    return b":%d\r\n" % (_chosen(reading, words)[0] is not None)
-
-
-def _whole(view: Callable[[dict[bytes, bytes]], object]) -> Callable[[Reading, Command], bytes]:
-    def read(reading: Reading, words: Command) -> bytes:
-        members = fields.all_texts(_object(reading, words[1]))
-        return encoded(view(members), reading.protocol)
-
-    return read
-
-
-@cython.cfunc
-def _chosen(reading: Reading, words: Command) -> list[bytes | None]:
-    return fields.texts(_object(reading, words[1]), words[2:], reading.allow_large)
-
-
-@cython.cfunc
-def _object(reading: Reading, key: bytes) -> bytes:
-    try:
-        return fields.as_object(reading.values([key])[0], reading.source(key).snapshot()) or b"{}"
-    except NoFieldsError as error:
-        raise Refusal(f"WRONGTYPE {error}") from None
-
-
-def scan(reading: Reading, words: Command) -> bytes:
+def scan(reading: Reading) -> None:
+    words = words_of(reading.command)
     if not reading.worker.options.allow_scan:
         raise Refusal("NOPERM a scan lists every customer, so it needs `serve --allow-scan`")
-    if not reading.allow_large:
+    if not reading.reply.allow_large:
         raise Deferred
     if not (words[1].isdigit() and len(words[1]) <= 20):
         raise Refusal("ERR invalid cursor")
@@ -95,34 +141,144 @@ def scan(reading: Reading, words: Command) -> bytes:
     literal = _PREFIX_PATTERN(pattern)
     if not literal or not (b":" in pattern or reading.worker.options.redis_store):
         raise Refusal(f"ERR SCAN needs a prefix, as in MATCH shop:user/*, and not {shown(pattern)}")
-    prefix = re.sub(rb"(?s)\\(.)", rb"\1", literal[1])
-    source = reading.source(prefix)
-    found, cursor = keys.unordered_page(
+    prefix: bytes = re.sub(rb"(?s)\\(.)", rb"\1", literal[1])
+    source: Source = reading.use(prefix, len(prefix))
+    found, cursor = scans.unordered_page(
         source.store,
         source.snapshot(),
         prefix[len(source.prefix) :],
         int(words[1]),
         min(int(count), limits.SCAN_ITEMS),
     )
-    return encoded([b"%d" % cursor, [source.prefix + key for key in found]], reading.protocol)
+    keys = [source.prefix + key for key in found]
+    page: bytes = encoded([b"%d" % cursor, keys], reading.protocol)
+    reading.reply.admit(len(page))
+    reading.reply.write(page)
 
 
-# Each with its number of words, as Redis states it: a negative one is the least.
-READS: dict[bytes, tuple[int, Callable[[Reading, Command], bytes]]] = {
-    b"GET": (2, get),
-    b"MGET": (-2, mget),
-    b"EXISTS": (-2, exists),
-    b"STRLEN": (2, strlen),
-    b"TYPE": (2, type_),
-    b"TTL": (2, ttl),
-    b"PTTL": (2, ttl),
-    b"DBSIZE": (1, dbsize),
-    b"HGET": (3, hget),
-    b"HMGET": (-3, hmget),
-    b"HEXISTS": (3, hexists),
-    b"HGETALL": (2, _whole(dict)),
-    b"HKEYS": (2, _whole(list)),
-    b"HVALS": (2, _whole(lambda texts: list(texts.values()))),
-    b"HLEN": (2, _whole(len)),
-    b"SCAN": (-2, scan),
+READS = {
+    b"GET": Kind(2, get, 1),
+    b"MGET": Kind(-2, mget, -1),
+    b"EXISTS": Kind(-2, exists, -1),
+    b"STRLEN": Kind(2, strlen, 1),
+    b"TYPE": Kind(2, type_, 1),
+    b"TTL": Kind(2, ttl, 1),
+    b"PTTL": Kind(2, ttl, 1),
+    b"DBSIZE": Kind(1, dbsize),
+    b"HGET": Kind(3, hget, 1),
+    b"HMGET": Kind(-3, hmget, 1),
+    b"HEXISTS": Kind(3, hexists, 1),
+    b"HGETALL": Kind(2, hgetall, 1),
+    b"HKEYS": Kind(2, hkeys, 1),
+    b"HVALS": Kind(2, hvals, 1),
+    b"HLEN": Kind(2, hlen, 1),
+    b"SCAN": Kind(-2, scan),
 }
+
+
+# Keys, and the fields of their values. A field is a member that is not null, by its number.
+
+
+@cython.cfunc
+def _count_from(reading: Reading, first: i64) -> i64:
+    if reading.command.count - first > _BATCH_KEYS:
+        raise too_many_keys()
+    return reading.command.count - first
+
+
+@cython.cfunc
+def _find(reading: Reading) -> cython.bint:
+    return reading.find(reading.command.words + 1)
+
+
+@cython.cfunc
+def _find_object(reading: Reading) -> cython.bint:
+    if not _find(reading):
+        return False
+    reading.reply.open_object(reading.source.is_json)
+    return True
+
+
+@cython.cfunc
+def _field(reply: Reply, name: cython.pointer[Word]) -> i64:
+    """Or -1."""
+    number = reply.value.members.find(name.start, name.size)
+    return -1 if number < 0 or _is_null(reply, number) else number
+
+
+@cython.cfunc
+def _all_fields(reading: Reading) -> list[int]:
+    fields: list[int] = []
+    if _find_object(reading):
+        members = reading.reply.value.members
+        for number in range(members.count):
+            if members.is_last_of_its_name(number) and not _is_null(reading.reply, number):
+                fields.append(number)
+    return fields
+
+
+@cython.cfunc
+def _is_null(reply: Reply, number: i64) -> cython.bint:
+    text, size = reply.value.member(number)
+    return size == 4 and not memcmp(text, b"null", 4)
+
+
+# Writing.
+
+
+@cython.cfunc
+def _write_value(reading: Reading, key: cython.pointer[Word]) -> None:
+    reply = reading.reply
+    if not reading.find(key):
+        reply.write(_NULLS[reading.protocol - 2])
+        return
+    reply.admit(reply.value.size)
+    _write_head(reply, ord("$"), reply.value.size)
+    reply.value.write(reply)
+    memcpy(reply.add(2), b"\r\n", 2)
+
+
+@cython.cfunc
+def _write_field(reading: Reading, is_found: cython.bint, name: cython.pointer[Word]) -> None:
+    number = _field(reading.reply, name) if is_found else -1
+    if number < 0:
+        reading.reply.write(_NULLS[reading.protocol - 2])
+    else:
+        _write_text(reading.reply, number)
+
+
+@cython.cfunc
+def _write_name(reply: Reply, number: i64) -> None:
+    member = reply.value.members.at + number
+    _write_string(reply, member.name, member.name_size)
+
+
+@cython.cfunc
+def _write_text(reply: Reply, number: i64) -> None:
+    """A string as it is, and anything else as JSON."""
+    text, size = reply.value.member(number)
+    if size < 2 or text[0] != ord('"'):
+        _write_string(reply, text, size)
+    elif memchr(text, ord("\\"), size):
+        plain = unescaped(text + 1, size - 2)
+        _write_string(reply, plain, len(plain))
+    else:
+        _write_string(reply, text + 1, size - 2)
+
+
+@cython.cfunc
+def _write_string(reply: Reply, text: Bytes, size: i64) -> None:
+    reply.admit(size)
+    _write_head(reply, ord("$"), size)
+    target = reply.add(size + 2)
+    memcpy(target, text, size)
+    memcpy(target + size, b"\r\n", 2)
+
+
+@cython.cfunc
+def _write_head(reply: Reply, kind: cython.uchar, number: i64) -> None:
+    target = reply.room(LONGEST_NUMBER + 3)
+    target[0] = kind
+    end = paste_number(target + 1, number)
+    memcpy(end, b"\r\n", 2)
+    reply.size = end + 2 - reply.start

@@ -3,14 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import cython
-from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
-from cython.cimports.libc.string import memcpy
-from cython.cimports.nightkv.store.table.raw import Bytes, i64
-
 OK = b"+OK\r\n"
 NULLS = {2: b"$-1\r\n", 3: b"_\r\n"}  # by the protocol's version
-_HEADS = cython.declare(list, [b"$%d\r\n" % size for size in range(4096)])
 
 
 class Refusal(Exception):
@@ -25,49 +19,14 @@ class Refusal(Exception):
         return b"-%b\r\n" % " ".join(str(self).split()).encode(errors="backslashreplace")
 
 
-@cython.ccall
-def strings(values: list[bytes | None], protocol: int, head: bytes = b"") -> bytes:
-    """One after the other, each as a string or as null."""
-    null: bytes = NULLS[protocol]
-    size: i64 = len(head)
-    value: bytes | None
-    for value in values:
-        size += len(null) if value is None else len(_head_of(value)) + len(value) + 2
-    # Pasting takes half the time of `join`, which a multi-get would notice.
-    whole: bytes = PyBytes_FromStringAndSize(cython.NULL, size)
-    target = _paste(whole, head)
-    for value in values:
-        if value is None:
-            target = _paste(target, null)
-        else:
-            target = _paste(target, _head_of(value))
-            target = _paste(target, value)
-            target = _paste(target, b"\r\n")
-    return whole
-
-
-@cython.cfunc
-def _paste(target: Bytes, data: bytes) -> Bytes:
-    """Return where the data ends."""
-    memcpy(target, cython.cast(Bytes, data), len(data))
-    return target + len(data)
-
-
-@cython.cfunc
-def _head_of(value: bytes) -> bytes:
-    return _HEADS[len(value)] if len(value) < 4096 else b"$%d\r\n" % len(value)
-
-
-@cython.ccall
-def array(values: list[bytes | None], protocol: int) -> bytes:
-    return strings(values, protocol, b"*%d\r\n" % len(values))
-
-
 def encoded(value: Any, protocol: int) -> bytes:
     if isinstance(value, int):
         return b":%d\r\n" % value
-    if value is None or isinstance(value, str | bytes):
-        return strings([value.encode() if isinstance(value, str) else value], protocol)
+    if value is None:
+        return NULLS[protocol]
+    if isinstance(value, str | bytes):
+        data = value.encode() if isinstance(value, str) else value
+        return b"$%d\r\n%b\r\n" % (len(data), data)
     entries: Sequence[Any] = value
     head = b"*%d\r\n" % len(value)
     if isinstance(value, Mapping):

@@ -1,253 +1,256 @@
-"""One connection's commands in order: who may run which, transactions, and runs of GETs."""
+"""One connection's commands in order: who may run which, and transactions."""
 
 from functools import partial
-from sys import getsizeof
-from time import perf_counter_ns
 from typing import Any
 
 import cython
-from cython.cimports.nightkv.store.table.raw import i64
+from cython.cimports.libc.string import memcmp
+from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
-from ..queries import keys, limits
+from ..queries import limits
 from ..queries.errors import Deferred, TooLargeError
+from ..queries.reply import Reply
 from ..worker.outbox import Later
 from ..worker.state import Worker
-from .handshake import HANDSHAKE, NO_AUTH, WRITES, Peer, wrong_arity
-from .parser import Command
+from ..worker.turns import Turn
+from .handshake import HANDSHAKE, KINDS, NO_AUTH, WRITES, Peer, wrong_arity
+from .parser import Command, Parser, words_of
 from .reading import Reading
-from .reads import READS
-from .replies import OK, Refusal, shown, strings
+from .reads import Kind
+from .replies import OK, Refusal, shown
 
 _LOGGING_IN = (b"AUTH", b"HELLO")
-_ARITIES = {name: entry[0] for name, entry in (READS | HANDSHAKE).items()}
-_ARITIES |= {b"MULTI": 1, b"EXEC": 1, b"DISCARD": 1}
-_KEYS_AT_ONCE = cython.declare(i64, 256)
-_ENOUGH = cython.declare(i64, 64 << 10)  # bytes of replies, after which it may have to wait
-
-Readings = dict[tuple[object, int], Reading]  # by caller and protocol
+_KINDS = cython.declare(dict, KINDS | {name: Kind(1) for name in (b"MULTI", b"EXEC", b"DISCARD")})
+_AT_ONCE = cython.declare(i64, 512)  # commands of a transaction
 
 
 @cython.cclass
 class Session:
     peer: Peer
-    commands: list[Command]
-    done: i64  # of those
-    later: Later[bytes] | None  # a large reply, which is the next to be sent
-    _ready: bytes  # the replies to GETs that were answered beside those of others
-    _queued: list[Command] | None  # within MULTI
-    _queued_bytes: i64
-    _queued_memory: i64
+    later: Later | None  # a large reply, which is the next to be sent
+    queued: bytearray | None  # within MULTI: the commands as they were sent
+    started: i64  # when the commands at hand became due, in nanoseconds
+    _reading: Reading | None  # for them
+    _queued_count: i64
     _is_spoilt: cython.bint
+    # Most commands are of the same kind as the one before.
+    _name: bytes
+    _kind: Kind | None
 
     def __init__(self, worker: Worker) -> None:
         self.peer = Peer(worker)
-        self.commands = []
-        self._ready = b""
+        self._name = b""
 
     @cython.cfunc
-    def answer(self, readings: Readings) -> bytes:
-        """The replies to the next commands. Each must have arrived before `readings` was made."""
-        replies = []
-        size: i64 = 0
-        while size < _ENOUGH and self.later is None:
-            if not self._ready:
-                if self.done == len(self.commands):
-                    break
-                answer_gets([self], readings)
-            reply, self._ready = self._ready or self._next(readings), b""
-            replies.append(reply)
-            size += len(reply)
-        if self.is_through():
-            self.commands, self.done = [], 0
-        return replies[0] if len(replies) == 1 else b"".join(replies)
+    def look_ahead(self, turn: Turn, command: Command) -> None:
+        kind = self._kind_of(command) if command.count > 1 else None
+        if kind is None or not kind.last_key:
+            return
+        reading = self._reading_in(turn)
+        if reading is not None:
+            for at in range(1, command.count if kind.last_key < 0 else 2):
+                reading.look_ahead(turn.lookahead, command.words + at)
 
     @cython.cfunc
-    def is_through(self) -> cython.bint:
-        return self.done == len(self.commands) and not self._ready
+    def answer(self, turn: Turn, command: Command) -> cython.bint:
+        """Write its reply, unless that is for `later`. Say whether more commands may follow."""
+        if not command.count:
+            return True
+        kind = self._kind_of(command)
+        if kind is not None and kind.read is not None and self.queued is None:
+            reading = self._reading_in(turn)
+            if reading is not None and _has_arity(command, kind):
+                self._now_or_later(reading, command, None)
+                return True
 
-    @cython.cfunc
-    def is_within_transaction(self) -> cython.bint:
-        return self._queued is not None
-
-    @cython.cfunc
-    def queued_memory(self) -> i64:
-        return self._queued_memory if self._queued is not None else 0
-
-    def drop_commands(self) -> None:
-        self.commands, self.done, self._queued = [], 0, None
-
-    @cython.cfunc
-    def _gets(self) -> list[Command]:
-        """The run of GETs that comes next."""
-        commands, end = self.commands, self.done
-        while end < len(commands) and self._queued is None and not self._ready:
-            words: list[bytes] = commands[end]
-            if len(words) != 2 or not (words[0] == b"GET" or words[0] == b"get"):
-                break
-            end += 1
-        return commands[self.done : end]
-
-    @cython.cfunc
-    def _reading(self, readings: Readings) -> Reading:
-        peer = self.peer
-        caller: Any = peer.caller  # it has logged in by now
-        reading = readings.get((caller, peer.protocol))
-        if reading is None:
-            reading = readings[caller, peer.protocol] = Reading(peer.worker, caller, peer.protocol)
-        return reading
-
-    @cython.cfunc
-    def _next(self, readings: Readings) -> bytes:
-        words: list[bytes] = self.commands[self.done]
-        self.done += 1
-        name = words[0] = words[0].upper()
+        words = words_of(command)
+        words[0] = words[0].upper()
         try:
-            self._check(name, words)
-            if name in READS and self._queued is None:
-                return self._now_or_later(_one, words, readings)
-            return self._other(name, words, readings)
+            self._check(command, kind, words)
+            turn.reply.write(self._other(turn, command, words))
         except Refusal as refusal:
-            self._is_spoilt |= name != b"MULTI"
-            return refusal.encode()
+            self._is_spoilt |= words[0] != b"MULTI"
+            turn.reply.write(refusal.encode())
+        self.end()  # it may have changed the caller or the protocol
+        return not self.peer.has_quit
 
     @cython.cfunc
-    def _check(self, name: bytes, words: Command) -> None:
+    def end(self) -> None:
+        """Of the commands at hand."""
+        if self._reading is not None:
+            self._reading.stop_clock(self.started)
+            self._reading = None
+
+    @cython.cfunc
+    @cython.final
+    def _kind_of(self, command: Command) -> Kind | None:
+        name = command.words[0]
+        if name.size != len(self._name) or memcmp(
+            name.start, cython.cast(Bytes, self._name), name.size
+        ):
+            self._name = name.start[: min(name.size, 32)]
+            self._kind = _KINDS.get(self._name.upper())
+        return self._kind
+
+    @cython.cfunc
+    @cython.final
+    def _reading_in(self, turn: Turn) -> Reading | None:
+        """None until it has logged in."""
+        if self._reading is None:
+            peer = self.peer
+            if peer.caller is None:
+                return None
+            key = peer.caller, peer.protocol
+            reading: Reading | None = turn.notes.get(key)
+            if reading is None:
+                reading = turn.notes[key] = Reading(peer.worker, peer.caller, turn.reply)
+                reading.protocol = peer.protocol
+            self._reading = reading
+        return self._reading
+
+    @cython.cfunc
+    @cython.final
+    def _check(self, command: Command, kind: Kind | None, words: list[bytes]) -> None:
+        name = words[0]
         if self.peer.caller is None and name not in (*_LOGGING_IN, b"QUIT"):
             raise Refusal(NO_AUTH)
-        arity = _ARITIES.get(name)
-        if arity is None and name in WRITES:
+        if kind is None and name in WRITES:
             raise Refusal("READONLY nightkv takes no writes: a store changes by `nightkv build`")
-        if arity is None:
+        if kind is None:
             raise Refusal(f"ERR unknown command {shown(name)}: nightkv does not have it")
-        if len(words) != arity if arity > 0 else len(words) < -arity:
+        if not _has_arity(command, kind):
             raise wrong_arity(words)
 
-    def _other(self, name: bytes, words: Command, readings: Readings) -> bytes:
-        queued = self._queued
+    @cython.cfunc
+    @cython.final
+    def _other(self, turn: Turn, command: Command, words: list[bytes]) -> bytes:
+        """What is still to be written of its reply."""
+        name, queued = words[0], self.queued
         if name == b"MULTI":
             if queued is not None:
                 raise Refusal("ERR MULTI calls can not be nested")
-            self._queued, self._is_spoilt = [], False
-            self._queued_bytes = self._queued_memory = 0
+            self.queued, self._queued_count, self._is_spoilt = bytearray(), 0, False
             return OK
         if name in (b"EXEC", b"DISCARD"):
-            self._queued = None
+            self.queued = None
             if queued is None:
                 raise Refusal(f"ERR {name.decode()} without MULTI")
             if name == b"DISCARD":
                 return OK
             if self._is_spoilt:
                 raise Refusal("EXECABORT Transaction discarded because of previous errors.")
-            return self._now_or_later(partial(_transaction, self.peer, queued), words, readings)
-        if queued is not None and name != b"QUIT":
-            return self._queue(queued, words)
-        reply = HANDSHAKE[name][1](self.peer, words)
-        if self.peer.has_quit:
-            self.done = len(self.commands)
-        return reply
+            reading: Any = self._reading_in(turn)
+            self._now_or_later(reading, command, (self._queued_count, bytes(queued)))
+            return b""
+        if queued is None or name == b"QUIT":
+            return HANDSHAKE[name][1](self.peer, words)
 
-    def _queue(self, queued: list[Command], words: Command) -> bytes:
-        self._queued_bytes += sum(map(len, words)) + 8 * len(words)  # about as they were sent
-        if self._queued_bytes > limits.BODY_BYTES:
+        if len(queued) + command.sent_size > limits.BODY_BYTES:
             raise Refusal(f"LIMIT a transaction is at most {limits.BODY_BYTES:,} bytes")
-        if words[0] in _LOGGING_IN:
+        if name in _LOGGING_IN:
             raise Refusal("ERR Command not allowed inside a transaction")
-        queued.append(words)
-        self._queued_memory += sum(map(getsizeof, words)) + getsizeof(words)
+        queued += command.sent[: command.sent_size]
+        self._queued_count += 1
         return b"+QUEUED\r\n"
 
     @cython.cfunc
-    def _now_or_later(self, function: Any, words: Command, readings: Readings) -> bytes:
-        reading = self._reading(readings)
+    @cython.final
+    def _now_or_later(
+        self, reading: Reading, command: Command, transaction: tuple[int, bytes] | None
+    ) -> None:
+        start = reading.reply.size
         try:
-            return _settled(reading, function, words, False)
+            status = self._read(reading, command, transaction)
         except Deferred:
+            reading.reply.size = start
             reading.discard()
-            self.later = partial(_later, reading.allowing_large(), function, words)
-            return b""
+            sent: bytes = command.sent[: command.sent_size]
+            twin = reading.allowing_large()
+            self.later = partial(self._make_large, twin, sent, transaction, self.started)
+            return
+        reading.settle(command, status, reading.reply.size - start, self.started)
 
+    def _make_large(
+        self,
+        reading: Reading,
+        sent: bytes,
+        transaction: tuple[int, bytes] | None,
+        started: i64,
+        again: bool = False,
+    ) -> tuple[bytes, bytes]:
+        parser = Parser()
+        parser.add(sent)
+        parser.parse(1)
+        status = self._read(reading, parser.command(0), transaction)
+        body = reading.reply.take()
+        reading.reply = Reply(True)  # so that it holds none of that memory
+        if again:
+            reading.discard()
+        reading.settle(parser.command(0), status, len(body), started)
+        reading.stop_clock(started)
+        return b"", body
 
-@cython.cfunc
-def answer_gets(sessions: list[Session], readings: Readings) -> None:
-    """Make the replies to the GETs that come next, in few lookups.
-
-    Their keys then wait for memory side by side, and share the costs of routing and counting.
-    """
-    runs: list[tuple[Session, list[Command]]] = []
-    reading: Reading | None = None
-    session: Session
-    count: i64 = 0
-    for session in sessions:
-        gets = session._gets()
-        if gets and session.peer.caller is not None:
-            own = session._reading(readings)
-            if own is not reading or count + len(gets) > _KEYS_AT_ONCE:
-                _answer_runs(reading, runs)
-                reading, runs, count = own, [], 0
-            runs.append((session, gets))
-            count += len(gets)
-    _answer_runs(reading, runs)
-
-
-@cython.cfunc
-def _answer_runs(reading: Reading | None, runs: list[tuple[Session, list[Command]]]) -> None:
-    if reading is None:
-        return
-    commands, started = [], perf_counter_ns()
-    for _, gets in runs:
-        commands += gets
-    try:
-        found = reading.values([words[1] for words in commands])
-    except Exception:  # one's fault is not another's, so they go one by one
-        reading.discard()
-        return
-    session: Session
-    at: i64 = 0
-    size: i64 = 0
-    for session, gets in runs:
-        session._ready = strings(found[at : at + len(gets)], reading.protocol)
-        session.done += len(gets)
-        at, size = at + len(gets), size + len(session._ready)
-    reading.settle(commands, size, started, 200)
-
-
-def _one(reading: Reading, words: Command) -> bytes:
-    return READS[words[0]][1](reading, words)
-
-
-def _transaction(peer: Peer, queued: list[Command], reading: Reading, _: Command) -> bytes:
-    replies, size = [b"*%d\r\n" % len(queued)], 0
-    for words in queued:
+    @cython.cfunc
+    @cython.final
+    def _read(
+        self, reading: Reading, command: Command, transaction: tuple[int, bytes] | None
+    ) -> i64:
+        """Write a read's reply, or EXEC's. Give the status that HTTP would."""
+        start = reading.reply.size
+        reading.reply.begin()
         try:
-            is_read = words[0] in READS
-            reply = _one(reading, words) if is_read else HANDSHAKE[words[0]][1](peer, words)
-        except (Deferred, TooLargeError):  # fmt: skip
+            if transaction is None:
+                self._run(reading, command)
+            else:
+                self._run_all(reading, transaction[0], transaction[1])
+        except Deferred:
             raise
-        except Exception as error:
-            reply = reading.refusal(error).encode()
-        replies.append(reply)
-        size += len(reply)
-        keys.check_size(size, len(queued), reading.allow_large)
-    return b"".join(replies)
+        except Exception as error:  # every command gets a reply
+            return _write_refusal(reading, start, error)
+        return 200
+
+    @cython.cfunc
+    @cython.final
+    def _run_all(self, reading: Reading, count: i64, queued: bytes) -> None:
+        reply = reading.reply
+        reply.write(b"*%d\r\n" % count)
+        parser = Parser()
+        parser.add(queued)
+        while parser.has_more():
+            parser.parse(_AT_ONCE)
+            for number in range(parser.count):
+                start = reply.size
+                try:
+                    self._run(reading, parser.command(number))
+                except (Deferred, TooLargeError):  # fmt: skip
+                    raise
+                except Exception as error:
+                    _write_refusal(reading, start, error)
+            parser.finish(parser.count)
+
+    @cython.cfunc
+    @cython.final
+    def _run(self, reading: Reading, command: Command) -> None:
+        kind: Kind = self._kind_of(command)
+        if kind.read is not None:
+            reading.command = command
+            kind.read(reading)
+            return
+        words = words_of(command)
+        written: bytes = HANDSHAKE[words[0].upper()][1](self.peer, words)
+        reading.reply.admit(len(written))
+        reading.reply.write(written)
 
 
 @cython.cfunc
-def _settled(reading: Reading, function: Any, words: Command, again: cython.bint) -> bytes:
-    started, status = perf_counter_ns(), 200
-    try:
-        reply: bytes = function(reading, words)
-    except Deferred:
-        raise
-    except Exception as error:  # every command gets a reply
-        refusal = reading.refusal(error)
-        reply, status = refusal.encode(), refusal.status
-    if again:
-        reading.discard()
-    reading.settle([words], len(reply), started, status)
-    return reply
+def _has_arity(command: Command, kind: Kind) -> cython.bint:
+    return command.count == kind.arity if kind.arity > 0 else command.count >= -kind.arity
 
 
-def _later(
-    reading: Reading, function: Any, words: Command, again: bool = False
-) -> tuple[bytes, bytes]:
-    return b"", _settled(reading, function, words, again)
+@cython.cfunc
+def _write_refusal(reading: Reading, start: i64, error: Exception) -> i64:
+    """In the place of what was written from `start` on. Give its status."""
+    refusal = reading.refusal(error)
+    reading.reply.size = start
+    reading.reply.write(refusal.encode())
+    return refusal.status

@@ -5,11 +5,13 @@ import resource
 from typing import Any
 
 import cython
-from cython.cimports.nightkv.store.table.raw import i64
+from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
-from ..options import ServerOptions
 from .outbox import Later, Outbox, Transfer
 from .sockets import unsent_bytes
+from .state import Worker
+from .turns import Party, Turns
 
 _TICK = 0.5  # seconds between looks at a connection. A timer for each request would cost too much
 _LINGER = 2  # seconds that a client gets to hang up, once all has been sent to it
@@ -21,8 +23,10 @@ _SPARE_DESCRIPTORS = 64  # that connections may not take, so that a swap can ope
 class Connections:
     """All those of one worker."""
 
-    def __init__(self, options: ServerOptions) -> None:
-        self.options = options
+    def __init__(self, worker: Worker) -> None:
+        self.options = options = worker.options
+        self.turns = Turns()
+        self._counts = worker.meters.connections
         self.outbox = Outbox()
         self._open: set[Connection] = set()
         self._inputs: dict[Connection, int] = {}
@@ -35,13 +39,15 @@ class Connections:
 
     def add(self, connection: Connection) -> None:
         self._open.add(connection)
+        self._counts[connection.protocol] += 1
         if len(self._open) > self._most:
             connection.turn_away()
         elif self._is_stopping:  # its handshake was under way
             connection.stop()
 
     def remove(self, connection: Connection) -> None:
-        self._open.discard(connection)
+        self._open.remove(connection)
+        self._counts[connection.protocol] -= 1
         self._input_bytes -= self._inputs.pop(connection, 0)
         if not self._open:
             self._none_open.set()
@@ -68,22 +74,24 @@ class Connections:
 
 
 @cython.cclass
-class Connection:
+class Connection(Party):
     """An asyncio protocol, though no subclass of that, so that it can be compiled with types.
 
-    A subclass parses and answers. It writes only while `is_free`, counts its requests in
-    `answered`, and calls `settle` whenever it has done what it can.
+    A subclass parses, and answers when its turn comes. It writes only while `is_free`, counts its
+    requests in `answered`, and calls `settle` whenever it has done what it can.
     """
 
+    protocol = cython.declare(str, visibility="readonly")
     options = cython.declare(object, visibility="readonly")
     transport = cython.declare(object, visibility="readonly")
-    write = cython.declare(object, visibility="readonly")
     is_paused = cython.declare(cython.bint, visibility="readonly")
     loop: asyncio.AbstractEventLoop
     answered: i64
     is_stopping: cython.bint
     takes_input: cython.bint
     _connections: Connections
+    _turns: Turns
+    _descriptor: i64
     _is_reading: cython.bint
     _has_read_all: cython.bint
     _has_ended: cython.bint
@@ -93,8 +101,10 @@ class Connection:
     _progress: Any
     _progressed_at: float
 
-    def __init__(self, connections: Connections) -> None:
+    def __init__(self, connections: Connections, protocol: str) -> None:
         self._connections = connections
+        self._turns = connections.turns
+        self.protocol = protocol
         self.options = connections.options
         self.loop = asyncio.get_running_loop()
         self.answered = 0
@@ -113,11 +123,6 @@ class Connection:
 
     @cython.cfunc
     def receive(self, data: bytes) -> None:
-        raise NotImplementedError
-
-    @cython.cfunc
-    def wake(self) -> None:
-        """Answer the requests that wait, now or as this turn of the event loop ends."""
         raise NotImplementedError
 
     @cython.cfunc
@@ -163,7 +168,8 @@ class Connection:
 
     def connection_made(self, transport: asyncio.Transport) -> None:
         self.transport = transport
-        self.write = transport.write
+        is_plain = transport.get_extra_info("sslcontext") is None
+        self._descriptor = transport.get_extra_info("socket").fileno() if is_plain else -1
         self._timer = self.loop.call_later(_TICK, self.watch)
         self._progress = self._current_progress(0)
         self._progressed_at = self.loop.time()
@@ -181,6 +187,7 @@ class Connection:
     def data_received(self, data: bytes) -> None:
         if self.takes_input:
             self.receive(data)
+            self._turns.add(self)
             if len(data) >= _LITTLE_INPUT:
                 self._note_input()
 
@@ -208,7 +215,21 @@ class Connection:
         else:
             self.wake()
 
+    @cython.cfunc
+    def wake(self) -> None:
+        """Answer the requests that wait, as this turn of the event loop ends."""
+        self._turns.add(self)
+
     # Sending.
+
+    @cython.cfunc
+    def send(self, data: Bytes, size: i64) -> None:
+        """Straight to the socket, if nothing is ahead of it. The transport takes what is left."""
+        sent: i64 = 0
+        if self._descriptor >= 0 and not self.transport.get_write_buffer_size():
+            sent = max(0, raw.send(self._descriptor, data, size, raw.MSG_NOSIGNAL))
+        if sent < size:
+            self.transport.write(data[sent:size])
 
     @cython.cfunc
     def is_free(self) -> cython.bint:
@@ -222,7 +243,7 @@ class Connection:
         """Whether a large reply is on its way."""
         return self._transfer is not None
 
-    def send_later(self, later: Later[bytes]) -> None:
+    def send_later(self, later: Later) -> None:
         """Send a large reply when its turn comes."""
         self._transfer = Transfer(self._connections.outbox, self, later)
         self._transfer.proceed()
@@ -284,7 +305,7 @@ class Connection:
         self.transport.close()
 
     def turn_away(self) -> None:
-        self.write(self.too_many_connections())
+        self.transport.write(self.too_many_connections())
         self.close()
 
     def evict(self) -> None:
@@ -299,7 +320,7 @@ class Connection:
     def refuse(self, reply: bytes) -> None:
         """Send a last reply."""
         self.drop_input()
-        self.write(reply)
+        self.transport.write(reply)
         self._linger()
 
     def _linger(self) -> None:
@@ -321,7 +342,7 @@ class Connection:
         elif self._has_ended:
             if stalled > _LINGER:
                 self.transport.abort()
-        elif self.is_busy() or self.has_requests():
+        elif self.is_busy() or self.has_requests() or self.due_since:
             return
         elif self.is_within_request():
             if stalled > self.options.request_timeout:

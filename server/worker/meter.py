@@ -1,62 +1,46 @@
-"""Counting in plain integers, which costs a request a tenth of what a metrics library would."""
+"""Counting in plain integers, which costs a request a hundredth of what a metrics library would."""
 
-import threading
-from operator import add, sub
-
+import cython
 from cython.cimports.nightkv.store.table.raw import i64
 
-from ..swap.shared import SharedDocument
-
-# One for each store and route. Places 0 to 63 count requests by the bit length of their
-# nanoseconds, and these follow:
-Meter = list[int]
-NANOSECONDS, HITS, MISSES, FALLBACKS, REFUSALS, FAILURES = range(64, 70)
+# In microseconds. They are closest around 5 ms, which is a common target.
+BUCKETS = (5, 10, 25, 50, 100, 250, 500, 1_000, 2_000, 3_000, 4_000, 5_000, 7_500, 10_000)
+BUCKETS += (25_000, 50_000, 100_000, 250_000, 1_000_000)
+_BOUNDS = cython.declare(i64[19], [1_000 * bound for bound in BUCKETS])
 
 
-class Meters:
-    """One process's meters. `flush` adds what is new to the totals of all workers."""
+@cython.cclass
+class Meter:
+    """One caller's requests to one route of one store."""
 
-    def __init__(self, totals: SharedDocument) -> None:
-        self._totals = totals
-        self._lock = threading.Lock()
-        self._meters: dict[str, tuple[Meter, Meter]] = {}  # each with its state at the last flush
+    hits: i64
+    misses: i64
+    fallbacks: i64
+    _refused: i64
+    _failed: i64
+    _nanoseconds: i64
+    _by_bucket: i64[20]
 
-    def of(self, store: str, route: str) -> Meter:
-        if (name := f"{store}/{route}") not in self._meters:
-            with self._lock:
-                self._meters.setdefault(name, (new_meter(), new_meter()))
-        return self._meters[name][0]
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def spend(self, requests: i64, nanoseconds: i64) -> cython.void:
+        """Each took that long."""
+        bucket: i64 = 0
+        while bucket < 19 and nanoseconds > _BOUNDS[bucket]:
+            bucket += 1
+        self._by_bucket[bucket] += requests
+        self._nanoseconds += requests * nanoseconds
 
-    def flush(self) -> None:
-        with self._lock:
-            moved = {name: pair for name, pair in self._meters.items() if pair[0] != pair[1]}
-            if moved:
-                with self._totals.editing() as totals:
-                    for name, (meter, flushed) in moved.items():
-                        now = meter.copy()
-                        new = map(sub, now, flushed, strict=True)
-                        known = totals.get(name) or new_meter()
-                        totals[name] = list(map(add, known, new, strict=True))
-                        flushed[:] = now
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def count_error(self, status: i64) -> cython.void:
+        if status >= 500:
+            self._failed += 1
+        else:
+            self._refused += 1
 
-    def totals(self) -> dict[tuple[str, str], Meter]:
-        self.flush()
-        totals = self._totals.read()[1]
-        return {(name.split("/")[0], name.split("/")[1]): meter for name, meter in totals.items()}
-
-
-def tally(meter: Meter, found: list[bytes | None]) -> None:
-    nones: i64 = 0
-    for value in found:  # `count` would compare each value with None
-        nones += value is None
-    meter[HITS] += len(found) - nones
-    meter[MISSES] += nones
-
-
-def spend(meter: Meter, requests: int, nanoseconds: int) -> None:
-    meter[(nanoseconds // requests).bit_length()] += requests
-    meter[NANOSECONDS] += nanoseconds
-
-
-def new_meter() -> Meter:
-    return [0] * (FAILURES + 1)
+    def numbers(self) -> list[int]:
+        """In the order of `totals.Counts`."""
+        by_bucket: list[int] = self._by_bucket
+        outcomes = [self.hits, self.misses, self.fallbacks, self._refused, self._failed]
+        return [*outcomes, self._nanoseconds, *by_bucket]

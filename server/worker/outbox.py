@@ -14,8 +14,8 @@ _ROOM = 48 << 20  # for replies that are being sent
 _MOST_BUFFERED = 192 << 20  # in transports, from which nothing can be taken back
 
 
-class Later[Head](Protocol):
-    def __call__(self, again: bool = False) -> tuple[Head, bytes]:
+class Later(Protocol):
+    def __call__(self, again: bool = False) -> tuple[bytes, bytes]:
         """Make a large reply's head and body. With `again`, it is not counted a second time."""
 
 
@@ -29,7 +29,7 @@ class Receiver(Protocol):
 class Transfer:
     """One large reply on its way."""
 
-    def __init__(self, outbox: Outbox, receiver: Receiver, later: Later[bytes]) -> None:
+    def __init__(self, outbox: Outbox, receiver: Receiver, later: Later) -> None:
         self._outbox = outbox
         self._receiver = receiver
         self._later = later

@@ -6,7 +6,7 @@ from ..status import status
 from ..swap.shared import SharedDocument
 from .access_log import AccessLog
 from .callers import Callers
-from .meter import Meters
+from .totals import Meters
 
 
 class Shared(NamedTuple):

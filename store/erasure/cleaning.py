@@ -156,7 +156,7 @@ class _Round:
             heirs[old] = replace(
                 manifest,
                 version=names[old],
-                tables=edited_tables(source, manifest.tables, folder, edits),
+                tables=edited_tables(source, manifest.tables, folder, edits, manifest.value_type),
                 model=edited_tables(source, manifest.model, folder, edits),
                 forgotten_from=old,
             )

@@ -8,6 +8,7 @@ from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
 from ..table.buffer import Buffer
+from ..table.objects import end_of_string, end_of_value
 from .ranks import LONGEST_SCORE, write_score
 
 _OPENING = cython.declare(bytes, b'{"item":"')
@@ -37,10 +38,11 @@ def close_list(text: Buffer, is_empty: cython.bint) -> None:
 def id_in(head: Bytes, size: i64) -> bytes:
     """The item's ID, as JSON."""
     start = min(size, len(_OPENING) - 1)
-    spelled: bytes = head[start : min(size, _end_of_string(head, start + 1, size))]
+    spelled: bytes = head[start : min(size, end_of_string(head, start + 1, size))]
     return spelled
 
 
+@cython.ccall
 def cut(
     stored: bytes, start: i64, end: i64, excluded: Set[bytes], hidden: Set[bytes]
 ) -> tuple[bytes, int, int] | None:
@@ -61,12 +63,12 @@ def cut(
         id_at = at + len(_OPENING)
         if id_at > size or raw.compare(data + at, len(_OPENING), _OPENING, len(_OPENING)):
             return None
-        closing = _end_of_object(data, at, size)
+        closing = end_of_value(data, at, size)
         if closing >= size or (data[closing] != ord(",") and closing != size - 1):
             return None
         is_wanted: cython.bint = True
         if is_sifted:
-            item: bytes = data[id_at : _end_of_string(data, id_at, size) - 1]
+            item: bytes = data[id_at : end_of_string(data, id_at, size) - 1]
             if b"\\" in item:
                 return None
             is_wanted = item not in excluded and item not in hidden
@@ -78,29 +80,3 @@ def cut(
         at = closing + 1
     text.write(b"]" if text.size else b"[]")
     return text.take(), stayed, went
-
-
-@cython.cfunc
-def _end_of_object(data: Bytes, at: i64, size: i64) -> i64:
-    """Just past its brace."""
-    depth = 0
-    while at < size:
-        byte = data[at]
-        at += 1
-        if byte == ord('"'):
-            at = _end_of_string(data, at, size)
-        elif byte == ord("{"):
-            depth += 1
-        elif byte == ord("}"):
-            depth -= 1
-            if depth == 0:
-                break
-    return at
-
-
-@cython.cfunc
-def _end_of_string(data: Bytes, at: i64, size: i64) -> i64:
-    """From just past its first quote, to just past its last."""
-    while at < size and data[at] != ord('"'):
-        at += 2 if data[at] == ord("\\") else 1
-    return at + 1

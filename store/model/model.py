@@ -1,6 +1,5 @@
 """Each kind of list, as a recipe for the ranker."""
 
-import threading
 from collections.abc import Callable, Set
 from typing import NamedTuple
 
@@ -9,11 +8,12 @@ from cython.cimports.nightkv.store.table.raw import i64
 
 from ..limits import MAX_KEY_BYTES
 from ..table.file import TableFile
+from ..table.lookup import Shards
 from ..version.contents import Serving
 from . import keys
 from .ranker import Ranker
 from .records import NEIGHBOURS, TOGETHER, ModelRecords
-from .selection import NOTHING_HIDDEN, Hidden, Selections, Where
+from .selection import Hidden, Selections, Where
 
 Listed = tuple[bytes, bytes]  # where a list came from, and its entries as JSON
 Scoring = tuple[bytes, float, bool]  # the source, the weight of popularity, and whether to pad
@@ -40,40 +40,41 @@ class Model:
     """Threads may share it. Its scratch memory is set up at the first list that is scored."""
 
     serving = cython.declare(object, visibility="readonly")
-    tables = cython.declare(object, visibility="readonly")
+    tables = cython.declare(Shards, visibility="readonly")
+    top: i64  # entries of a stored list
     _records: ModelRecords
     _selections: Selections
     _ranker: Ranker | None
-    _lock: threading.Lock
 
     def __init__(self, files: list[TableFile], serving: Serving) -> None:
         self.serving = serving
+        self.top = serving.top
         self._records = ModelRecords(files, serving.items)
         self.tables = self._records.tables
         self._selections = Selections(self._records)
-        self._lock = threading.Lock()
 
-    def listed(
-        self, recipe: Recipe, subject: bytes, wanted: Wanted, hidden: Hidden = NOTHING_HIDDEN
-    ) -> Listed:
+    @cython.ccall
+    def listed(self, recipe: Recipe, subject: bytes, wanted: Wanted, hidden: Hidden) -> Listed:
         serving = self.serving
-        end = min(wanted.offset + (wanted.n or serving.top), serving.longest)
-        with self._lock:
-            # It is taken away meanwhile, so that a failure leaves no half-summed list behind.
-            ranker = self._ranker or Ranker(self._records, serving.longest, serving.has_groups)
-            self._ranker = None
-            ranker.explains = wanted.explain
-            allowed, ranking = self._selections.of(wanted.where, hidden)
-            source, blend, is_padded = recipe(self, ranker, subject, wanted.items)
-            for item in wanted.exclude:
-                number = self._records.number(item)
-                if number >= 0:
-                    ranker.bar(number)
-            if wanted.where or hidden.items:
-                ranker.keep_only(allowed)
-            padding = ranking if is_padded else b""
-            is_own, entries = ranker.finish(padding, blend, wanted.offset, end)
-            self._ranker = ranker
+        n, offset, exclude, where, explain, items = wanted
+        end = min(offset + (n or self.top), serving.longest)
+        # It is taken away meanwhile. So another thread makes one of its own, and a failure leaves
+        # no half-summed list behind.
+        ranker, self._ranker = self._ranker, None
+        if ranker is None:
+            ranker = Ranker(self._records, serving.longest, serving.has_groups)
+        ranker.explains = explain
+        allowed, ranking = self._selections.of(where, hidden)
+        source, blend, is_padded = recipe(self, ranker, subject, items)
+        for item in exclude:
+            number = self._records.number(item)
+            if number >= 0:
+                ranker.bar(number)
+        if where or hidden.items:
+            ranker.keep_only(allowed)
+        padding = ranking if is_padded else b""
+        is_own, entries = ranker.finish(padding, blend, min(offset, end), end)
+        self._ranker = ranker
         return source if is_own or not is_padded else POPULAR, entries
 
     def for_user(self, ranker: Ranker, user: bytes, clicks: tuple[bytes, ...]) -> Scoring:

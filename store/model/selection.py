@@ -45,9 +45,10 @@ class Selections:
         selection = self._kept.get(key)
         if selection is None:
             selection = self._filtered(where, hidden) if where else self._without(hidden.items)
-            self._size += _size_of(where, selection)
-            self._make_room((hidden.fingerprint, ()))
-            self._kept[key] = selection
+            if key not in self._kept:  # else another thread was quicker
+                self._size += _size_of(where, selection)
+                self._make_room((hidden.fingerprint, ()))
+                self._kept[key] = selection
         return selection
 
     def _make_room(self, unfiltered: tuple[str, Where]) -> None:

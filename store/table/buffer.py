@@ -3,14 +3,16 @@
 import cython
 from cython.cimports.libc.string import memcpy
 from cython.cimports.nightkv.store.table import raw
-from cython.cimports.nightkv.store.table.raw import Bytes, i64
+from cython.cimports.nightkv.store.table.raw import Bytes, i64, u64
+
+LONGEST_NUMBER = cython.declare(i64, 20)
 
 
 @cython.cclass
 class Buffer:
     start: Bytes  # it moves as the buffer grows
     size: i64
-    _capacity: i64
+    capacity: i64
     _memory: bytearray
 
     def __init__(self) -> None:
@@ -19,20 +21,34 @@ class Buffer:
     @cython.cfunc
     def room(self, size: i64) -> Bytes:
         """Where `size` more bytes may be written. The caller adds what it used to `self.size`."""
-        if self.size + size >= self._capacity:
-            self._memory.resize(max(self.size + size + 512, 2 * self.size))
-            self._capacity = len(self._memory)
-            self.start = raw.address(self._memory)
+        if self.size + size >= self.capacity:
+            self._grow(size)
         return self.start + self.size
 
     @cython.cfunc
-    def copy(self, data: Bytes, size: i64) -> None:
-        memcpy(self.room(size), data, size)
+    def _grow(self, size: i64) -> None:
+        self._memory.resize(max(self.size + size + 256, 2 * self.size))
+        self.capacity = len(self._memory)
+        self.start = raw.address(self._memory)
+
+    @cython.cfunc
+    def add(self, size: i64) -> Bytes:
+        """Make it longer, and give the new bytes for the caller to fill."""
+        target = Buffer.room(self, size)
         self.size += size
+        return target
+
+    @cython.cfunc
+    def copy(self, data: Bytes, size: i64) -> None:
+        memcpy(Buffer.add(self, size), data, size)
 
     @cython.cfunc
     def write(self, data: bytes) -> None:
-        self.copy(data, len(data))
+        memcpy(Buffer.add(self, len(data)), cython.cast(Bytes, data), len(data))
+
+    @cython.cfunc
+    def write_number(self, number: u64) -> None:
+        self.size = paste_number(Buffer.room(self, LONGEST_NUMBER), number) - self.start
 
     @cython.cfunc
     def copy_of_all(self) -> bytes:
@@ -50,3 +66,20 @@ class Buffer:
     def view(self) -> object:
         """All that was written, where it lies. Nothing more may be written after this."""
         return memoryview(self._memory)[: self.size]
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def paste_number(target: Bytes, number: u64) -> Bytes:
+    """Return where its digits end."""
+    end = target + 1
+    rest: u64 = number // 10
+    while rest:
+        end += 1
+        rest //= 10
+    place = end
+    while place > target:
+        place -= 1
+        place[0] = ord("0") + number % 10
+        number //= 10
+    return end

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from ..storage import Storage
 from ..version.manifest import TableInfo
 from .file import TableFile, verified
-from .layout import slot_shape
+from .layout import PLAIN, slot_shape
+from .records import Table
+from .values import decoded_values
 from .writer import hash_keys
 
 _BATCH_BYTES = 16 << 20
@@ -22,15 +24,17 @@ def batches_of(folder: Storage, info: TableInfo) -> Iterator[pl.DataFrame]:
     """`key`, `value` and `hash` in order of key, as `write_table` takes them."""
     file = TableFile(folder, info)
     deque(verified([file.whole()], file.name, info), maxlen=0)
+    table = Table(file)
     data = np.frombuffer(file.data, np.uint8)
     bounds = np.append(_record_offsets(file, data), file.footer.records_size)
     for first, end in _runs(bounds):
-        keys, values = _pairs(data, bounds[first : end + 1])
-        batch = pl.DataFrame({"key": keys, "value": values, "hash": hash_keys(keys)})
-        if file.footer.compressed:
-            yield from _expanded(file, batch)
-        else:
+        keys, stored = _pairs(data, bounds[first : end + 1])
+        batch = pl.DataFrame({"key": keys, "value": stored, "hash": hash_keys(keys)})
+        if file.footer.codec == PLAIN:
             yield batch
+        else:
+            ends = bounds[first + 1 : end + 1]
+            yield from _decoded(table, batch, ends - stored.bin.size().to_numpy(), ends)
 
 
 def _runs(bounds: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
@@ -44,17 +48,16 @@ def _runs(bounds: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
         first = end
 
 
-def _expanded(file: TableFile, batch: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    values: list[bytes] = []
-    size = 0
-    for row, stored in enumerate(batch["value"].to_list(), 1):
-        values.append(file.expand(stored[1:]) if stored[0] else stored[1:])
-        size += len(values[-1])
-        if size >= _BATCH_BYTES or row == len(batch):
-            some = batch.slice(row - len(values), len(values))
-            yield some.with_columns(value=pl.Series(values, dtype=pl.Binary))
-            values = []
-            size = 0
+def _decoded(
+    table: Table, batch: pl.DataFrame, starts: NDArray[np.int64], ends: NDArray[np.int64]
+) -> Iterator[pl.DataFrame]:
+    """`starts` and `ends` are those of the batch's values in the table."""
+    done = 0
+    while done < len(batch):
+        cuts = np.zeros(len(batch) - done + 1, np.int64)
+        data, count = decoded_values(table, starts[done:], ends[done:], cuts, _BATCH_BYTES)
+        yield batch.slice(done, count).with_columns(value=cut_at(data, cuts[: count + 1]))
+        done += count
 
 
 def cut_at(data: Buffer, cuts: NDArray[np.int64]) -> pl.Series:

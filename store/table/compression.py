@@ -4,6 +4,8 @@ import threading
 
 import zstandard
 
+from ..limits import MAX_VALUE_BYTES
+
 PLAIN, ZSTD = b"\0", b"\1"  # the first byte of each value in a compressed table
 _FRAMES = zstandard.FORMAT_ZSTD1_MAGICLESS
 _LEVEL = 3
@@ -20,7 +22,10 @@ def train(samples: list[bytes]) -> bytes:
 
 
 def expanded_size(header: bytes) -> int:
-    return zstandard.get_frame_parameters(header, format=_FRAMES).content_size
+    size = zstandard.get_frame_parameters(header, format=_FRAMES).content_size
+    if size > MAX_VALUE_BYTES:
+        raise ValueError("its size is past the limit")
+    return size
 
 
 class Compressor:

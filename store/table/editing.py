@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from ..storage import Storage
-from ..version.manifest import TableInfo
+from ..version.manifest import TableInfo, ValueType
 from .columns import batches_of
 from .file import TableFile, copy_table
+from .layout import ZSTD
 from .writer import hash_keys, write_table
 
 # Sees some changes beside their keys' old values, which may be null. Gives the changes to make.
@@ -41,6 +42,7 @@ def edited_tables(
     tables: list[TableInfo],
     folder: Storage,
     edits: Mapping[str, Mapping[bytes, bytes | None]],
+    value_type: ValueType | None = None,
 ) -> list[TableInfo]:
     """`edits` goes by file name. The other tables are shared with the original, or copied."""
     derived = []
@@ -50,8 +52,8 @@ def edited_tables(
             changes = pl.DataFrame(sorted(edits[table.file].items()), schema, orient="row")
             changes = changes.with_columns(hash_keys(changes["key"]))
             rows = changed(batches_of(source, table), [changes])
-            compress = bool(TableFile(source, table).footer.compressed)
-            table = write_table(folder, shard, rows, compress=compress)
+            compress = TableFile(source, table).footer.codec == ZSTD
+            table = write_table(folder, shard, rows, value_type, compress=compress)
         elif not folder.adopt(source, table.file):
             copy_table(source, folder, table)
         derived.append(table)

@@ -14,6 +14,7 @@ from ..limits import show_key
 from ..storage.folder import HUGE_PAGE
 from .layout import BLOCK_SIZE, block_checksum
 from .lookup import hash_of
+from .rows import RowEncoder
 from .strings import Strings
 
 _PAGE = cython.declare(i64, HUGE_PAGE)
@@ -50,8 +51,10 @@ class Encoder:
     _page: Any
     _page_start: Bytes
     _last_key: bytes
+    _rows: RowEncoder | None
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, rows: RowEncoder | None) -> None:
+        self._rows = rows
         self._file = file
         self._whole = xxh3_128()
         self._checksums = array("I")
@@ -81,6 +84,8 @@ class Encoder:
             last = key
             last_size = key_size
 
+            if self._rows is not None:
+                value, value_size = self._rows.encode(value, value_size)
             offsets[row] = self.size
             end = _varint(_varint(sizes, key_size), value_size)
             self._copy(sizes, end - sizes)

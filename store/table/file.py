@@ -52,8 +52,8 @@ class TableFile:
         return memoryview(self.data)[: self._mapped.size]
 
     def expect(self, start: int, size: int) -> None:
-        if start < self._checksums_at:
-            self._mapped.expect(start, min(size, self._checksums_at - start))
+        if start < self._mapped.size:
+            self._mapped.expect(start, min(size, self._mapped.size - start))
 
     def expand(self, frame: bytes) -> bytes:
         try:
@@ -64,17 +64,24 @@ class TableFile:
             raise self.damaged(f"a value does not decompress ({error})") from error
 
     def expanded_size(self, header: bytes) -> int:
-        return expanded_size(header)
+        try:
+            return expanded_size(header)
+        except Exception as error:
+            raise self.damaged(f"a value does not decompress ({error})") from error
 
     def damaged(self, fault: str) -> DamagedError:
         return DamagedError(self.name, fault)
 
-    @cached_property
-    def _decompressor(self) -> Decompressor:
+    def dictionary(self) -> bytes:
+        """The codec's."""
         start, end = self.footer.records_size, self.footer.sparse_index_at
         for block in range(start // BLOCK_SIZE, blocks_in(end)):
             self.check(block)
-        return Decompressor(self.data[start:end])
+        return self.data[start:end]
+
+    @cached_property
+    def _decompressor(self) -> Decompressor:
+        return Decompressor(self.dictionary())
 
 
 def verified[Chunk: (bytes, memoryview)](

@@ -9,7 +9,8 @@ from xxhash import xxh3_64_intdigest
 from ..errors import DamagedError
 from ..storage.documents import check_format
 
-FORMAT = 1  # of tables, which stores of formats 1 and 2 share
+PLAIN, ZSTD, ROWS = range(3)  # the codecs of values
+FORMAT = 2  # of tables. One without rows still says 1, and so keeps its bytes
 BLOCK_BITS = 13
 BLOCK_SIZE = 1 << BLOCK_BITS
 
@@ -48,7 +49,7 @@ def stride_size(keys: int, records_size: int) -> int:
 class Footer(NamedTuple):
     keys: int
     records_size: int
-    compressed: int
+    codec: int
     dictionary_size: int
     home_slots: int  # the slots that a key can hash to
     slots: int  # those, and the overflow behind them: probing never wraps around
@@ -76,7 +77,8 @@ class Footer(NamedTuple):
 
     def encode(self) -> bytes:
         fields = _FIELDS.pack(*self)
-        return fields + _TAIL.pack(block_checksum(fields), FORMAT, MAGIC)
+        format_number = FORMAT if self.codec == ROWS else 1
+        return fields + _TAIL.pack(block_checksum(fields), format_number, MAGIC)
 
     @classmethod
     def decode(cls, data: bytes, file: str, file_size: int) -> Footer:
@@ -88,6 +90,7 @@ class Footer(NamedTuple):
         if checksum != block_checksum(fields):
             raise DamagedError(file, "its footer's checksum does not match")
         footer = cls(*_FIELDS.unpack(fields))
-        if footer.file_size != file_size or not footer.keys <= footer.home_slots < footer.slots:
+        has_room = footer.keys <= footer.home_slots < footer.slots
+        if footer.file_size != file_size or not has_room or footer.codec > ROWS:
             raise DamagedError(file, "its footer does not describe it")
         return footer

@@ -10,9 +10,12 @@ from cython.cimports.nightkv.store.table.raw import Bytes, i64, u64
 from .. import limits
 from ..errors import NightkvError
 from . import layout
+from .disk import read_in
 from .file import TableFile
-from .records import Table
+from .lookahead import Lookahead
+from .records import Residence, Table
 from .scan import Cursor, Scan, stride_of
+from .values import Value
 
 _MAX_KEY_BYTES = cython.declare(i64, limits.MAX_KEY_BYTES)
 _key_digest = cython.declare(object, layout.key_digest)
@@ -25,41 +28,59 @@ class Shards:
     _tables: list[Table]
 
     def __init__(self, files: Iterable[TableFile]) -> None:
-        self._tables = [Table(file) for file in files]
+        residence = Residence()
+        self._tables = [Table(file, residence) for file in files]
 
     def get(self, key: bytes | str) -> bytes | None:
         """The key's value, or None. A str key stands for its UTF-8."""
-        encoded = _checked_key(key)
-        hashed = hash_of(encoded)
-        return self._shard(hashed).find(encoded, hashed)
+        return Shards.value_of(self, checked_key(key))
 
     def get_many(self, keys: Iterable[bytes | str]) -> list[bytes | None]:
         """The keys' values in the same order, with None for each miss."""
         if isinstance(keys, (str, bytes)):
             raise TypeError("get_many takes a list of keys; use get for one")
-        values: list[Any] = [_checked_key(key) for key in keys]
-        done: i64 = 0
-        while done < len(values):
-            done = self._find_some(values, done)
+        values: list[Any] = [checked_key(key) for key in keys]
+        hashes = cython.declare(u64[128])
+        lookahead = Lookahead()
+        for first in range(0, len(values), 128):
+            count = min(128, len(values) - first)
+            for at in range(count):
+                hashes[at] = self.look_ahead(lookahead, values[first + at])
+            wait_for(lookahead)
+            for at in range(count):
+                values[first + at] = self._get(values[first + at], hashes[at])
         return values
 
-    def sizes(self, keys: Iterable[bytes | str]) -> list[int]:
-        """How long the keys' values are, without reading them. A miss has the size 0."""
-        sizes = []
-        for given in keys:
-            key = _checked_key(given)
-            hashed = hash_of(key)
-            table = self._shard(hashed)
-            start, end = table.locate(key, hashed)
-            sizes.append(table.value_size(start, end))
-        return sizes
+    @cython.cfunc
+    def value_of(self, key: bytes) -> bytes | None:
+        return self._get(key, hash_of(key))
+
+    @cython.cfunc
+    def look_ahead(self, lookahead: Lookahead, key: bytes) -> u64:
+        """Give the key's hash."""
+        hashed = hash_of(key)
+        lookahead.add(self._shard(hashed), hashed)
+        return hashed
+
+    @cython.cfunc
+    def find(self, key: Bytes, size: i64, hashed: u64, value: Value) -> cython.bint:
+        """Point `value` at the key's, if it is there. `hashed` may be 0 if it is not known."""
+        if not 0 < size <= _MAX_KEY_BYTES:
+            raise limits.key_error(key[:size])
+        if not hashed:
+            hashed = hash_of(key[:size])
+        table = self._shard(hashed)
+        start, end = table.locate(key, size, hashed)
+        if start:
+            value.point_at(table, start, end)
+        return start != 0
 
     @cython.cfunc
     def in_place(self, key: bytes) -> tuple[Bytes, i64]:
-        """A value of a table that is not compressed, and its size. A miss is at NULL."""
+        """A value of a table that has no codec, and its size. A miss is at NULL."""
         hashed = hash_of(key)
         table = self._shard(hashed)
-        start, end = table.locate(key, hashed)
+        start, end = table.locate(key, len(key), hashed)
         if not start:
             return cython.cast(Bytes, cython.NULL), 0
         return table.checked(start, end), end - start
@@ -120,21 +141,11 @@ class Shards:
         self._tables = []
 
     @cython.cfunc
-    def _find_some(self, keys: list[Any], start: i64) -> i64:
-        """Put the next few values in their keys' places, and say where that ended.
-
-        It takes three passes, so that memory fetches the slots, then the records, side by side.
-        """
-        hashes = cython.declare(u64[64])
-        count = min(64, len(keys) - start)
-        for at in range(count):
-            hashes[at] = hash_of(keys[start + at])
-            self._shard(hashes[at]).prefetch_slot(hashes[at])
-        for at in range(count):
-            self._shard(hashes[at]).prefetch_likely_record(hashes[at])
-        for at in range(count):
-            keys[start + at] = self._shard(hashes[at]).find(keys[start + at], hashes[at])
-        return start + count
+    @cython.final
+    def _get(self, key: bytes, hashed: u64) -> bytes | None:
+        table = self._shard(hashed)
+        start, end = table.locate(key, len(key), hashed)
+        return table.value(start, end) if start else None
 
     @cython.cfunc
     @cython.final
@@ -149,6 +160,14 @@ class Shards:
         tables = self._open_tables()
         table: Table = tables[shard_of(hashed, len(tables))]
         return table
+
+
+@cython.cfunc
+def wait_for(lookahead: Lookahead) -> None:
+    """For a caller that has nothing else to do until its keys' blocks have been read."""
+    lookahead.flush()
+    if lookahead.absent is not None:
+        read_in(lookahead.take_absent() or [])
 
 
 @cython.cfunc
@@ -194,7 +213,7 @@ def _as_bytes(key: Any) -> bytes:
 
 
 @cython.cfunc
-def _checked_key(key: Any) -> bytes:
+def checked_key(key: Any) -> bytes:
     encoded = _as_bytes(key)
     if not 0 < len(encoded) <= _MAX_KEY_BYTES:
         raise limits.key_error(encoded)

@@ -2,6 +2,7 @@
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_SIMPLE
 from cpython.buffer cimport PyBuffer_Release, PyObject_GetBuffer
+from cpython.time cimport perf_counter_ns
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, strchr, strlen
 
@@ -28,10 +29,18 @@ cdef extern from *:
     #else
     #define start_writeback(file) 0
     #endif
+
+    #include <sys/mman.h>
+    #include <sys/socket.h>
+    #define touch(start) ((void) *(volatile unsigned char *) (start))
     """
     int lowest_bit "__builtin_ctzll"(u64) noexcept nogil
     u64 byte_swapped "__builtin_bswap64"(u64) noexcept nogil
     int start_writeback(int descriptor) noexcept nogil
+    int mincore(void *start, size_t size, void *pages) noexcept nogil
+    int MSG_NOSIGNAL
+    i64 send(int descriptor, const void *start, size_t size, int flags) noexcept nogil
+    void touch(const void *) noexcept nogil
     void prefetch_line "__builtin_prefetch"(const void *) noexcept nogil
 
 
@@ -48,6 +57,20 @@ cdef inline u64 word(Bytes data) noexcept nogil:
     cdef u64 value
     memcpy(&value, data, 8)
     return value
+
+
+# In these two, the lowest bit is in the word's first such byte. They are 0 if it has none.
+cdef inline u64 bytes_below(u64 word, unsigned char limit) noexcept nogil:
+    return (word - 0x0101010101010101ULL * limit) & ~word & 0x8080808080808080ULL
+
+
+cdef inline u64 bytes_equal(u64 word, unsigned char byte) noexcept nogil:
+    return bytes_below(word ^ 0x0101010101010101ULL * byte, 1)
+
+
+# The clock of `time.perf_counter_ns`.
+cdef inline i64 nanoseconds() noexcept nogil:
+    return perf_counter_ns()
 
 
 cdef inline u32 bits_of(f32 number) noexcept nogil:

@@ -3,24 +3,43 @@
 Compiled code has no bounds checks, so `Table._touch` guards every read.
 """
 
+import mmap
+
 import cython
+from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
+from cython.cimports.libc.string import memcpy
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64, u32, u64
 
+from ..errors import DamagedError
 from . import layout
 from .file import TableFile
+from .rows import IS_ROW, Shape, shape_number, shapes_in
 
 _BLOCK_BITS = cython.declare(u64, layout.BLOCK_BITS)
 _FRAME_HEADER = cython.declare(u64, 19)  # a value's first byte, and the longest of zstd's headers
+_PAGE = cython.declare(u64, mmap.PAGESIZE)
+_ONE_READ = cython.declare(u64, 128 << 10)  # as much as any disk is asked for at once
+
+
+@cython.cclass
+class Residence:
+    """What is known of whether a version's tables are in memory. `Lookahead` keeps it."""
+
+    probes: i64  # lookups that are still to ask the kernel
+    cold_until: i64
 
 
 @cython.cclass
 class Table:
-    file: TableFile
+    file = cython.declare(object, visibility="readonly")
     data: Bytes
-    is_compressed: cython.bint
+    residence: Residence
     records_size: u64
     strides: u64
+    _is_compressed: cython.bint
+    _has_rows: cython.bint
+    _shapes: list[Shape] | None  # they are read at the first row
     _checked: Bytes
     _sparse_index_at: u64
     _hash_index_at: u64
@@ -32,11 +51,13 @@ class Table:
     _offset_mask: u64
     _tag_mask: u64
 
-    def __init__(self, file: TableFile) -> None:
+    def __init__(self, file: TableFile, residence: Residence | None = None) -> None:
         footer = file.footer
         self.file = file
         self.data = raw.address(file.data)
-        self.is_compressed = footer.compressed
+        self.residence = residence or Residence()
+        self._is_compressed = footer.codec == layout.ZSTD
+        self._has_rows = footer.codec == layout.ROWS
         self.records_size = footer.records_size
         self.strides = footer.strides
         self._checked = raw.address(file.checked)
@@ -100,21 +121,31 @@ class Table:
         return self.data + start
 
     @cython.cfunc
+    def prefetch_record(self, at: u64) -> None:
+        raw.prefetch(self.data + at, self._typical_record)
+
+    # Values, each by where it starts and ends as it is stored.
+
+    @cython.ccall
     def value(self, start: u64, end: u64) -> bytes:
-        self._touch(start, end)
-        value: bytes
-        if not self.is_compressed or start == end:
-            value = self.data[start:end]
-        elif self.data[start]:
-            value = self.file.expand(self.data[start + 1 : end])
-        else:
-            value = self.data[start + 1 : end]
+        if self._is_compressed:
+            return self._expanded(start, end)
+        size = Table.value_size(self, start, end)
+        value: bytes = PyBytes_FromStringAndSize(cython.NULL, size)
+        Table.copy_value(self, start, end, value, size)
         return value
 
     @cython.cfunc
-    def value_size(self, start: u64, end: u64) -> u64:
-        """The value itself is not read."""
-        if not self.is_compressed or start == end:
+    def value_size(self, start: u64, end: u64) -> i64:
+        """No more than its first bytes are read."""
+        if end > self.records_size:
+            raise self.file.damaged("a value ends outside the records")
+        shape = Table.shape_of(self, start, end)
+        if shape is not None:
+            size = shape.size_of(self.data[start], end - start)
+            Table.check_row(self, size >= 0)
+            return size
+        if not self._is_compressed or start == end:
             return end - start
         header_end = min(end, start + _FRAME_HEADER)
         self._touch(start, header_end)
@@ -123,26 +154,65 @@ class Table:
         return end - start - 1
 
     @cython.cfunc
-    def prefetch_record(self, at: u64) -> None:
-        raw.prefetch(self.data + at, self._typical_record)
+    def copy_value(self, start: u64, end: u64, target: Bytes, size: i64) -> None:
+        """`size` is its `value_size`."""
+        self._touch(start, end)
+        shape = Table.shape_of(self, start, end)
+        if shape is not None:
+            Table.check_row(self, shape.assemble(self.data + start, end - start, target))
+        elif self._is_compressed:
+            expanded = self._expanded(start, end)
+            memcpy(target, cython.cast(Bytes, expanded), min(size, len(expanded)))
+        else:
+            memcpy(target, self.data + start, size)
+
+    @cython.cfunc
+    def is_plain(self, start: u64, end: u64) -> cython.bint:
+        """Whether it is stored as readers get it."""
+        return not self._is_compressed and Table.shape_of(self, start, end) is None
+
+    @cython.cfunc
+    def shape_of(self, start: u64, end: u64) -> Shape | None:
+        """If it is a row."""
+        if not self._has_rows or start == end:
+            return None
+        self._touch(start, start + 1)
+        if not self.data[start] & IS_ROW:
+            return None
+        if self._shapes is None:
+            self._shapes = shapes_in(self.file.dictionary())
+        number = shape_number(self.data[start])
+        Table.check_row(self, number < len(self._shapes))
+        shape: Shape = self._shapes[number]
+        return shape
+
+    @cython.cfunc
+    def check_row(self, holds: cython.bint) -> None:
+        if not holds:
+            raise self.file.damaged("a row does not fit its shape")
+
+    @cython.cfunc
+    @cython.final
+    def _expanded(self, start: u64, end: u64) -> bytes:
+        """It has its `value_size`, or zstd refuses it."""
+        self._touch(start, end)
+        value: bytes = self.data[min(start + 1, end) : end]
+        if start < end and self.data[start]:
+            value = self.file.expand(value)
+        return value
 
     # The hash index.
 
     @cython.cfunc
-    def find(self, key: bytes, hashed: u64) -> bytes | None:
-        start, end = self.locate(key, hashed)
-        return self.value(start, end) if start else None
-
-    @cython.cfunc
-    def locate(self, key: bytes, hashed: u64) -> tuple[u64, u64]:
+    def locate(self, key: Bytes, size: i64, hashed: u64) -> tuple[u64, u64]:
         """Where the key's value starts and ends; zeros for a miss."""
         slot_at = self._home(hashed)
         raw.prefetch(self.data + slot_at, 64)  # a miss often probes on into the next cache line
         slot_at, offset = self._probe(slot_at, hashed)
         while offset:
-            self.prefetch_record(offset)
-            key_at, value_at, end = self.record(offset - 1)
-            if raw.compare(self.data + key_at, value_at - key_at, key, len(key)) == 0:
+            raw.prefetch(self.data + offset, self._typical_record)
+            key_at, value_at, end = Table.record(self, offset - 1)
+            if raw.compare(self.data + key_at, value_at - key_at, key, size) == 0:
                 return value_at, end
             slot_at, offset = self._probe(slot_at + self._slot_size, hashed)
         return 0, 0
@@ -152,8 +222,13 @@ class Table:
         raw.prefetch(self.data + self._home(hashed), 32)
 
     @cython.cfunc
-    def prefetch_likely_record(self, hashed: u64) -> None:
-        self.prefetch_record(self._probe(self._home(hashed), hashed)[1])
+    def prefetch_likely_record(self, hashed: u64) -> u64:
+        """Give a place in it, or for a miss in its slot."""
+        slot_at, offset = self._probe(self._home(hashed), hashed)
+        if not 0 < offset < self.records_size:
+            return slot_at
+        raw.prefetch(self.data + offset, self._typical_record)
+        return offset
 
     @cython.cfunc
     @cython.final
@@ -173,6 +248,71 @@ class Table:
             if offset == 0 or (slot >> self._offset_bits) & self._tag_mask == tag:
                 return slot_at, offset
             slot_at += self._slot_size
+
+    # The disk. A span is a start and a size.
+
+    @cython.ccall
+    def first_absent(self, hashed: u64) -> tuple[int, int] | None:
+        """The first span that a key's lookup would wait for. What comes before it is checked."""
+        try:
+            slot_at = self._home(hashed)
+            if span := self._absent(slot_at, slot_at + 64):
+                return span
+            offset = self._probe(slot_at, hashed)[1]
+            if not offset:
+                return None
+            typical_end = offset + self._typical_record + 2
+            if span := self._absent(offset - 1, typical_end):
+                return span
+            end = Table.record(self, offset - 1)[2]
+            return self._absent(typical_end, end)
+        except DamagedError:
+            return None  # the lookup will meet it too
+
+    @cython.ccall
+    def is_in_memory(self, start: u64, size: u64) -> cython.bint:
+        """Linux tells only a process that owns the file, or may write it. Others get a yes."""
+        pages = cython.declare(cython.uchar[64])
+        at: u64 = start - start % _PAGE
+        while at < start + size:
+            count = min(64, (start + size - at + _PAGE - 1) // _PAGE)
+            if raw.mincore(self.data + at, count * _PAGE, pages):
+                break
+            for page in range(count):
+                if not pages[page] & 1:
+                    return False
+            at += count * _PAGE
+        return True
+
+    def read_in(self, start: u64, size: u64) -> None:
+        """Other threads run meanwhile."""
+        end = start + size
+        while start < end:
+            self.file.expect(start, min(2 * _ONE_READ, end - start))
+            piece_end = min(end, start + _ONE_READ)
+            with cython.nogil:
+                while start < piece_end:
+                    raw.touch(self.data + start)
+                    start += _PAGE
+
+    @cython.cfunc
+    @cython.final
+    def _absent(self, start: u64, end: u64) -> tuple[int, int] | None:
+        """These bytes' blocks, or else their checksums, unless they are in memory."""
+        end = min(end, self._checksums_at)
+        if start >= end:
+            return None
+        first = start >> _BLOCK_BITS
+        count = ((end - 1) >> _BLOCK_BITS) - first + 1
+        size = min(count << _BLOCK_BITS, self._checksums_at - (first << _BLOCK_BITS))
+        if not self.is_in_memory(first << _BLOCK_BITS, size):
+            return first << _BLOCK_BITS, size
+        if self._checked[first] and self._checked[first + count - 1]:
+            return None
+        if not self.is_in_memory(self._checksums_at + 4 * first, 4 * count):
+            return self._checksums_at + 4 * first, 4 * count
+        self._touch(start, min(end, start + _ONE_READ))
+        return None
 
     # The sparse index.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import BinaryIO
 
 import numpy as np
 import polars as pl
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 
 from ..limits import MAX_KEY_BYTES, MAX_VALUE_BYTES, key_error, value_error
 from ..storage import Storage
-from ..version.manifest import TableInfo
+from ..version.manifest import TableInfo, ValueType
 from . import compression
 from .encoder import Encoder, fill_hashes, first_of_other_size
-from .layout import Footer, slot_shape, stride_size
+from .layout import PLAIN, ROWS, ZSTD, Footer, slot_shape, stride_size
+from .rows import RowEncoder
 
 _SLICE_BYTES = 4 << 20  # of values that are compressed at a time
 _OBJECT_BYTES = 40  # what Python spends on a value besides its bytes
@@ -36,7 +38,12 @@ def check_limits(batch: pl.DataFrame) -> None:
 
 
 def write_table(
-    folder: Storage, shard: int, batches: Iterable[pl.DataFrame], *, compress: bool = False
+    folder: Storage,
+    shard: int,
+    batches: Iterable[pl.DataFrame],
+    value_type: ValueType | None = None,
+    *,
+    compress: bool = False,
 ) -> TableInfo:
     """Write batches of binary `key` and `value` and their `hash`, in strict order of key.
 
@@ -44,11 +51,8 @@ def write_table(
     """
     largest_values = [0]
     batches = _checked(batches, largest_values)
-    dictionary = b""
-    if compress:
-        dictionary, batches = _compressed(_slices(batches))
     with folder.staging() as file:
-        footer = _write(Encoder(file), batches, compress, dictionary)
+        footer = _write(file, batches, compress, value_type == "json")
         file.write(footer.encode())
         checksum = footer.checksum.hex()
         name = f"{shard:05}-{checksum}.sst"
@@ -57,8 +61,15 @@ def write_table(
 
 
 def _write(
-    file: Encoder, batches: Iterable[pl.DataFrame], compressed: bool, dictionary: bytes
+    target: BinaryIO, batches: Iterable[pl.DataFrame], compress: bool, is_json: bool
 ) -> Footer:
+    codec, dictionary, rows = PLAIN, b"", None
+    if compress:
+        codec = ZSTD
+        dictionary, batches = _compressed(_slices(batches))
+    elif is_json:
+        rows = RowEncoder()
+    file = Encoder(target, rows)
     offset_parts, hash_parts = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
     for batch in batches:
         offset_parts.append(np.empty(len(batch), np.uint64))
@@ -68,6 +79,8 @@ def _write(
     del offset_parts, hash_parts
 
     records_size = file.size
+    if rows and (dictionary := rows.dictionary()):
+        codec = ROWS
     file.write(dictionary)
     file.write(_sparse_index(offsets, records_size))
     home_slots = len(offsets) * 4 // 3 + 1
@@ -76,7 +89,7 @@ def _write(
     return Footer(
         len(offsets),
         records_size,
-        compressed,
+        codec,
         len(dictionary),
         home_slots,
         len(slots),

@@ -211,7 +211,7 @@ def test_a_browser_gets_nothing(root, store):
 def parsed(chunks):
     parser, commands = Parser(), []
     for chunk in chunks:
-        parser.feed(chunk)
+        parser.add(chunk)
         while parser.has_more():
             commands += parser.take()
     return commands, parser.fault

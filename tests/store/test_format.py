@@ -86,12 +86,6 @@ def test_it_takes_a_new_version_a_rollback_and_a_forget(tmp_path):
     assert store.snapshot().get_many(["key/7", "key/8"]) == [None, LISTS[b"key/8"]]
 
 
-def test_sizes_are_known_without_reading_the_values():
-    for name, pairs in VERSIONS.items():
-        sizes = Store(FIXTURE).snapshot(name).sizes([*pairs, b"absent"])
-        assert sizes == [*map(len, pairs.values()), 0]
-
-
 def test_a_store_of_format_2_opens_whole_with_its_model(tmp_path):
     store = Store(shutil.copytree(FIXTURE.with_name("format-2"), tmp_path / "shop"))
     assert [store.verify(name).keys for name in store.state().versions] == [6]

@@ -34,7 +34,9 @@ def write_version(draft, pairs, *, shards=1, compress=False, value_type="text", 
     batch = batch_of(pairs)
     shard_of = pl.col("hash") // (1 << 48) * shards // (1 << 16)
     tables = [
-        write_table(draft.folder, shard, [batch.filter(shard_of == shard)], compress=compress)
+        write_table(
+            draft.folder, shard, [batch.filter(shard_of == shard)], value_type, compress=compress
+        )
         for shard in range(shards)
     ]
     return Manifest(draft.version, clock.stamp(), value_type, tables, **facts)

@@ -13,7 +13,7 @@ def _parsed(chunks: list[bytes]) -> tuple[list[list[bytes]], str | None]:
     reader = Parser()
     commands = []
     for chunk in chunks:
-        reader.feed(chunk)
+        reader.add(chunk)
         while reader.has_more():
             commands += reader.take()
     return commands, reader.fault

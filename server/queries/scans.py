@@ -1,49 +1,15 @@
-"""Reading keys, within the limits."""
+"""Scans, page by page."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Sized
 from typing import NamedTuple
 from zlib import crc32
 
 from ...store import Snapshot
 from ..swap.store_view import StoreView
 from . import limits
-from .errors import ArgumentError, Deferred, TooLargeError
+from .errors import ArgumentError
 
 _TAGS, _PLACES = 1 << 20, 1 << 32  # together they fit JavaScript's numbers
-
-
-def each(snapshot: Snapshot, keys: list[bytes], allow_large: bool) -> list[bytes | None]:
-    """Values that go out in a reply each."""
-    light = limits.LIGHT_REPLY_BYTES
-    if snapshot.largest_value > light and not allow_large and max(snapshot.sizes(keys)) > light:
-        raise Deferred
-    return snapshot.get_many(keys)
-
-
-def batch(snapshot: Snapshot, keys: list[bytes], allow_large: bool) -> list[bytes | None]:
-    """Values that go out in one reply."""
-    check_count(keys)
-    if len(keys) * snapshot.largest_value > limits.LIGHT_REPLY_BYTES:
-        check_size(sum(snapshot.sizes(keys)), len(keys), allow_large)
-    return snapshot.get_many(keys)
-
-
-def size(snapshot: Snapshot, key: bytes) -> int | None:
-    """Of the value, which is not read. None for a miss."""
-    return snapshot.sizes([key])[0] or (None if snapshot.get(key) is None else 0)
-
-
-def check_count(keys: Sized) -> None:
-    if len(keys) > limits.BATCH_KEYS:
-        raise TooLargeError(f"a lookup takes at most {limits.BATCH_KEYS:,} keys or fields")
-
-
-def check_size(size: int, values: int, allow_large: bool) -> None:
-    if size > limits.BATCH_REPLY_BYTES and values > 1:
-        raise TooLargeError(f"the values exceed {limits.BATCH_REPLY_BYTES:,} bytes: ask for fewer")
-    if size > limits.LIGHT_REPLY_BYTES and not allow_large:
-        raise Deferred
 
 
 class ScanCursor(NamedTuple):
