@@ -1,5 +1,4 @@
 import os
-from collections import deque
 
 from .errors import DamagedError, NotFoundError
 from .limits import check_name
@@ -11,6 +10,8 @@ from .storage.numbered import file_name
 from .table.file import verified
 from .version import manifest as manifests
 from .version.manifest import Manifest
+
+_CHUNKS_IN_CACHE = 128  # about 32 MB
 
 
 class Store:
@@ -73,14 +74,17 @@ class Store:
         """With its `inputs`, however many there are."""
         return self.manifest(version).with_inputs(self.folder(version))
 
-    def verify(self, version: str, *, warm: bool = False) -> Manifest:
-        """Check every byte of a version. With `warm`, also ready the page cache to serve it."""
+    def verify(self, version: str, *, stays_cached: bool = True) -> Manifest:
+        """Check every byte of a version. Unless it `stays_cached`, it pushes no other file out."""
         manifest, folder = self.manifest(version), self.folder(version)
         Snapshot(folder, manifest).close()  # which tells at once of a table that is cut or gone
         for table in manifest.all_tables:
-            deque(verified(folder.stream(table.file), folder.locate(table.file), table), maxlen=0)
-            if warm:
-                folder.warm(table.file)
+            chunks = verified(folder.stream(table.file), folder.locate(table.file), table)
+            for number, _ in enumerate(chunks, 1):
+                if not stays_cached and number % _CHUNKS_IN_CACHE == 0:
+                    folder.evict(table.file)
+            if not stays_cached:
+                folder.evict(table.file)
         return manifest
 
 

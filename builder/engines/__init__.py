@@ -1,9 +1,9 @@
 """Engines schedule tasks and move their output. What a task computes is none of their business."""
 
+from ...store.machine import available_memory
 from ...store.sizes import parse_size
 from ..options import BuildOptions
 from ..runtime.engine import Engine
-from ..runtime.machine import available_memory
 from .local import LocalEngine
 lazy from .spark import SparkEngine
 

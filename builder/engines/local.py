@@ -11,10 +11,10 @@ from multiprocessing.connection import Connection, Pipe, wait
 from multiprocessing.reduction import send_handle
 from typing import NamedTuple
 
+from ...store.machine import available_cores
 from ..errors import JobError
 from ..rows import memory
 from ..runtime.engine import Engine
-from ..runtime.machine import available_cores
 lazy from ..runtime.task import Output, Packed, Task
 
 ATTEMPTS = 3

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ...store import NightkvError
 from ...store.errors import is_out_of_room
+from ...store.machine import available_cores
 from ..errors import JobError
 from ..rows.batches import Frames, batched, stacked
 from ..rows.memory import SHUFFLE_BUFFER
@@ -23,7 +24,6 @@ from ..rows.tally import Tally
 from ..rows.values import INFINITIES, as_json, count_infinities
 from . import shuffle
 from .broadcast import Broadcast, mapped_array
-from .machine import available_cores
 from .pickling import CodePickler
 from .shuffle import BUCKET, Partition
 from .sorting import Combine, in_groups

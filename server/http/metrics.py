@@ -10,7 +10,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from ...store import clock
+from ...store.storage import is_url
 from ..status import status
+from ..status.sizes import sizes_of
 from ..worker.callers import Caller
 from ..worker.meter import BUCKETS
 from ..worker.state import Worker
@@ -56,7 +58,11 @@ _GAUGES: dict[str, tuple[Callable[[dict[str, Any]], float | None], str]] = {
     ),
     "release": (lambda s: s["release"], "The release being served"),
     "keys": (lambda s: s["keys"], "Keys in the version being served"),
-    "version_age_seconds": (lambda s: s["age_seconds"], "Time since it was built"),
+    "version_bytes": (lambda s: s["version_bytes"], "Its size"),
+    "cache_bytes": (lambda s: s["cache_bytes"], "The store's share of --cache"),
+    "download_bytes": (lambda s: s["download_bytes"], "What has come of versions being fetched"),
+    "download_total_bytes": (lambda s: s["download_total_bytes"], "The whole size of those"),
+    "version_age_seconds": (lambda s: s["age_seconds"], "Time since the served version was built"),
     "newest_event_age_seconds": (
         lambda s: s["newest_event_age_seconds"],
         "Time since its newest event",
@@ -85,6 +91,7 @@ class _Families(Collector):
         yield from (swaps, failures)
         statuses = {
             name: status.of_store(store, view, self._caller.may_read)
+            | sizes_of(store, is_url(view.source))._asdict()
             for name, store in stores.items()
         }
         for fact, (read, meaning) in _GAUGES.items():

@@ -1,4 +1,7 @@
-"""Verifies and warms one version in the background, and again whenever its files change."""
+"""Verifies one version in the background, and again whenever its files change.
+
+If it fits in memory, that also warms it. If not, it must not push out what is being served.
+"""
 
 import threading
 import time
@@ -23,7 +26,10 @@ class Check:
         fingerprint: str,
         mirror: Mirror | None,
         on_done: Callable[[], None],
+        fits: Callable[[], bool],
     ) -> None:
+        self.fits = fits  # in memory, beside what else is served
+        self.is_warm = False
         self.fingerprint = fingerprint
         self.done = False
         self.error: str | None = None
@@ -62,14 +68,14 @@ class Check:
         self._on_done()
 
     def _verify(self) -> None:
-        store, version = self._store, self._version
+        store, version, fits = self._store, self._version, self.fits()
         try:
             if self._mirror:
-                self._mirror.fetch(store, version, self.fingerprint)
+                self._mirror.fetch(store, version, self.fingerprint, stays_cached=fits)
         finally:
             self._stamps = self._look()  # first, so that a change during the check brings another
         try:
-            verified = store.verify(version, warm=True)
+            verified = store.verify(version, stays_cached=fits)
             self.clean_of = verified.clean_of
             self.needs = verified.needs
             if verified.fingerprint != self.fingerprint:
@@ -79,6 +85,10 @@ class Check:
             if self._mirror:
                 self._mirror.discard(store, version, error.file)
             raise
+        if fits:
+            for table in verified.all_tables:
+                store.folder(version).warm(table.file)
+        self.is_warm = fits
 
     def _look(self) -> Stamps:
         return stamps_of(self._store.folder(self._version).location)

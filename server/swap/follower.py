@@ -115,13 +115,19 @@ class Follower:
         names = {name for name in listed if is_name(name) and matches(name, self._globs)}
         for name in names - self._stores.keys():
             folder = f"{self.root}/{name}"
-            self._stores[name] = StoreLoader(Store(folder), self._mirror, self._wake.set)
+            self._stores[name] = StoreLoader(
+                Store(folder), self._mirror, self._wake.set, self._served_bytes
+            )
             with suppress(OSError):  # its loader tells of that
                 if not is_store(folder) and (advice := stores_further_down(Folder(folder))):
                     log.warning("%s", advice)
         for name in self._stores.keys() - names:
             del self._stores[name]
             self._announcements.pop(name, None)
+
+    def _served_bytes(self) -> int:
+        """The checks' threads ask this, hence the copy."""
+        return sum(store.served_bytes for store in self._stores.copy().values())
 
     def _has_tried_the_first(self) -> bool:
         if self._first_found is None:

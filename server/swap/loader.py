@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from ...store import Manifest, NightkvError, Store
 from ...store.log.record import Release
+from ...store.machine import page_cache_limit
 from ...store.storage.numbered import file_name
 from .announcements import Announcement, Fault, FaultKind
 from .check import Check
@@ -14,11 +16,19 @@ from .stamps import stamp_of
 lazy from .mirror.mirror import Mirror
 
 log = logging.getLogger("nightkv")
+_SMALL_SHARE, _MOST_SHARE = 0.1, 0.8  # of memory
 
 
 class StoreLoader:
-    def __init__(self, store: Store, mirror: Mirror | None, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        mirror: Mirror | None,
+        wake: Callable[[], None],
+        all_served_bytes: Callable[[], int],
+    ) -> None:
         self.store = store
+        self._all_served_bytes = all_served_bytes
         self._mirror, self._wake = mirror, wake
         self._is_due = True
         self._reset()
@@ -40,6 +50,10 @@ class StoreLoader:
     @property
     def exists(self) -> bool:
         return self._highest > 0
+
+    @property
+    def served_bytes(self) -> int:
+        return self._size_of(self._version)
 
     @property
     def log_error(self) -> str | None:
@@ -190,10 +204,13 @@ class StoreLoader:
             self._version = self._fingerprint = None
 
     def _serve(self, version: str, check: Check) -> None:
-        if version != self._version:
+        is_new = version != self._version
+        if is_new:
             self._swaps += self._version is not None
             log.info("%s: serving %s", self.store.name, version)
         self._version, self._fingerprint = version, check.fingerprint
+        if is_new and not check.is_warm and check.fits():  # now that the old one may go
+            check.renew(is_requested=True)
         if kept := self.state.versions.get(version):
             self._release = max(self._release, kept.release)
 
@@ -202,9 +219,20 @@ class StoreLoader:
         if (check := self._checks.get(version)) and check.fingerprint == fingerprint:
             check.renew()
         else:
-            check = Check(self.store, version, fingerprint, self._mirror, self._on_checked)
+            fits = partial(self._fits, version)
+            check = Check(self.store, version, fingerprint, self._mirror, self._on_checked, fits)
             self._checks[version] = check
         return check
+
+    def _fits(self, version: str) -> bool:
+        """In memory. A small version always does, lest one huge store leave all others cold."""
+        size, memory = self._size_of(version), page_cache_limit()
+        together = self._all_served_bytes() + (0 if version == self._version else size)
+        return size <= _SMALL_SHARE * memory or together <= _MOST_SHARE * memory
+
+    def _size_of(self, version: str | None) -> int:
+        kept = self.state.versions.get(version or "")
+        return kept.size if kept else 0
 
     def _on_checked(self) -> None:
         self._is_due = True
@@ -222,7 +250,8 @@ class StoreLoader:
         check = self._checks.get(version)
         if check is None:
             return self._mirror is None  # a cache holds only the versions that it checks
-        return not check.error and (check.done or self._mirror is None)
+        is_here = check.done or self._mirror is None or version == self._version
+        return is_here and not check.error
 
     def _reported(self, kind: FaultKind, text: str, previous: Fault | None) -> Fault:
         fault = Fault(kind=kind, text=text)

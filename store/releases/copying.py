@@ -11,12 +11,21 @@ from ..table.file import Pace, copy_table
 from ..version.manifest import Manifest
 
 
-def copy_version(source: Store, target: Store, manifest: Manifest, pace: Pace = iter) -> None:
+def copy_version(
+    source: Store,
+    target: Store,
+    manifest: Manifest,
+    pace: Pace = iter,
+    *,
+    stays_cached: bool = True,
+) -> None:
     """Copy the tables that the target's folder lacks, and the manifest last."""
     origin, folder = source.folder(manifest.version), target.folder(manifest.version)
     for table in manifest.all_tables:
         if not folder.exists(table.file):
             copy_table(origin, folder, table, pace)
+            if not stays_cached:
+                folder.evict(table.file)
     manifest.save(folder)
 
 

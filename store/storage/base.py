@@ -44,6 +44,9 @@ class Storage(ABC):
     def warm(self, name: str) -> None:  # noqa: B027 (only a local file can be)
         """Make a file that has just been read as quick to look things up in as it can be."""
 
+    def evict(self, name: str) -> None:  # noqa: B027 (likewise)
+        """Drop a file from memory, but for the pages that a process has looked things up in."""
+
     @abstractmethod
     def exists(self, name: str) -> bool: ...
 

@@ -39,6 +39,11 @@ class Folder(Storage):
                 for at in range(0, mapped.size - HUGE_PAGE + 1, HUGE_PAGE):
                     data.madvise(_MADV_COLLAPSE, at, HUGE_PAGE)
 
+    def evict(self, name: str) -> None:
+        if sys.platform == "linux":
+            with open(self.locate(name), "rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     def exists(self, name: str) -> bool:
         return os.access(self.locate(name), os.F_OK)
 

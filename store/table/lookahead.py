@@ -8,12 +8,11 @@ from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import i64, u64
 
 from ..errors import DamagedError
-from .records import Residence, Table
+from .records import Table
 
 _WINDOW = cython.declare(i64, 32)  # keys whose cache misses overlap
 _SLOW = cython.declare(i64, 40_000)  # nanoseconds. No disk is quicker, and no window as slow
 _PROBES = cython.declare(i64, 16)  # lookups that ask the kernel, after a slow window
-_COLD_FOR = cython.declare(i64, 10_000_000_000)  # nanoseconds after the last read of the disk
 
 
 @cython.cclass
@@ -21,7 +20,7 @@ class Lookahead:
     """`add` keys, `flush`, and have those that are `absent` read in. It is for one thread.
 
     To ask the kernel whether a page is in memory costs more than a lookup. So it is asked only
-    in a version that has just been slow, and then for as long as it keeps finding absent pages.
+    in a version that has just been slow, and then while that finds enough absent pages.
     """
 
     added: i64
@@ -35,7 +34,7 @@ class Lookahead:
     @cython.cfunc
     def add(self, table: Table, hashed: u64) -> None:
         self.added += 1
-        if table.residence.probes:
+        if table.residence.probes > 0:
             self._probe(table, hashed)
             return
         table.prefetch_slot(hashed)
@@ -64,7 +63,7 @@ class Lookahead:
             raw.touch(table.data + offsets[at])
         if raw.nanoseconds() - started > _SLOW:
             for table in tables:
-                table.residence.probes = _PROBES
+                table.residence.probes = max(_PROBES, table.residence.probes)
 
     @cython.ccall
     def take_absent(self) -> list[tuple[Table, int]] | None:
@@ -78,11 +77,6 @@ class Lookahead:
         if self.absent is not None:  # the request waits anyway, so this is for later
             self.absent.append((table, hashed))
             return
-        residence: Residence = table.residence
+        table.residence.probes -= 1
         if table.first_absent(hashed) is not None:
             self.absent = [(table, hashed)]
-            residence.cold_until = raw.nanoseconds() + _COLD_FOR
-        elif residence.probes > 1:
-            residence.probes -= 1
-        elif raw.nanoseconds() > residence.cold_until:
-            residence.probes = 0

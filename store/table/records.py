@@ -20,14 +20,19 @@ _BLOCK_BITS = cython.declare(u64, layout.BLOCK_BITS)
 _FRAME_HEADER = cython.declare(u64, 19)  # a value's first byte, and the longest of zstd's headers
 _PAGE = cython.declare(u64, mmap.PAGESIZE)
 _ONE_READ = cython.declare(u64, 128 << 10)  # as much as any disk is asked for at once
+_PROBES_AN_ABSENCE = cython.declare(i64, 64)  # which take about as long as one read of the disk
+_MOST_PROBES = cython.declare(i64, 50_000)
 
 
 @cython.cclass
 class Residence:
-    """What is known of whether a version's tables are in memory. `Lookahead` keeps it."""
+    """What is known of whether a version's tables are in memory."""
 
     probes: i64  # lookups that are still to ask the kernel
-    cold_until: i64
+
+    @cython.cfunc
+    def note_absence(self) -> None:
+        self.probes = min(self.probes + _PROBES_AN_ABSENCE, _MOST_PROBES)
 
 
 @cython.cclass
@@ -306,6 +311,7 @@ class Table:
         count = ((end - 1) >> _BLOCK_BITS) - first + 1
         size = min(count << _BLOCK_BITS, self._checksums_at - (first << _BLOCK_BITS))
         if not self.is_in_memory(first << _BLOCK_BITS, size):
+            self.residence.note_absence()
             return first << _BLOCK_BITS, size
         if self._checked[first] and self._checked[first + count - 1]:
             return None

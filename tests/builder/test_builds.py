@@ -33,8 +33,8 @@ from nightkv.builder import (
 )
 from nightkv.builder.job_file import load_job
 from nightkv.builder.output import tables
-from nightkv.builder.runtime import machine, sorting
-from nightkv.store import NightkvError, Store
+from nightkv.builder.runtime import sorting
+from nightkv.store import NightkvError, Store, machine
 from support import NIGHTKV, PROJECT, contents, flip, nightkv, put, wait_for
 from support.logs import follow, night, run, shop_events, write_csv
 

@@ -212,7 +212,7 @@ def test_signals_add_and_remove_workers(shared_root):
 
 
 def test_a_worker_that_cannot_start_stops_the_server(shared_root, tmp_path):
-    (tmp_path / "httptools.py").write_text("raise ImportError('a broken install')")
+    (tmp_path / "uvloop.py").write_text("raise ImportError('a broken install')")
     broken = {"PYTHONPATH": str(tmp_path)}
     told = nightkv("serve", shared_root, "--port", 0, "--workers", 2, env=broken, status=1).stderr
     assert "a broken install" in told

@@ -21,7 +21,7 @@ MAY_IMPORT = {
 # Within a part, each may import only those before it. A file that is not named comes last.
 LAYERS = {
     "store": [
-        *("errors", "limits", "clock", "sizes"),
+        *("errors", "limits", "clock", "sizes", "machine"),
         *("storage", "version", "table", "model", "snapshot", "log", "store"),
         *("retention", "erasure", "gates", "releases", "diff"),
     ],

@@ -53,7 +53,7 @@ class Mirror:
         self._stopped.set()
         self._cache.close()
 
-    def fetch(self, local: Store, version: str, fingerprint: str) -> None:
+    def fetch(self, local: Store, version: str, fingerprint: str, *, stays_cached: bool) -> None:
         """Fetch a version unless it is here. A restored store may have another of its name."""
         with suppress(NightkvError):
             if local.manifest(version).fingerprint == fingerprint:
@@ -63,7 +63,7 @@ class Mirror:
         manifest = remote.manifest(version)
         with self._fetching[local.name], self._downloads:
             self._link_known_tables(local, manifest)
-            copy_version(remote, local, manifest, self._paced)
+            copy_version(remote, local, manifest, self._paced, stays_cached=stays_cached)
         for name in set(local.folder(version).names()) - set(manifest.files):
             local.folder(version).delete(name)
 

@@ -2,11 +2,13 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_MEMORY = Path("/proc/meminfo")
 
 
 def available_cores() -> int:
@@ -18,6 +20,14 @@ def available_cores() -> int:
 def available_memory(wanted: int) -> int:
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     return min([wanted, *(limit for (limit,) in limits)])
+
+
+def page_cache_limit() -> int:
+    """About the bytes of files that memory could hold, those that it holds now included."""
+    with suppress(OSError):
+        if found := re.search(r"MemAvailable: *(\d+) kB", _MEMORY.read_text()):
+            return available_memory(int(found[1]) << 10)
+    return available_memory(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
 
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:
