@@ -61,7 +61,7 @@ def c_names(source: str) -> set[str]:
 
 def with_cimports(module: str, source: str, declared: dict[str, set[str]]) -> str:
     """Every line keeps its number."""
-    lines = source.split("\n")
+    lines = source.replace("cython.NULL", "NULL").split("\n")  # so `exceptval` can take it
     for node in ast.parse(source).body:
         if not isinstance(node, ast.ImportFrom):
             continue
@@ -91,9 +91,10 @@ def flags_for(module: str) -> list[str]:
     """Python's own flags take thrice as long. `CFLAGS` takes the place of both."""
     if "CFLAGS" in os.environ:
         return FLAGS
-    # The server's modules mostly call Python, which no optimiser can quicken.
-    level = ["-O1"] if module.startswith("nightkv.server.") else ["-O2", "-ftree-vectorize"]
-    return [*level, "-g0", *FLAGS]
+    # Of the server, only these do much but call Python, which no optimiser can quicken.
+    has_loops = module.endswith((".parser", ".reads")) or ".server." not in module
+    level = ["-O2", "-ftree-vectorize"] if has_loops else ["-O1"]
+    return [*level, "-fno-plt", "-g0", *FLAGS]
 
 
 def extensions() -> list[Extension]:

@@ -178,9 +178,14 @@ def _target(path: str, query: Json) -> str:
 
 
 def _query(wanted: Wanted) -> Json:
-    n, offset, exclude, where, explain, items = wanted
-    usual = {"n": n, "offset": offset or None, "explain": 1 if explain else None}
-    return usual | {"exclude": sorted(exclude), "where": where, "item": items}
+    return {
+        "n": wanted.n or None,
+        "offset": wanted.offset or None,
+        "explain": 1 if wanted.explain else None,
+        "exclude": sorted(wanted.exclude),
+        "where": wanted.where,
+        "item": wanted.items,
+    }
 
 
 def _text(key: Any) -> str:

@@ -73,7 +73,7 @@ def _wanted(
     if where and isinstance(where, Mapping):
         # No item has the empty value, so a facet without any lets none through.
         where = [f"{n}:{v.decode()}" for n, values in where.items() for v in _each(values) or [b""]]
-    return Wanted(n, offset, set(_each(exclude)), _each(where), explain, _each(item))
+    return Wanted(n, offset, _each(exclude), _each(where), explain, _each(item))
 
 
 def _each(ids: Any) -> tuple[bytes, ...]:

@@ -1,7 +1,5 @@
 """A request's arguments. They stay bytes, as keys need not be text."""
 
-from typing import Any
-
 import cython
 from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
 from cython.cimports.libc.string import memchr
@@ -13,7 +11,6 @@ from ..queries import limits
 from ..queries.errors import too_many_keys
 from .replies import Problem
 
-_PLAIN = Wanted()
 _LIST_ITEMS = cython.declare(i64, limits.LIST_ITEMS)
 
 
@@ -23,7 +20,9 @@ class Arguments:
 
     query: bytes
     by_name: dict[bytes, list[bytes]]
-    _wanted: Any
+    may_pin: cython.bint  # a version
+    _has_fields: cython.bint
+    _wanted: Wanted | None
     _fields: list[tuple[bytes, bytes]] | None
 
     def __init__(self, query: bytes) -> None:
@@ -42,6 +41,8 @@ class Arguments:
             else:
                 values.append(value)
             at = pair_end + 1
+        self.may_pin = b"version" in self.by_name or b"cursor" in self.by_name
+        self._has_fields = b"fields" in self.by_name
 
     @cython.cfunc
     def check_known(self, known: frozenset[bytes]) -> None:
@@ -77,28 +78,26 @@ class Arguments:
         return number
 
     @cython.cfunc
-    def wanted(self) -> Any:
-        """What a list's arguments say, as a `Wanted`."""
+    def wanted(self) -> Wanted:
+        """What a list's arguments say."""
         if self._wanted is None:
             explain = self.single(b"explain")
             if explain is not None and explain not in (b"0", b"1"):
                 raise Problem(400, "explain is 0 or 1")
-            excluded = self.by_name.get(b"exclude")
-            fields = (
+            self._wanted = Wanted(
                 self.count(b"n", 1, _LIST_ITEMS),
                 self.count(b"offset", 0, _LIST_ITEMS) or 0,
-                _PLAIN.exclude if excluded is None else set(excluded),
-                tuple(self.by_name.get(b"where", ())),
+                self.by_name.get(b"exclude", ()),
+                self.by_name.get(b"where", ()),
                 explain == b"1",
-                tuple(self.by_name.get(b"item", ())),
+                self.by_name.get(b"item", ()),
             )
-            self._wanted = tuple.__new__(Wanted, fields)  # a third of the time of `Wanted(...)`
         return self._wanted
 
     @cython.cfunc
     def fields(self) -> list[tuple[bytes, bytes]] | None:
         """The members that `fields` asks for: each name, and what precedes its value in JSON."""
-        if self._fields is None and b"fields" in self.by_name:
+        if self._has_fields and self._fields is None:
             names = b",".join(self.by_name[b"fields"]).split(b",")
             if b"" in names:
                 raise Problem(400, "fields is a list of names, as in fields=price,stock")

@@ -11,7 +11,8 @@ from typing import Any
 from wsgiref.handlers import format_date_time
 
 import cython
-from cython.cimports.nightkv.store.table.raw import Bytes, i64
+from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table.raw import Bytes, i64, u64
 
 from ...store.table.buffer import Buffer
 from ..worker.connection import Connection, Connections
@@ -63,7 +64,8 @@ class HttpConnection(Connection):
     _flask: FlaskThreads
     _parser: Parser
     _admitted: bytes | None  # the headers that last let a request in
-    _asker: Any
+    _caller: Any
+    _least_release: i64
     # Of the request that has been taken from the parser.
     _request: Request | None  # if it is for data
     _is_head: cython.bint
@@ -130,11 +132,11 @@ class HttpConnection(Connection):
         target, size = parser.target()
         if not is_for_data(target, size):
             return
-        asker = self._admit()
-        if type(asker) is Problem:
-            self._send_response(asker.reply(), self._take())
+        problem = self._admit()
+        if problem is not None:
+            self._send_response(problem.reply(), self._take())
             return
-        request = new_request(asker, parser.method, self.due_since)
+        request = new_request(self._caller, self._least_release, parser.method, self.due_since)
         if parser.method == b"POST":
             request.body = parser.body()
         if parser.is_conditional:
@@ -173,7 +175,7 @@ class HttpConnection(Connection):
             self.refuse(self._last(parser.problem))
         elif not parser.is_whole():
             parser.awaits_continue = False
-            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         else:
             target, size = parser.target()
             if not is_for_data(target, size):  # else it has yet to be looked ahead
@@ -198,12 +200,15 @@ class HttpConnection(Connection):
 
     @cython.cfunc
     def _admit(self) -> Any:
-        """An `Asker` or a `Problem`. A client mostly sends the same headers each time."""
+        """Give a `Problem`, or None. A client mostly sends the same headers each time."""
         lines = self._parser.admission
         if self._admitted is None or not _is_same(self._admitted, lines.start, lines.size):
-            self._asker = admit(self._service.worker, self._parser.headers().get)
-            self._admitted = None if isinstance(self._asker, Problem) else lines.copy_of_all()
-        return self._asker
+            asker = admit(self._service.worker, self._parser.headers().get)
+            if isinstance(asker, Problem):
+                return asker
+            self._caller, self._least_release = asker
+            self._admitted = lines.copy_of_all()
+        return None
 
     @cython.cfunc
     def _take(self) -> cython.bint:
@@ -227,7 +232,7 @@ class HttpConnection(Connection):
         return not (self.takes_input or self._has_next())
 
     def _send_response(self, response: Response, is_head: bool) -> None:
-        self.transport.write(b"".join(self._framed(response, is_head, self._is_last())))
+        self.write(b"".join(self._framed(response, is_head, self._is_last())))
 
     def _last(self, problem: Problem) -> bytes:
         return b"".join(self._framed(problem.reply(), False, True))
@@ -248,7 +253,9 @@ def _is_same(known: bytes, text: Bytes, size: i64) -> cython.bint:
     if size != len(known):
         return False
     ours: Bytes = known
-    difference: cython.uchar = 0
-    for at in range(size):
+    difference: u64 = 0
+    for at in range(0, size - 7, 8):
+        difference |= raw.word(ours + at) ^ raw.word(text + at)
+    for at in range(size - size % 8, size):
         difference |= ours[at] ^ text[at]
     return not difference

@@ -76,6 +76,7 @@ class Parser(Received):
             self.problem = problem.with_traceback(None)
 
     @cython.ccall
+    @cython.exceptval(-1)
     def is_whole(self) -> cython.bint:
         return self._state == _NOTHING
 
@@ -91,6 +92,7 @@ class Parser(Received):
             self.parse()
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def held_bytes(self) -> i64:
         return self.size + (0 if self._chunks is None else len(self._chunks))
 
@@ -125,6 +127,7 @@ class Parser(Received):
 
     @cython.cfunc
     @cython.final
+    @cython.exceptval(-1)
     def _step(self) -> cython.bint:
         """Say whether it got on."""
         if self._state == _BODY:
@@ -150,6 +153,7 @@ class Parser(Received):
 
     @cython.cfunc
     @cython.final
+    @cython.exceptval(-2)
     def _end_of_line(self, start: i64) -> i64:
         """Where its CR LF is, or -1 if that has yet to come."""
         if self._state == _REQUEST_LINE:
@@ -293,6 +297,7 @@ class Parser(Received):
 
     @cython.cfunc
     @cython.final
+    @cython.exceptval(-1)
     def _colon_in(self, start: i64, end: i64) -> i64:
         """The one after a header's name."""
         at: i64 = start

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from ..lists.kinds import KINDS, Kind
+from ..lists import queries
+from ..lists.kinds import KINDS
 from .routes import ManyKeys, ManyLists, OneKey, OneList, Query, ScanPage
 
 _FOR_LISTS = frozenset({b"version", b"n", b"offset", b"exclude", b"where", b"explain"})
@@ -19,7 +20,7 @@ class Path(NamedTuple):
     label: str  # in the metrics
     get: Takes
     post: Takes | None = None
-    kind: Kind | None = None  # of list
+    find_list: queries.Query | None = None
 
 
 def _of_lists() -> dict[bytes, Path]:
@@ -28,7 +29,7 @@ def _of_lists() -> dict[bytes, Path]:
         get = Takes(OneList, _FOR_LISTS | {b"item"} if kind.items else _FOR_LISTS)
         post = Takes(ManyLists, _FOR_LISTS) if name == "basket" else None
         path = f"{kind.route}/" if kind.subject else kind.route
-        paths[path.encode()] = Path(kind.label, get, post, kind)
+        paths[path.encode()] = Path(kind.label, get, post, kind.query)
     return paths
 
 

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from http import HTTPStatus
 from sys import intern
+from typing import Any
 
+import cython
 import msgspec
+from cython.cimports.nightkv.store.table.raw import i64
 
 from ...store import Snapshot
 from ...store.model.selection import NOTHING_HIDDEN, Hidden
 from ..queries import limits
 
-type Headers = Sequence[tuple[str, str]]
+Headers = Sequence[tuple[str, str]]
 PROBES = (b"/healthz", b"/readyz")
 URL_TOO_LONG = 414, f"a URL is at most {limits.URL_BYTES:,} bytes"
 HEADERS_TOO_LARGE = 431, f"headers are at most {limits.HEADER_BYTES:,} bytes"
@@ -22,10 +25,13 @@ CONTENT_TYPES = {
 }
 
 
+@cython.cclass
 class Head:
     """A status and headers. `wire` has them as they are sent, without Content-Length."""
 
-    __slots__ = ("headers", "status", "wire")
+    status = cython.declare(i64, visibility="readonly")
+    headers = cython.declare(object, visibility="readonly")
+    wire: bytes
 
     def __init__(self, status: int, headers: Headers) -> None:
         self.status, self.headers = status, headers
@@ -33,7 +39,7 @@ class Head:
         self.wire = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{lines}".encode()
 
 
-type Response = tuple[Head, bytes]
+Response = tuple[Head, bytes]
 
 
 class Problem(Exception):
@@ -60,8 +66,20 @@ def past_limit(url: int = 0, headers: int = 0, body: int = 0) -> Problem | None:
     return None
 
 
+@cython.cclass
 class Served:
     """One version under one release, with the unchanging parts of its replies."""
+
+    snapshot: Any
+    hidden: Any
+    value_type: str
+    names: list[tuple[str, str]]
+    json_head: Head
+    value_head: Head
+    not_modified: Head
+    etag: bytes
+    missing: tuple[Head, bytes]
+    opening: bytes
 
     def __init__(self, snapshot: Snapshot, release: int, hidden: Hidden = NOTHING_HIDDEN) -> None:
         self.snapshot = snapshot

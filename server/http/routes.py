@@ -17,8 +17,9 @@ from ..queries import limits, scans
 from ..queries.errors import Deferred, TooLargeError, too_many_keys
 from ..queries.reply import Reply
 from .arguments import Arguments
-from .replies import Head, Problem
+from .replies import Head, Problem, Served
 
+_POPULAR = cython.declare(bytes, POPULAR)
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -26,9 +27,9 @@ _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 class Query:
     """One request to a route. `write` may be called again, and then gives the same."""
 
-    served: Any
+    served: Served
     snapshot: Shards
-    kind: Any  # of list, if it asks for one
+    find_list: Any  # one of `queries`, if it asks for a list
     subject: bytes  # what follows the route's address, unescaped
     arguments: Arguments
     body: bytes | None  # if it was posted
@@ -57,7 +58,7 @@ class OneKey(Query):
     @cython.cfunc
     def write(self, reply: Reply) -> Head:
         fields = self.arguments.fields()
-        if not reply.find(self.snapshot, self.subject, len(self.subject), self._hashed):
+        if not self.snapshot.find(self.subject, len(self.subject), self._hashed, reply.value):
             self.misses += 1
             head, body = self.served.missing
             reply.write(body)
@@ -105,7 +106,7 @@ class ManyKeys(Query):
             key: bytes = self._keys[at]
             if at:
                 reply.add(1)[0] = ord(",")
-            if not reply.find(self.snapshot, key, len(key), hashes[at]):
+            if not self.snapshot.find(key, len(key), hashes[at], value):
                 self.misses += 1
                 reply.write(b"null")
                 continue
@@ -146,12 +147,12 @@ class OneList(Query):
     @cython.cfunc
     def look_ahead(self, lookahead: Lookahead) -> None:
         wanted = self.arguments.wanted()
-        look_ahead_for(self.kind.query, lookahead, self.served.snapshot, self.subject, wanted)
+        look_ahead_for(self.find_list, lookahead, self.served.snapshot, self.subject, wanted)
 
     @cython.cfunc
     def write(self, reply: Reply) -> Head:
         served = self.served
-        listed = self.kind.query(
+        listed = self.find_list(
             served.snapshot, self.subject, self.arguments.wanted(), served.hidden
         )
         reply.write(served.opening)
@@ -199,7 +200,7 @@ def _write_list(query: Query, reply: Reply, listed: tuple[bytes, bytes]) -> None
     """The rest of an object that has been opened."""
     source: bytes = listed[0]
     entries: bytes = listed[1]
-    if source == POPULAR:
+    if source == _POPULAR:
         query.fallbacks += 1
     else:
         query.hits += 1

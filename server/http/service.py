@@ -37,9 +37,10 @@ class Route:
     store: Any
     name: str
     release: i64
-    served: Any  # None if nothing can be
+    served: Served | None
+    look_at: i64  # when the files are due for a look, at the earliest
     latest: Arguments  # of a GET, which it knows
-    meters: dict[str, Meter]  # by caller
+    meters: dict[object, Meter]  # by the grants of those who may use it
 
     def __init__(self, path: Path, store: StoreView, served: Served | None) -> None:
         self.path = path
@@ -55,7 +56,8 @@ class Route:
 class Request:
     """One for data, from when it is routed until it has its reply."""
 
-    asker: Any
+    caller: Any
+    least_release: i64
     method: bytes
     address: bytes  # up to its subject
     rest: bytes  # as it was sent, if the access log wants it
@@ -63,9 +65,10 @@ class Request:
     etags: bytes | None
     started: i64  # in nanoseconds
     route: Route | None  # None if it is refused at once
-    served: Any
+    meter: Meter
+    served: Served | None
     query: Query
-    error: Exception | None
+    problem: Any  # its reply, if it has failed
 
 
 @cython.cclass
@@ -102,7 +105,7 @@ class Service:
         """All at once, for a thread that can wait. None if `target` is not for data."""
         if not is_for_data(target, len(target)):
             return None
-        request = new_request(asker, method, raw.nanoseconds())
+        request = new_request(asker.caller, asker.min_release, method, raw.nanoseconds())
         request.body = body
         request.etags = etags
         lookahead = Lookahead()
@@ -135,7 +138,7 @@ class Service:
             query.look_ahead(lookahead)
             request.query = query
         except Exception as error:  # every request gets a reply
-            request.error = error.with_traceback(None)
+            request.problem = self._problem(request, error)
 
     @cython.cfunc
     def write(self, request: Request, reply: Reply) -> Head | None:
@@ -155,16 +158,30 @@ class Service:
         if made_for != cython.cast(i64, self._generation[0]):
             routes = self._reroute()
         route: Route | None = routes.get(request.address)
-        if route is not None:
-            opened = route.store.opened
-            is_due = opened is not None and request.started > opened.look_at
-            if is_due and self.view.look_at(route.store):
-                route = self._reroute().get(request.address)
-        caller, least_release = request.asker
-        if route is None or not caller.may_read(route.name) or route.release < least_release:
-            raise self._refusal(request.asker, request.address.split(b"/")[2].decode("latin-1"))
+        if route is not None and request.started > route.look_at:
+            route = self._after_a_look(route, request.address)
+        if route is None or route.release < request.least_release:
+            raise self._refusal(request)
+        caller = request.caller
+        grant = caller.grant
+        meter: Meter | None = route.meters.get(grant)
+        if meter is None:
+            if not caller.may_read(route.name):
+                raise self._refusal(request)
+            meter = self.worker.meters.of((route.name, route.path.label, caller.name))
+            route.meters[grant] = meter
         request.route = route
+        request.meter = meter
         request.served = route.served
+
+    @cython.cfunc
+    @cython.final
+    def _after_a_look(self, route: Route, address: bytes) -> Route | None:
+        store = self.view.checked(route.name)
+        if store is not route.store:
+            return self._reroute().get(address)
+        route.look_at = store.opened.look_at if store.opened else 0
+        return route
 
     @cython.cfunc
     @cython.final
@@ -185,7 +202,7 @@ class Service:
         is_new = not is_get or _differs(arguments.query, start, end - start)
         if is_new:
             arguments = Arguments(start[: end - start])
-        if b"version" in arguments.by_name or b"cursor" in arguments.by_name:
+        if arguments.may_pin:
             request.served = self._pinned(route, arguments, make is ScanPage) or route.served
         if request.served is None:
             store = route.store
@@ -198,7 +215,7 @@ class Service:
         query: Query = make()
         query.served = request.served
         query.snapshot = request.served.snapshot
-        query.kind = path.kind
+        query.find_list = path.find_list
         query.arguments = arguments
         query.body = request.body
         return query
@@ -208,7 +225,8 @@ class Service:
     def _write(self, request: Request, reply: Reply) -> Head:
         reply.size = 0
         reply.begin()
-        if request.error is None:
+        head: Head
+        if request.problem is None:
             query = request.query
             query.hits = query.misses = query.fallbacks = 0
             try:
@@ -216,39 +234,31 @@ class Service:
             except Deferred:
                 raise
             except Exception as error:  # every request gets a reply
-                return self._write_failure(request, reply, error)
-            if request.etags is not None and _is_unchanged(request, head):
-                reply.size = 0
-                return request.served.not_modified
-            return head
-        return self._write_failure(request, reply, request.error)
+                request.problem = self._problem(request, error)
 
-    @cython.cfunc
-    @cython.final
-    def _write_failure(self, request: Request, reply: Reply, error: Exception) -> Head:
-        served = request.served
-        store = "a request" if request.route is None else request.route.name
-        if served and isinstance(error, DamagedError):
-            self.view.request_recheck(store, served.snapshot.version)
-        head, body = _as_problem(error, store).reply(served.names if served else ())
-        request.error = error.with_traceback(None)
-        reply.size = 0
-        reply.write(body)
+        if request.problem is not None:
+            head, body = request.problem.reply(request.served.names if request.served else ())
+            reply.size = 0
+            reply.write(body)
+        elif request.etags is not None and _is_unchanged(request, head):
+            head = request.served.not_modified
+            reply.size = 0
         return head
+
+    def _problem(self, request: Request, error: Exception) -> Problem:
+        store = "a request" if request.route is None else request.route.name
+        if request.served and isinstance(error, DamagedError):
+            self.view.request_recheck(store, request.served.snapshot.version)
+        return _as_problem(error, store)
 
     @cython.cfunc
     @cython.final
     def _settle(self, request: Request, head: Head, size: i64) -> None:
         """Count and log a request whose reply has been made."""
-        route = request.route
-        if route is not None:
-            name = request.asker[0].name
-            meter: Meter | None = route.meters.get(name)
-            if meter is None:
-                labels = route.name, route.path.label, name
-                meter = route.meters[name] = self.worker.meters.of(labels)
+        meter = request.meter
+        if meter is not None:
             meter.spend(1, raw.nanoseconds() - request.started)
-            if request.error is None:
+            if request.problem is None:
                 meter.hits += request.query.hits
                 meter.misses += request.query.misses
                 meter.fallbacks += request.query.fallbacks
@@ -265,7 +275,7 @@ class Service:
             path = b"(no such store or route)"  # a mistyped one may have a key in it
         version = request.served.snapshot.version if request.served else ""
         outcome = head.status, version, size
-        self._log.write(request.asker[0], (request.method, path), outcome, request.started)
+        self._log.write(request.caller, (request.method, path), outcome, request.started)
 
     @cython.cfunc
     @cython.final
@@ -286,7 +296,7 @@ class Service:
             return None
         try:
             if snapshot := store.pinned(version.decode("latin-1")):
-                hidden = self.view.hidden_for(snapshot) if route.path.kind else NOTHING_HIDDEN
+                hidden = self.view.hidden_for(snapshot) if route.path.find_list else NOTHING_HIDDEN
                 return Served(snapshot, store.release, hidden)
         except NotHiddenError:
             raise
@@ -294,9 +304,10 @@ class Service:
             pass  # pruned a moment ago
         raise Problem(410, "that is not a published version that this server keeps")
 
-    def _refusal(self, asker: Asker, name: str) -> Problem:
+    def _refusal(self, request: Request) -> Problem:
         """Another caller's store looks just like one that does not exist."""
-        caller, least = asker
+        caller, least = request.caller, request.least_release
+        name = request.address.split(b"/")[2].decode("latin-1")
         store = self.view.stores.get(name)
         store = store if store and caller.may_read(name) else None
         if caller.is_revoked:
@@ -308,9 +319,10 @@ class Service:
 
 
 @cython.cfunc
-def new_request(asker: Any, method: bytes, started: i64) -> Request:
+def new_request(caller: Any, least_release: i64, method: bytes, started: i64) -> Request:
     request: Request = Request.__new__(Request)
-    request.asker = asker
+    request.caller = caller
+    request.least_release = least_release
     request.method = method
     request.started = started
     return request
@@ -351,7 +363,7 @@ def _routes_to(stores: dict[str, StoreView], view: Any) -> dict[bytes, Route]:
                 listed = None
         for rest, path in PATHS.items():
             address = b"/v1/%b/%b" % (name.encode(), rest)
-            routes[address] = Route(path, store, listed if path.kind else served)
+            routes[address] = Route(path, store, listed if path.find_list else served)
     return routes
 
 

@@ -20,17 +20,23 @@ from . import without_model
 # Each gives the list for a subject. One that takes no subject is given an empty one.
 Query = Callable[[Snapshot, bytes, Wanted, Hidden], Listed]
 _NO_MODEL = "this version has only stored lists: `nightkv build recommend` makes one that has {}"
+_USER = cython.declare(bytes, keys.USER)
+_ITEM = cython.declare(bytes, keys.ITEM)
+_PADDED_USER = cython.declare(bytes, keys.PADDED_USER)
+_PADDED_ITEM = cython.declare(bytes, keys.PADDED_ITEM)
+_HISTORY = cython.declare(bytes, keys.HISTORY)
+_BASKET_ITEMS = cython.declare(i64, limits.BASKET_ITEMS)
 _AT_ONCE = 32  # users of a batch whose lookups overlap
 
 
 def for_user(snapshot: Snapshot, user: bytes, wanted: Wanted, hidden: Hidden) -> Listed:
-    key = checked_key(keys.USER + user)
+    key = checked_key(_USER + user)
     model = _model(snapshot, wanted)
     if model is None:
         if wanted.items:
             raise ArgumentError(_NO_MODEL.format("a model, for `item`"))
         return without_model.listed(snapshot, snapshot.get(key), PERSONAL, wanted)
-    entries = _stored(snapshot, key, keys.PADDED_USER + user, wanted, hidden)
+    entries = _stored(snapshot, model, key, _PADDED_USER + user, wanted, hidden)
     if entries is not None:
         return PERSONAL, entries
     return model.listed(Model.for_user, _owner(model, user), wanted, hidden)
@@ -52,13 +58,13 @@ def for_users(
 
 
 def similar(snapshot: Snapshot, item: bytes, wanted: Wanted, hidden: Hidden) -> Listed:
-    key = checked_key(keys.ITEM + item)
+    key = checked_key(_ITEM + item)
     model = _model(snapshot, wanted)
     if model is None:
         stored = snapshot.get(key)
         itself = () if stored else (item,)  # nothing is similar to itself, even in the fallback
         return without_model.listed(snapshot, stored, ITEMS, wanted, itself)
-    entries = _stored(snapshot, key, keys.PADDED_ITEM + item, wanted, hidden)
+    entries = _stored(snapshot, model, key, _PADDED_ITEM + item, wanted, hidden)
     if entries is not None:
         return ITEMS, entries
     return model.listed(Model.similar, item, wanted, hidden)
@@ -73,7 +79,7 @@ def for_basket(snapshot: Snapshot, _: bytes, wanted: Wanted, hidden: Hidden) -> 
 
 def together(snapshot: Snapshot, item: bytes, wanted: Wanted, hidden: Hidden) -> Listed:
     """With the subject, if there is one, and with the cart."""
-    cart = wanted._replace(items=(*wanted.items, item)) if item else wanted
+    cart = wanted.with_item(item) if item else wanted
     return _scored(snapshot, Model.together, "together", b"", cart, hidden)
 
 
@@ -86,7 +92,7 @@ def popular(snapshot: Snapshot, _: bytes, wanted: Wanted, hidden: Hidden) -> Lis
     model = _model(snapshot, wanted)
     if model is None:
         return without_model.listed(snapshot, None, POPULAR, wanted)
-    entries = _stored(snapshot, keys.POPULAR, None, wanted, hidden)
+    entries = _stored(snapshot, model, keys.POPULAR, None, wanted, hidden)
     if entries is not None:
         return POPULAR, entries
     return model.listed(Model.popular, b"", wanted, hidden)
@@ -94,33 +100,32 @@ def popular(snapshot: Snapshot, _: bytes, wanted: Wanted, hidden: Hidden) -> Lis
 
 @cython.cfunc
 def look_ahead_for(
-    query: Any, lookahead: Lookahead, snapshot: Any, subject: bytes, wanted: Any
+    query: Any, lookahead: Lookahead, snapshot: Any, subject: bytes, wanted: Wanted
 ) -> None:
     """Add the keys that a query is likely to read first."""
     shards: Shards = snapshot
     model: Model | None = snapshot.model
     may_be_stored = model is None or _may_be_stored(model, wanted)
     if query is for_user and may_be_stored:
-        shards.look_ahead(lookahead, keys.USER + subject)
+        shards.look_ahead(lookahead, _USER + subject)
         if model is not None:
-            model.tables.look_ahead(lookahead, keys.PADDED_USER + subject)
+            model.tables.look_ahead(lookahead, _PADDED_USER + subject)
     elif query is similar and may_be_stored:
-        shards.look_ahead(lookahead, keys.ITEM + subject)
+        shards.look_ahead(lookahead, _ITEM + subject)
     elif (query is for_user or query is again) and model is not None:
-        model.tables.look_ahead(lookahead, keys.HISTORY + subject)
+        model.tables.look_ahead(lookahead, _HISTORY + subject)
 
 
 @cython.cfunc
-def _model(snapshot: Any, wanted: Any) -> Model | None:
+def _model(snapshot: Any, wanted: Wanted) -> Model | None:
     """The snapshot's, once the arguments have proved to suit it."""
-    model = snapshot.model
-    if len(wanted.items) > limits.BASKET_ITEMS:
+    model: Model | None = snapshot.model
+    if len(wanted.items) > _BASKET_ITEMS:
         raise ArgumentError(f"a request has at most {limits.BASKET_ITEMS} items")
     if model is None and (wanted.where or wanted.explain):
         raise ArgumentError(_NO_MODEL.format("a model, for `where` and `explain`"))
     for condition in wanted.where:
-        facet, colon, _ = condition.decode(errors="replace").partition(":")
-        if model and not (colon and facet in model.serving.facets):
+        if model is not None and not condition.startswith(model.facet_prefixes):
             facets = ", ".join(model.serving.facets) or "none: build it with --facets"
             raise ArgumentError(f"`where` is FACET:VALUE, and this version's facets are {facets}")
     return model
@@ -137,23 +142,22 @@ def _scored(
 
 
 @cython.cfunc
-def _may_be_stored(model: Model, wanted: Any) -> cython.bint:
-    n, offset, _, where, explain, items = wanted
-    return not (where or explain or items) and offset + (n or model.top) <= model.top
+def _may_be_stored(model: Model, wanted: Wanted) -> cython.bint:
+    if wanted.where or wanted.explain or wanted.items:
+        return False
+    return wanted.offset + (wanted.n or model.top) <= model.top
 
 
 @cython.cfunc
 def _stored(
-    snapshot: Any, key: bytes, padding_key: bytes | None, wanted: Any, hidden: Any
+    shards: Shards, model: Model, key: bytes, padding_key: bytes | None, wanted: Wanted, hidden: Any
 ) -> bytes | None:
     """The wanted entries, if a stored list has them all."""
-    model: Model = snapshot.model
     if not _may_be_stored(model, wanted):
         return None
     # Only the model knows which entries are padding, and so what the source is.
     if padding_key is not None and model.tables.in_place(padding_key)[0]:
         return None
-    shards: Shards = snapshot
     stored = shards.value_of(key)
     if stored is None or stored == b"[]":
         return None
@@ -172,7 +176,7 @@ def _owner(model: Model, name: bytes) -> bytes:
     if (
         model.serving.has_visitors
         and len(name) <= keys.LONGEST_ID
-        and not model.tables.in_place(keys.HISTORY + name)[0]
+        and not model.tables.in_place(_HISTORY + name)[0]
     ):
         return model.tables.get(keys.VISITOR + name) or name
     return name

@@ -1,10 +1,9 @@
 """A reply in the making, in any protocol, and the one rule for how large it may get."""
 
 import cython
-from cython.cimports.nightkv.store.table.raw import Bytes, i64, u64
+from cython.cimports.nightkv.store.table.raw import i64
 
 from ...store.table.buffer import Buffer
-from ...store.table.lookup import Shards
 from ...store.table.values import Value
 from . import limits
 from .errors import Deferred, NoFieldsError, TooLargeError
@@ -15,7 +14,7 @@ _MOST_BYTES = cython.declare(i64, limits.BATCH_REPLY_BYTES)
 
 @cython.cclass
 class Reply(Buffer):
-    """`find` a key, `admit` what is to be written of its `value`, and write that."""
+    """Point `value` at a key's, `admit` what is to be written of it, and write that."""
 
     value: Value
     allow_large: cython.bint  # if so, no reply is too large to make now
@@ -33,10 +32,6 @@ class Reply(Buffer):
         """The limits hold for what is written from here on."""
         self._values = 0
         self._values_size = 0
-
-    @cython.cfunc
-    def find(self, shards: Shards, key: Bytes, size: i64, hashed: u64) -> cython.bint:
-        return shards.find(key, size, hashed, self.value)
 
     @cython.cfunc
     def admit(self, size: i64) -> None:

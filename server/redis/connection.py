@@ -100,7 +100,6 @@ class RedisConnection(Connection):
             parser.parse(_AT_ONCE)
             for number in range(parser.count):
                 self._session.look_ahead(turn, parser.command(number))
-            self._session.end()
 
     @cython.cfunc
     def answer(self, turn: Turn) -> cython.bint:
@@ -117,6 +116,7 @@ class RedisConnection(Connection):
             session.end()
             self.send(reply.start, reply.size)
             can_go_on = can_go_on and self.is_free()
+        session.end()
         parser.finish(done)
         self.answered += done
 

@@ -55,6 +55,7 @@ class Parser(Received):
         self._needed = 1
 
     @cython.ccall
+    @cython.exceptval(-1)
     def has_more(self) -> cython.bint:
         return self.size >= self._needed and self.fault is None
 
@@ -107,6 +108,7 @@ class Parser(Received):
 
     @cython.cfunc
     @cython.final
+    @cython.exceptval(-2)
     def _array(self, start: i64) -> i64:
         count, at = self._number(start)
         if at == _STUCK and count == 0:
@@ -117,6 +119,7 @@ class Parser(Received):
 
     @cython.cfunc
     @cython.final
+    @cython.exceptval(-2)
     def _strings(self, start: i64, at: i64, left: i64) -> i64:
         """The rest of the command that begins at `start`. Give where it ends."""
         data = self.start

@@ -3,7 +3,6 @@
 from typing import Any
 
 import cython
-from cython.cimports.libc.string import memcmp
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
@@ -42,12 +41,6 @@ class Source:
         self.is_json = store.live is not None and store.live.value_type == "json"
         self.meter = meter
 
-    @cython.cfunc
-    def snapshot(self) -> Any:
-        if self.live is None:  # clients take this code for a reason to try again
-            raise Refusal(f"LOADING {self.store.name}: {self.store.why_not_loaded}", 503)
-        return self.live
-
 
 @cython.cclass
 class Reading:
@@ -82,24 +75,24 @@ class Reading:
 
     @cython.cfunc
     def look_ahead(self, lookahead: Lookahead, key: cython.pointer[Word]) -> None:
-        try:
-            source = self._source_of(key.start, key.size)
-        except Refusal:
-            return  # the command will meet it too
-        if source.live is not None:
-            own: bytes = key.start[len(source.prefix) : key.size]
-            key.hashed = source.live.look_ahead(lookahead, own)
+        if not self._is_of_latest(key.start, key.size):
+            try:
+                self._turn_to(key.start, key.size)
+            except Refusal:
+                return  # the command will meet it too
+        if self.source.live is not None:
+            own: bytes = key.start[len(self.source.prefix) : key.size]
+            key.hashed = self.source.live.look_ahead(lookahead, own)
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def find(self, key: cython.pointer[Word]) -> cython.bint:
         """Point the reply's value at this key's, if it is there."""
-        source = self.use(key.start, key.size)
-        shards: Shards = source.snapshot()
-        skipped = len(source.prefix)
+        source = Reading.use(self, key.start, key.size)
+        own = key.start + len(source.prefix)
+        size = key.size - len(source.prefix)
         # To Redis an empty key is just a missing one.
-        if key.size > skipped and self.reply.find(
-            shards, key.start + skipped, key.size - skipped, key.hashed
-        ):
+        if size and source.live.find(own, size, key.hashed, self.reply.value):
             source.hits += 1
             return True
         source.misses += 1
@@ -107,10 +100,14 @@ class Reading:
 
     @cython.cfunc
     def use(self, key: Bytes, size: i64) -> Source:
-        """The store that a key names. The command counts as a request to it."""
-        source = self._source_of(key, size)
-        source.is_used = True
-        return source
+        """The store that a key names, which is loaded. The command counts as a request to it."""
+        if not self._is_of_latest(key, size):
+            self._turn_to(key, size)
+        self.source.is_used = True
+        if self.source.live is None:  # clients take this code for a reason to try again
+            store = self.source.store
+            raise Refusal(f"LOADING {store.name}: {store.why_not_loaded}", 503)
+        return self.source
 
     @cython.cfunc
     def settle(self, command: Command, status: i64, size: i64, started: i64) -> None:
@@ -158,22 +155,27 @@ class Reading:
             return Refusal(f"FAILED {reported(error, 'a command')}", 500)
         store = self.source.store
         if isinstance(error, DamagedError):
-            self.worker.view.request_recheck(store.name, self.source.snapshot().version)
+            self.worker.view.request_recheck(store.name, store.live.version)
         return Refusal(f"FAILED {reported(error, store.name)}", 500)
 
     @cython.cfunc
     @cython.final
-    def _source_of(self, key: Bytes, size: i64) -> Source:
-        if self.source is not None and _starts_with(key, size, self.source.prefix):
-            return self.source
+    @cython.inline
+    @cython.exceptval(-1)
+    def _is_of_latest(self, key: Bytes, size: i64) -> cython.bint:
+        return self.source is not None and _starts_with(key, size, self.source.prefix)
+
+    @cython.cfunc
+    @cython.final
+    def _turn_to(self, key: Bytes, size: i64) -> None:
+        """Make the key's store the latest."""
         source: Source
         for source in self._sources:
             if _starts_with(key, size, source.prefix):
                 self.source = source
-                return source
+                return
         self.source = self._named_by(key[:size])
         self._sources.append(self.source)
-        return self.source
 
     @cython.cfunc
     @cython.final
@@ -201,4 +203,4 @@ class Reading:
 @cython.cfunc
 @cython.inline
 def _starts_with(key: Bytes, size: i64, prefix: bytes) -> cython.bint:
-    return size >= len(prefix) and not memcmp(key, cython.cast(Bytes, prefix), len(prefix))
+    return size >= len(prefix) and raw.is_same(key, prefix, len(prefix))

@@ -6,9 +6,9 @@ from typing import Any
 
 import cython
 from cython.cimports.libc.string import memchr, memcmp, memcpy
+from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
-from ...store.table.buffer import LONGEST_NUMBER, paste_number
 from ...store.table.objects import unescaped
 from ..queries import limits, scans
 from ..queries.errors import Deferred, too_many_keys
@@ -18,6 +18,7 @@ from .reading import Reading, Source
 from .replies import NULLS, Refusal, encoded, shown
 
 _BATCH_KEYS = cython.declare(i64, limits.BATCH_KEYS)
+_FRAMING = cython.declare(i64, 32)  # room for a string's size, and two ends of line
 _NULLS = cython.declare(tuple, (NULLS[2], NULLS[3]))
 _PREFIX_PATTERN = re.compile(rb"((?:[^*?\[\\]|\\.)*+)\*+", re.DOTALL).fullmatch
 
@@ -120,7 +121,7 @@ def dbsize(reading: Reading) -> None:
     keys: i64 = 0
     prefix: bytes
     for prefix in prefixes:
-        keys += reading.use(prefix, len(prefix)).snapshot().manifest.keys
+        keys += reading.use(prefix, len(prefix)).store.live.manifest.keys
     _write_head(reading.reply, ord(":"), keys)
 
 
@@ -145,7 +146,7 @@ def scan(reading: Reading) -> None:
     source: Source = reading.use(prefix, len(prefix))
     found, cursor = scans.unordered_page(
         source.store,
-        source.snapshot(),
+        source.store.live,
         prefix[len(source.prefix) :],
         int(words[1]),
         min(int(count), limits.SCAN_ITEMS),
@@ -232,10 +233,7 @@ def _write_value(reading: Reading, key: cython.pointer[Word]) -> None:
     if not reading.find(key):
         reply.write(_NULLS[reading.protocol - 2])
         return
-    reply.admit(reply.value.size)
-    _write_head(reply, ord("$"), reply.value.size)
-    reply.value.write(reply)
-    memcpy(reply.add(2), b"\r\n", 2)
+    reply.value.copy_to(_open_string(reply, reply.value.size))
 
 
 @cython.cfunc
@@ -268,17 +266,31 @@ def _write_text(reply: Reply, number: i64) -> None:
 
 @cython.cfunc
 def _write_string(reply: Reply, text: Bytes, size: i64) -> None:
+    memcpy(_open_string(reply, size), text, size)
+
+
+@cython.cfunc
+@cython.inline
+def _open_string(reply: Reply, size: i64) -> Bytes:
+    """Write all of a string but its text, and give the place for that."""
     reply.admit(size)
-    _write_head(reply, ord("$"), size)
-    target = reply.add(size + 2)
-    memcpy(target, text, size)
-    memcpy(target + size, b"\r\n", 2)
+    text = _paste_head(reply.room(size + _FRAMING), ord("$"), size)
+    memcpy(text + size, b"\r\n", 2)
+    reply.size = text + size + 2 - reply.start
+    return text
 
 
 @cython.cfunc
 def _write_head(reply: Reply, kind: cython.uchar, number: i64) -> None:
-    target = reply.room(LONGEST_NUMBER + 3)
+    end = _paste_head(reply.room(_FRAMING), kind, number)
+    reply.size = end - reply.start
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _paste_head(target: Bytes, kind: cython.uchar, number: i64) -> Bytes:
     target[0] = kind
-    end = paste_number(target + 1, number)
+    end = raw.paste_number(target + 1, number)
     memcpy(end, b"\r\n", 2)
-    reply.size = end + 2 - reply.start
+    return end + 2

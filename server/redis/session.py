@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 import cython
-from cython.cimports.libc.string import memcmp
-from cython.cimports.nightkv.store.table.raw import Bytes, i64
+from cython.cimports.nightkv.store.table import raw
+from cython.cimports.nightkv.store.table.raw import i64
 
 from ..queries import limits
 from ..queries.errors import Deferred, TooLargeError
@@ -31,6 +31,7 @@ class Session:
     queued: bytearray | None  # within MULTI: the commands as they were sent
     started: i64  # when the commands at hand became due, in nanoseconds
     _reading: Reading | None  # for them
+    _login: tuple[Any, int] | None  # the caller and the protocol
     _queued_count: i64
     _is_spoilt: cython.bint
     # Most commands are of the same kind as the one before.
@@ -40,6 +41,7 @@ class Session:
     def __init__(self, worker: Worker) -> None:
         self.peer = Peer(worker)
         self._name = b""
+        self._note_login()
 
     @cython.cfunc
     def look_ahead(self, turn: Turn, command: Command) -> None:
@@ -52,6 +54,7 @@ class Session:
                 reading.look_ahead(turn.lookahead, command.words + at)
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def answer(self, turn: Turn, command: Command) -> cython.bint:
         """Write its reply, unless that is for `later`. Say whether more commands may follow."""
         if not command.count:
@@ -71,7 +74,7 @@ class Session:
         except Refusal as refusal:
             self._is_spoilt |= words[0] != b"MULTI"
             turn.reply.write(refusal.encode())
-        self.end()  # it may have changed the caller or the protocol
+        self._note_login()
         return not self.peer.has_quit
 
     @cython.cfunc
@@ -83,11 +86,17 @@ class Session:
 
     @cython.cfunc
     @cython.final
+    def _note_login(self) -> None:
+        login = (self.peer.caller, self.peer.protocol) if self.peer.caller else None
+        if login != self._login:
+            self.end()
+            self._login = login
+
+    @cython.cfunc
+    @cython.final
     def _kind_of(self, command: Command) -> Kind | None:
         name = command.words[0]
-        if name.size != len(self._name) or memcmp(
-            name.start, cython.cast(Bytes, self._name), name.size
-        ):
+        if name.size != len(self._name) or not raw.is_same(name.start, self._name, name.size):
             self._name = name.start[: min(name.size, 32)]
             self._kind = _KINDS.get(self._name.upper())
         return self._kind
@@ -97,14 +106,13 @@ class Session:
     def _reading_in(self, turn: Turn) -> Reading | None:
         """None until it has logged in."""
         if self._reading is None:
-            peer = self.peer
-            if peer.caller is None:
+            if self._login is None:
                 return None
-            key = peer.caller, peer.protocol
-            reading: Reading | None = turn.notes.get(key)
+            reading: Reading | None = turn.notes.get(self._login)
             if reading is None:
-                reading = turn.notes[key] = Reading(peer.worker, peer.caller, turn.reply)
-                reading.protocol = peer.protocol
+                caller, protocol = self._login
+                reading = turn.notes[self._login] = Reading(self.peer.worker, caller, turn.reply)
+                reading.protocol = protocol
             self._reading = reading
         return self._reading
 
@@ -192,6 +200,7 @@ class Session:
 
     @cython.cfunc
     @cython.final
+    @cython.exceptval(-1)
     def _read(
         self, reading: Reading, command: Command, transaction: tuple[int, bytes] | None
     ) -> i64:

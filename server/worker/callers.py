@@ -22,6 +22,7 @@ class Caller:
         self.name, self._stores = name, stores
         self._verdicts: dict[str, bool] = {}
         self.is_revoked = False
+        self.grant = object()  # under which others may remember what it is allowed; so it is last
 
     def revoke(self) -> None:
         self.allow(self.name, ())

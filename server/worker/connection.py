@@ -92,6 +92,8 @@ class Connection(Party):
     _connections: Connections
     _turns: Turns
     _descriptor: i64
+    _may_be_behind: cython.bint  # whether the transport may hold bytes that it has yet to send
+    _is_closing: Any
     _is_reading: cython.bint
     _has_read_all: cython.bint
     _has_ended: cython.bint
@@ -170,6 +172,8 @@ class Connection(Party):
         self.transport = transport
         is_plain = transport.get_extra_info("sslcontext") is None
         self._descriptor = transport.get_extra_info("socket").fileno() if is_plain else -1
+        self._may_be_behind = True
+        self._is_closing = transport.is_closing
         self._timer = self.loop.call_later(_TICK, self.watch)
         self._progress = self._current_progress(0)
         self._progressed_at = self.loop.time()
@@ -226,17 +230,24 @@ class Connection(Party):
     def send(self, data: Bytes, size: i64) -> None:
         """Straight to the socket, if nothing is ahead of it. The transport takes what is left."""
         sent: i64 = 0
-        if self._descriptor >= 0 and not self.transport.get_write_buffer_size():
+        if self._may_be_behind:
+            self._may_be_behind = self._descriptor < 0 or self.transport.get_write_buffer_size()
+        if not self._may_be_behind:
             sent = max(0, raw.send(self._descriptor, data, size, raw.MSG_NOSIGNAL))
         if sent < size:
-            self.transport.write(data[sent:size])
+            self.write(data[sent:size])
+
+    @cython.ccall
+    def write(self, data: bytes) -> None:
+        self._may_be_behind = True
+        self.transport.write(data)
 
     @cython.cfunc
     def is_free(self) -> cython.bint:
         """Whether the next reply may be written now."""
         if self.is_paused or self._has_ended or self.is_busy():
             return False
-        return not self.transport.is_closing()
+        return not self._is_closing()
 
     @cython.cfunc
     def is_sending(self) -> cython.bint:
@@ -245,6 +256,7 @@ class Connection(Party):
 
     def send_later(self, later: Later) -> None:
         """Send a large reply when its turn comes."""
+        self._may_be_behind = True
         self._transfer = Transfer(self._connections.outbox, self, later)
         self._transfer.proceed()
 
@@ -305,7 +317,7 @@ class Connection(Party):
         self.transport.close()
 
     def turn_away(self) -> None:
-        self.transport.write(self.too_many_connections())
+        self.write(self.too_many_connections())
         self.close()
 
     def evict(self) -> None:
@@ -320,7 +332,7 @@ class Connection(Party):
     def refuse(self, reply: bytes) -> None:
         """Send a last reply."""
         self.drop_input()
-        self.transport.write(reply)
+        self.write(reply)
         self._linger()
 
     def _linger(self) -> None:

@@ -1,7 +1,7 @@
 """Each kind of list, as a recipe for the ranker."""
 
-from collections.abc import Callable, Set
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import cython
 from cython.cimports.nightkv.store.table.raw import i64
@@ -13,7 +13,7 @@ from ..version.contents import Serving
 from . import keys
 from .ranker import Ranker
 from .records import NEIGHBOURS, TOGETHER, ModelRecords
-from .selection import Hidden, Selections, Where
+from .selection import Hidden, Selections
 
 Listed = tuple[bytes, bytes]  # where a list came from, and its entries as JSON
 Scoring = tuple[bytes, float, bool]  # the source, the weight of popularity, and whether to pad
@@ -21,18 +21,40 @@ Recipe = Callable[["Model", Ranker, bytes, tuple[bytes, ...]], Scoring]
 PERSONAL, ITEMS, POPULAR = b"personal", b"items", b"popular"
 _BESIDE_CLICKS = 0.25  # the most that fashion or habit weighs, lest it drown what was just clicked
 _ALIKE = 20_000  # of each facet of a new item, the most popular that are looked at
-_FADING = [0.5 ** min(back, 20) for back in range(1_000)]
+_FADING = cython.declare(list, [0.5 ** min(back, 20) for back in range(1_000)])
+_FAR = cython.declare(object, 1 << 40)  # past the end of any list
 
 
-class Wanted(NamedTuple):
+@cython.cclass
+class Wanted:
     """A request's arguments."""
 
-    n: int | None = None
-    offset: int = 0
-    exclude: Set[bytes] = frozenset()
-    where: Where = ()
-    explain: bool = False
-    items: tuple[bytes, ...] = ()  # today's clicks, oldest first; or a cart
+    n = cython.declare(i64, visibility="readonly")  # 0 for as many as a stored list has
+    offset = cython.declare(i64, visibility="readonly")
+    exclude = cython.declare(frozenset, visibility="readonly")
+    where = cython.declare(tuple, visibility="readonly")
+    explain = cython.declare(cython.bint, visibility="readonly")
+    items = cython.declare(tuple, visibility="readonly")  # today's clicks, oldest first; or a cart
+
+    def __init__(
+        self,
+        n: Any = None,
+        offset: Any = 0,
+        exclude: Iterable[bytes] = (),
+        where: Iterable[bytes] = (),
+        explain: Any = False,
+        items: Iterable[bytes] = (),
+    ) -> None:
+        self.n = min(n or 0, _FAR)
+        self.offset = min(offset, _FAR)
+        self.exclude = frozenset(exclude)
+        self.where = tuple(where)
+        self.explain = explain
+        self.items = tuple(items)
+
+    def with_item(self, item: bytes) -> Wanted:
+        items = (*self.items, item)
+        return Wanted(self.n, self.offset, self.exclude, self.where, self.explain, items)
 
 
 @cython.cclass
@@ -42,6 +64,8 @@ class Model:
     serving = cython.declare(object, visibility="readonly")
     tables = cython.declare(Shards, visibility="readonly")
     top: i64  # entries of a stored list
+    facet_prefixes: tuple[bytes, ...]  # with which a condition may start
+    _longest: i64
     _records: ModelRecords
     _selections: Selections
     _ranker: Ranker | None
@@ -49,31 +73,31 @@ class Model:
     def __init__(self, files: list[TableFile], serving: Serving) -> None:
         self.serving = serving
         self.top = serving.top
+        self.facet_prefixes = tuple([f"{facet}:".encode() for facet in serving.facets])
+        self._longest = serving.longest
         self._records = ModelRecords(files, serving.items)
         self.tables = self._records.tables
         self._selections = Selections(self._records)
 
     @cython.ccall
     def listed(self, recipe: Recipe, subject: bytes, wanted: Wanted, hidden: Hidden) -> Listed:
-        serving = self.serving
-        n, offset, exclude, where, explain, items = wanted
-        end = min(offset + (n or self.top), serving.longest)
+        end = min(wanted.offset + (wanted.n or self.top), self._longest)
         # It is taken away meanwhile. So another thread makes one of its own, and a failure leaves
         # no half-summed list behind.
         ranker, self._ranker = self._ranker, None
         if ranker is None:
-            ranker = Ranker(self._records, serving.longest, serving.has_groups)
-        ranker.explains = explain
-        allowed, ranking = self._selections.of(where, hidden)
-        source, blend, is_padded = recipe(self, ranker, subject, items)
-        for item in exclude:
+            ranker = Ranker(self._records, self._longest, self.serving.has_groups)
+        ranker.explains = wanted.explain
+        allowed, ranking = self._selections.of(wanted.where, hidden)
+        source, blend, is_padded = recipe(self, ranker, subject, wanted.items)
+        for item in wanted.exclude:
             number = self._records.number(item)
             if number >= 0:
                 ranker.bar(number)
-        if where or hidden.items:
+        if wanted.where or hidden.items:
             ranker.keep_only(allowed)
         padding = ranking if is_padded else b""
-        is_own, entries = ranker.finish(padding, blend, min(offset, end), end)
+        is_own, entries = ranker.finish(padding, blend, min(wanted.offset, end), end)
         self._ranker = ranker
         return source if is_own or not is_padded else POPULAR, entries
 
@@ -143,8 +167,9 @@ class Model:
         numbers = []
         for item in reversed(items):
             number = self._records.number(item)
-            if number >= 0:
+            if number >= 0 and number not in numbers:
                 numbers.append(number)
                 self._records.prefetch(kind, number)
                 ranker.bar_variants(number)
-        return list(dict.fromkeys(numbers))[::-1]
+        numbers.reverse()
+        return numbers

@@ -18,6 +18,8 @@ NEIGHBOURS = cython.declare(i64, 0)
 TOGETHER = cython.declare(i64, 1)
 ENTRY = cython.declare(i64, 2)
 _KEYS = keys.NEIGHBOURS, keys.TOGETHER, keys.ENTRY
+_NUMBER = cython.declare(bytes, keys.NUMBER)
+_HISTORY = cython.declare(bytes, keys.HISTORY)
 _USUAL_SIZES = cython.declare(i64[3], [1_608, 808, 64])
 
 
@@ -52,7 +54,7 @@ class ModelRecords:
     @cython.cfunc
     def number(self, item: bytes) -> i64:
         """Of an item by its ID, or -1."""
-        data, size = self.tables.in_place(keys.NUMBER + item)
+        data, size = self.tables.in_place(_NUMBER + item)
         if not data:
             return -1
         self.check(size == 4)
@@ -77,7 +79,7 @@ class ModelRecords:
 
     @cython.cfunc
     def history(self, user: bytes) -> History | None:
-        data, size = self.tables.in_place(keys.HISTORY + user)
+        data, size = self.tables.in_place(_HISTORY + user)
         if not data:
             return None
         self.check(size >= 8)

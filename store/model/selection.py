@@ -22,9 +22,8 @@ class Hidden(NamedTuple):
 NOTHING_HIDDEN = Hidden("", frozenset())
 
 
-class Selection(NamedTuple):
-    allowed: bytearray  # a flag for each item
-    ranking: bytes  # the allowed items' numbers, most popular first
+# A flag for each item; and the allowed items' numbers, most popular first.
+Selection = tuple[bytearray, bytes]
 
 
 @cython.cclass
@@ -63,7 +62,7 @@ class Selections:
             number = self._records.number(item)
             if number >= 0:
                 allowed[number] = 0
-        return Selection(allowed, _among(self._members(keys.RANKING), allowed))
+        return allowed, _among(self._members(keys.RANKING), allowed)
 
     def _filtered(self, where: Where, hidden: Hidden) -> Selection:
         """Values of one facet are alternatives, and different facets must all hold."""
@@ -77,7 +76,7 @@ class Selections:
                 _carry_over(members, before, allowed)
             if len(values) == 1 and len(members) < len(ranking):
                 ranking = members  # which are in the same order
-        return Selection(allowed, _among(ranking, allowed))
+        return allowed, _among(ranking, allowed)
 
     def _members(self, key: bytes) -> bytes:
         members, count = self._records.members(key)
@@ -87,7 +86,7 @@ class Selections:
 
 def _size_of(where: Where, selection: Selection) -> int:
     conditions = sum(map(len, where)) + 100 * len(where)
-    return len(selection.allowed) + len(selection.ranking) + conditions + 500
+    return sum(map(len, selection)) + conditions + 500
 
 
 @cython.cfunc

@@ -5,8 +5,6 @@ from cython.cimports.libc.string import memcpy
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64, u64
 
-LONGEST_NUMBER = cython.declare(i64, 20)
-
 
 @cython.cclass
 class Buffer:
@@ -19,6 +17,7 @@ class Buffer:
         self._memory = bytearray()
 
     @cython.cfunc
+    @cython.exceptval(cython.NULL)
     def room(self, size: i64) -> Bytes:
         """Where `size` more bytes may be written. The caller adds what it used to `self.size`."""
         if self.size + size >= self.capacity:
@@ -32,6 +31,7 @@ class Buffer:
         self.start = raw.address(self._memory)
 
     @cython.cfunc
+    @cython.exceptval(cython.NULL)
     def add(self, size: i64) -> Bytes:
         """Make it longer, and give the new bytes for the caller to fill."""
         target = Buffer.room(self, size)
@@ -48,7 +48,8 @@ class Buffer:
 
     @cython.cfunc
     def write_number(self, number: u64) -> None:
-        self.size = paste_number(Buffer.room(self, LONGEST_NUMBER), number) - self.start
+        end = raw.paste_number(Buffer.room(self, 20), number)
+        self.size = end - self.start
 
     @cython.cfunc
     def copy_of_all(self) -> bytes:
@@ -66,20 +67,3 @@ class Buffer:
     def view(self) -> object:
         """All that was written, where it lies. Nothing more may be written after this."""
         return memoryview(self._memory)[: self.size]
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def paste_number(target: Bytes, number: u64) -> Bytes:
-    """Return where its digits end."""
-    end = target + 1
-    rest: u64 = number // 10
-    while rest:
-        end += 1
-        rest //= 10
-    place = end
-    while place > target:
-        place -= 1
-        place[0] = ord("0") + number % 10
-        number //= 10
-    return end

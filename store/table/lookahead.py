@@ -5,13 +5,15 @@ It is only a hint: no answer depends on it.
 
 import cython
 from cython.cimports.nightkv.store.table import raw
-from cython.cimports.nightkv.store.table.raw import i64, u64
+from cython.cimports.nightkv.store.table.raw import Bytes, i64, u64
 
-from ..errors import DamagedError
 from .records import Table
 
-_WINDOW = cython.declare(i64, 32)  # keys whose cache misses overlap
-_SLOW = cython.declare(i64, 40_000)  # nanoseconds. No disk is quicker, and no window as slow
+_WINDOW = cython.declare(i64, 32)  # keys that are timed together
+_LAG = cython.declare(i64, 4)  # keys that are added while a slot comes from memory
+# In nanoseconds. No disk is quicker than the first, and a request seldom slower than the second.
+_ONE_READ = cython.declare(i64, 40_000)
+_ONE_KEY = cython.declare(i64, 4_000)
 _PROBES = cython.declare(i64, 16)  # lookups that ask the kernel, after a slow window
 
 
@@ -25,8 +27,11 @@ class Lookahead:
 
     added: i64
     absent: list[tuple[Table, int]] | None  # keys that may wait for the disk, by their hashes
+    # Of the window at hand.
     _tables: list[Table]
     _hashes: u64[32]
+    _places: Bytes[32]  # in the records that have been asked for
+    _started: i64
 
     def __init__(self) -> None:
         self._tables = []
@@ -38,32 +43,37 @@ class Lookahead:
             self._probe(table, hashed)
             return
         table.prefetch_slot(hashed)
-        self._hashes[len(self._tables)] = hashed
+        count = len(self._tables)
+        if not count:
+            self._started = raw.nanoseconds()
+        self._hashes[count] = hashed
         self._tables.append(table)
-        if len(self._tables) == _WINDOW:
-            self.flush()
+        if count >= _LAG:
+            self._prefetch_record(count - _LAG)
+        if count + 1 == _WINDOW:
+            Lookahead.flush(self)
 
     @cython.cfunc
     def flush(self) -> None:
-        tables = self._tables
-        if not tables:
+        count = len(self._tables)
+        if not count:
             return
-        self._tables = []
-        offsets = cython.declare(u64[32])
+        for at in range(max(0, count - _LAG), count):
+            self._prefetch_record(at)
+        for at in range(count):
+            raw.touch(self._places[at])
         table: Table
-        started = raw.nanoseconds()
-        try:
-            for at in range(len(tables)):
-                table = tables[at]
-                offsets[at] = table.prefetch_likely_record(self._hashes[at])
-        except DamagedError:
-            return  # the lookup that it concerns will meet it too
-        for at in range(len(tables)):
-            table = tables[at]
-            raw.touch(table.data + offsets[at])
-        if raw.nanoseconds() - started > _SLOW:
-            for table in tables:
+        if raw.nanoseconds() - self._started > _ONE_READ + count * _ONE_KEY:
+            for table in self._tables:
                 table.residence.probes = max(_PROBES, table.residence.probes)
+        self._tables = []
+
+    @cython.cfunc
+    @cython.final
+    @cython.inline
+    def _prefetch_record(self, at: i64) -> None:
+        table: Table = cython.cast(Table, self._tables[at])
+        self._places[at] = table.data + table.prefetch_likely_record(self._hashes[at])
 
     @cython.ccall
     def take_absent(self) -> list[tuple[Table, int]] | None:

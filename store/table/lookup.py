@@ -13,7 +13,7 @@ from . import layout
 from .disk import read_in
 from .file import TableFile
 from .lookahead import Lookahead
-from .records import Residence, Table
+from .records import Record, Residence, Table
 from .scan import Cursor, Scan, stride_of
 from .values import Value
 
@@ -53,9 +53,12 @@ class Shards:
 
     @cython.cfunc
     def value_of(self, key: bytes) -> bytes | None:
-        return self._get(key, hash_of(key))
+        hashed = hash_of(key)
+        self._shard(hashed).prefetch_likely_record(hashed)  # so that its lines come side by side
+        return self._get(key, hashed)
 
     @cython.cfunc
+    @cython.exceptval(0, check=True)
     def look_ahead(self, lookahead: Lookahead, key: bytes) -> u64:
         """Give the key's hash."""
         hashed = hash_of(key)
@@ -63,6 +66,7 @@ class Shards:
         return hashed
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def find(self, key: Bytes, size: i64, hashed: u64, value: Value) -> cython.bint:
         """Point `value` at the key's, if it is there. `hashed` may be 0 if it is not known."""
         if not 0 < size <= _MAX_KEY_BYTES:
@@ -70,20 +74,21 @@ class Shards:
         if not hashed:
             hashed = hash_of(key[:size])
         table = self._shard(hashed)
-        start, end = table.locate(key, size, hashed)
-        if start:
-            value.point_at(table, start, end)
-        return start != 0
+        found = cython.declare(Record)
+        if not table.locate(key, size, hashed, cython.address(found)):
+            return False
+        value.point_at(table, found.value_at, found.end)
+        return True
 
     @cython.cfunc
     def in_place(self, key: bytes) -> tuple[Bytes, i64]:
         """A value of a table that has no codec, and its size. A miss is at NULL."""
         hashed = hash_of(key)
         table = self._shard(hashed)
-        start, end = table.locate(key, len(key), hashed)
-        if not start:
+        found = cython.declare(Record)
+        if not table.locate(key, len(key), hashed, cython.address(found)):
             return cython.cast(Bytes, cython.NULL), 0
-        return table.checked(start, end), end - start
+        return table.checked(found.value_at, found.end), found.end - found.value_at
 
     def scan(
         self,
@@ -144,8 +149,10 @@ class Shards:
     @cython.final
     def _get(self, key: bytes, hashed: u64) -> bytes | None:
         table = self._shard(hashed)
-        start, end = table.locate(key, len(key), hashed)
-        return table.value(start, end) if start else None
+        found = cython.declare(Record)
+        if not table.locate(key, len(key), hashed, cython.address(found)):
+            return None
+        return table.value(found.value_at, found.end)
 
     @cython.cfunc
     @cython.final
@@ -156,9 +163,11 @@ class Shards:
 
     @cython.cfunc
     @cython.final
+    @cython.inline
     def _shard(self, hashed: u64) -> Table:
-        tables = self._open_tables()
-        table: Table = tables[shard_of(hashed, len(tables))]
+        if not self._tables:
+            self._open_tables()
+        table: Table = cython.cast(Table, self._tables[shard_of(hashed, len(self._tables))])
         return table
 
 
@@ -177,6 +186,7 @@ def hash_of(key: bytes) -> u64:
 
 
 @cython.ccall
+@cython.exceptval(check=False)
 def shard_of(hashed: u64, shards: u64) -> u64:
     """Which of a version's tables has a key."""
     return (hashed >> 48) * shards >> 16

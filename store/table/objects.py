@@ -4,7 +4,7 @@ Nothing here checks that the text is JSON. Whatever it is, no read passes its en
 """
 
 import cython
-from cython.cimports.libc.string import memchr, memcmp, memset
+from cython.cimports.libc.string import memchr, memset
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, Uints, i64, u64
 
@@ -63,6 +63,7 @@ class Members:
         return False
 
     @cython.cfunc
+    @cython.exceptval(-2)
     def find(self, name: Bytes, size: i64) -> i64:
         """A member's number, or -1. Of two with one name, the last counts."""
         if not self._mask:
@@ -107,7 +108,7 @@ class Members:
             if not slot[0]:
                 return slot
             member = self.at + (slot[0] - 1)
-            if member.name_size == size and not memcmp(member.name, name, size):
+            if member.name_size == size and raw.is_same(member.name, name, size):
                 return slot
             place += 1
 

@@ -90,6 +90,33 @@ cdef inline i64 compare(Bytes first, i64 first_size, Bytes second, i64 second_si
     return memcmp(first, second, min(first_size, second_size)) or first_size - second_size
 
 
+# For keys and names, which are so short that a call of `memcmp` would take longer.
+cdef inline bint is_same(Bytes first, Bytes second, i64 size) noexcept nogil:
+    cdef i64 at = 0
+    if size < 8:
+        while at < size and first[at] == second[at]:
+            at += 1
+        return at == size
+    while at < size - 8 and word(first + at) == word(second + at):
+        at += 8
+    return at >= size - 8 and word(first + size - 8) == word(second + size - 8)
+
+
+# Give where the digits end. They are 20 at most.
+cdef inline Bytes paste_number(Bytes target, u64 number) noexcept nogil:
+    cdef Bytes end = target + 1
+    cdef u64 rest = number
+    while rest >= 10:
+        end += 1
+        rest //= 10
+    cdef Bytes place = end
+    while place > target:
+        place -= 1
+        place[0] = 48 + number % 10
+        number //= 10
+    return end
+
+
 # Any address is harmless.
 cdef inline void prefetch(const void *start, u64 size) noexcept nogil:
     cdef u64 line

@@ -16,6 +16,9 @@ from . import layout
 from .file import TableFile
 from .rows import IS_ROW, Shape, shape_number, shapes_in
 
+Record = cython.struct(key_at=u64, value_at=u64, end=u64)
+
+_RECORD_HEADER = cython.declare(u64, 6)  # at most
 _BLOCK_BITS = cython.declare(u64, layout.BLOCK_BITS)
 _FRAME_HEADER = cython.declare(u64, 19)  # a value's first byte, and the longest of zstd's headers
 _PAGE = cython.declare(u64, mmap.PAGESIZE)
@@ -100,10 +103,10 @@ class Table:
     # Records.
 
     @cython.cfunc
-    def record(self, at: u64) -> tuple[u64, u64, u64]:
-        """Where a record's key starts, where its value starts, and where it ends."""
+    def record(self, at: u64, found: cython.pointer[Record]) -> None:
+        """Its key has been checked, and its value has not."""
         data = self.data
-        self._touch(at, at + 2)
+        self._touch(at, at + _RECORD_HEADER)
         key_size: u64 = data[at] & 127
         if data[at] & 128:
             at += 1
@@ -111,15 +114,16 @@ class Table:
         value_size: u64 = 0
         for shift in range(0, 28, 7):
             at += 1
-            self._touch(at, at + 1)
             value_size |= (data[at] & 127) << shift
             if data[at] < 128:
                 break
-        value_at = at + 1 + key_size
-        self._touch(at, value_at)
-        return at + 1, value_at, value_at + value_size
+        found.key_at = at + 1
+        found.value_at = found.key_at + key_size
+        found.end = found.value_at + value_size
+        self._touch(at, found.value_at)
 
     @cython.cfunc
+    @cython.exceptval(cython.NULL)
     def checked(self, start: u64, end: u64) -> Bytes:
         """These bytes, where they lie."""
         self._touch(start, end)
@@ -141,10 +145,13 @@ class Table:
         return value
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def value_size(self, start: u64, end: u64) -> i64:
         """No more than its first bytes are read."""
         if end > self.records_size:
             raise self.file.damaged("a value ends outside the records")
+        if not (self._has_rows or self._is_compressed):
+            return end - start
         shape = Table.shape_of(self, start, end)
         if shape is not None:
             size = shape.size_of(self.data[start], end - start)
@@ -162,7 +169,7 @@ class Table:
     def copy_value(self, start: u64, end: u64, target: Bytes, size: i64) -> None:
         """`size` is its `value_size`."""
         self._touch(start, end)
-        shape = Table.shape_of(self, start, end)
+        shape: Shape | None = Table.shape_of(self, start, end) if self._has_rows else None
         if shape is not None:
             Table.check_row(self, shape.assemble(self.data + start, end - start, target))
         elif self._is_compressed:
@@ -172,6 +179,7 @@ class Table:
             memcpy(target, self.data + start, size)
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def is_plain(self, start: u64, end: u64) -> cython.bint:
         """Whether it is stored as readers get it."""
         return not self._is_compressed and Table.shape_of(self, start, end) is None
@@ -209,27 +217,37 @@ class Table:
     # The hash index.
 
     @cython.cfunc
-    def locate(self, key: Bytes, size: i64, hashed: u64) -> tuple[u64, u64]:
-        """Where the key's value starts and ends; zeros for a miss."""
-        slot_at = self._home(hashed)
-        raw.prefetch(self.data + slot_at, 64)  # a miss often probes on into the next cache line
-        slot_at, offset = self._probe(slot_at, hashed)
-        while offset:
-            raw.prefetch(self.data + offset, self._typical_record)
-            key_at, value_at, end = Table.record(self, offset - 1)
-            if raw.compare(self.data + key_at, value_at - key_at, key, size) == 0:
-                return value_at, end
-            slot_at, offset = self._probe(slot_at + self._slot_size, hashed)
-        return 0, 0
+    @cython.exceptval(-1)
+    def locate(
+        self, key: Bytes, size: i64, hashed: u64, found: cython.pointer[Record]
+    ) -> cython.bint:
+        """Say whether the key has a record."""
+        slot_at = self._probe(self._home(hashed), hashed)
+        while offset := self._offset_in(slot_at):
+            Table.record(self, offset - 1, found)
+            is_as_long: cython.bint = found.value_at - found.key_at == size
+            if is_as_long and raw.is_same(self.data + found.key_at, key, size):
+                return True
+            slot_at = self._probe(slot_at + self._slot_size, hashed)
+        return False
 
     @cython.cfunc
-    def prefetch_slot(self, hashed: u64) -> None:
+    @cython.exceptval(check=False)
+    def prefetch_slot(self, hashed: u64) -> cython.void:
         raw.prefetch(self.data + self._home(hashed), 32)
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def prefetch_likely_record(self, hashed: u64) -> u64:
         """Give a place in it, or for a miss in its slot."""
-        slot_at, offset = self._probe(self._home(hashed), hashed)
+        slot_at = self._home(hashed)
+        tag = (hashed >> 32) & self._tag_mask
+        offset: u64 = 0
+        while slot_at < self._checksums_at:  # unchecked bytes will do for a hint
+            offset = self._offset_in(slot_at)
+            if not offset or self._tag_in(slot_at) == tag:
+                break
+            slot_at += self._slot_size
         if not 0 < offset < self.records_size:
             return slot_at
         raw.prefetch(self.data + offset, self._typical_record)
@@ -237,40 +255,55 @@ class Table:
 
     @cython.cfunc
     @cython.final
+    @cython.exceptval(check=False)
     def _home(self, hashed: u64) -> u64:
         slot = cython.cast(u32, hashed) * self._home_slots >> 32
         return self._hash_index_at + slot * self._slot_size
 
     @cython.cfunc
     @cython.final
-    def _probe(self, slot_at: u64, hashed: u64) -> tuple[u64, u64]:
-        """The next slot with this hash's tag, and its record's offset plus one, or 0 at the end."""
+    @cython.inline
+    @cython.exceptval(-1)
+    def _probe(self, slot_at: u64, hashed: u64) -> u64:
+        """The next slot that has this hash's tag, or is empty."""
         tag = (hashed >> 32) & self._tag_mask
         while True:
             self._touch(slot_at, slot_at + self._slot_size)
-            slot = raw.word(self.data + slot_at)
-            offset = slot & self._offset_mask
-            if offset == 0 or (slot >> self._offset_bits) & self._tag_mask == tag:
-                return slot_at, offset
+            if not self._offset_in(slot_at) or self._tag_in(slot_at) == tag:
+                return slot_at
             slot_at += self._slot_size
+
+    @cython.cfunc
+    @cython.final
+    @cython.exceptval(check=False)
+    def _offset_in(self, slot_at: u64) -> u64:
+        """That of a slot's record, plus one. It is 0 if the slot is empty."""
+        return raw.word(self.data + slot_at) & self._offset_mask
+
+    @cython.cfunc
+    @cython.final
+    @cython.exceptval(check=False)
+    def _tag_in(self, slot_at: u64) -> u64:
+        return (raw.word(self.data + slot_at) >> self._offset_bits) & self._tag_mask
 
     # The disk. A span is a start and a size.
 
     @cython.ccall
     def first_absent(self, hashed: u64) -> tuple[int, int] | None:
         """The first span that a key's lookup would wait for. What comes before it is checked."""
+        found = cython.declare(Record)
         try:
             slot_at = self._home(hashed)
             if span := self._absent(slot_at, slot_at + 64):
                 return span
-            offset = self._probe(slot_at, hashed)[1]
+            offset = self._offset_in(self._probe(slot_at, hashed))
             if not offset:
                 return None
-            typical_end = offset + self._typical_record + 2
+            typical_end = offset + self._typical_record + _RECORD_HEADER
             if span := self._absent(offset - 1, typical_end):
                 return span
-            end = Table.record(self, offset - 1)[2]
-            return self._absent(typical_end, end)
+            Table.record(self, offset - 1, cython.address(found))
+            return self._absent(typical_end, found.end)
         except DamagedError:
             return None  # the lookup will meet it too
 
@@ -323,6 +356,7 @@ class Table:
     # The sparse index.
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def first_record(self, stride: u64) -> u64:
         at = self._sparse_index_at + 8 * stride
         self._touch(at, at + 8)
@@ -333,10 +367,13 @@ class Table:
         raw.prefetch_line(self.data + self._sparse_index_at + 8 * stride)
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def step_past(self, at: u64, key: bytes) -> u64:
         """Where the next record starts if the one at `at` sorts before `key`, else 0."""
         if at >= self.records_size:
             return 0
-        key_at, value_at, end = self.record(at)
-        order: i64 = raw.compare(self.data + key_at, value_at - key_at, key, len(key))
-        return end if order < 0 else 0
+        found = cython.declare(Record)
+        Table.record(self, at, cython.address(found))
+        key_size = found.value_at - found.key_at
+        order: i64 = raw.compare(self.data + found.key_at, key_size, key, len(key))
+        return found.end if order < 0 else 0

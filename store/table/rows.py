@@ -8,7 +8,8 @@ import struct
 from typing import Any
 
 import cython
-from cython.cimports.libc.string import memcmp, memcpy
+from cython.cimports.libc.string import memcpy
+from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64
 
 from ..errors import NightkvError
@@ -178,7 +179,7 @@ class RowEncoder:
         for number in range(members.count + 1):
             ours, our_size = _before_value(members, number, size)
             its, its_size = _before_value(shape, number, len(shape.spelled))
-            if our_size != its_size or memcmp(ours, its, our_size):
+            if our_size != its_size or not raw.is_same(ours, its, our_size):
                 return False
         return True
 

@@ -4,7 +4,7 @@ import cython
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64, u64
 
-from .records import Table
+from .records import Record, Table
 
 # A cursor in the heap. The leads are its key's first 16 bytes, which mostly decide the order.
 Entry = cython.struct(lead=u64, second_lead=u64, key=Bytes, key_size=i64, cursor=i64)
@@ -67,9 +67,12 @@ class Cursor:
         table = self.table
         if self.end >= table.records_size:
             return False
-        key_at, self.value_at, self.end = table.record(self.end)
-        self.key = table.data + key_at
-        self.key_size = self.value_at - key_at
+        found = cython.declare(Record)
+        table.record(self.end, cython.address(found))
+        self.key = table.data + found.key_at
+        self.key_size = found.value_at - found.key_at
+        self.value_at = found.value_at
+        self.end = found.end
         table.prefetch_record(self.end + 1024)
         if self.end >= self._read_ahead_at:
             start = max(self.end, self._read_ahead_to)

@@ -35,7 +35,11 @@ class Value:
 
     @cython.cfunc
     def write(self, out: Buffer) -> None:
-        self._table.copy_value(self._start, self._end, out.add(self.size), self.size)
+        Value.copy_to(self, out.add(self.size))
+
+    @cython.cfunc
+    def copy_to(self, target: Bytes) -> None:
+        self._table.copy_value(self._start, self._end, target, self.size)
 
     @cython.cfunc
     def whole(self) -> Bytes:
@@ -46,6 +50,7 @@ class Value:
         return self._decoded
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def open_object(self) -> cython.bint:
         """Find its `members`, and say whether it is a JSON object."""
         table = self._table
