@@ -4,7 +4,7 @@ PARTS := store builder server tools
 COMPILED := $(shell grep -rlE 'cython|cdef' --include '*.py' --include '*.pxd' $(PARTS))
 INSTALL_INPUTS := pyproject.toml setup.py $(COMPILED)
 
-.PHONY: install wheel demo test test-azurite test-seaweedfs lint bench docs
+.PHONY: install wheel demo test test-azurite test-seaweedfs lint bench fuzz docs
 
 install: .venv/has-base
 
@@ -43,6 +43,18 @@ build/peers/has-peers: pyproject.toml
 
 bench: .venv/has-bench build/peers/has-peers build/programs/redis-server build/programs/valkey-server
 	$(BIN)/python -m nightkv.tools.bench $(ARGS)
+
+# Under AddressSanitizer, on a copy of the core that is compiled for that.
+SANITIZED := $(CURDIR)/build/sanitized
+$(SANITIZED)/has-core: $(INSTALL_INPUTS) | .venv/has-dev
+	rm -rf $(SANITIZED)
+	CFLAGS='-O1 -g -fsanitize=address' $(BIN)/python -m pip install --quiet --no-deps --target $(SANITIZED) .
+	ln -s $(CURDIR)/tools/bench $(SANITIZED)/nightkv/tools/bench
+	touch $@
+
+fuzz: .venv/has-dev $(SANITIZED)/has-core
+	LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0:hard_rss_limit_mb=2000 \
+	PYTHONMALLOC=malloc PYTHONPATH=$(SANITIZED) $(BIN)/python -P -m nightkv.tools.bench fuzz $(ARGS)
 
 docs: .venv/has-dev
 	$(BIN)/python -m nightkv.tools.reference docs

@@ -19,7 +19,7 @@ class Arguments:
     """Those of one query string. A route keeps its latest, as most requests repeat them."""
 
     query: bytes
-    by_name: dict[bytes, list[bytes]]
+    by_name = cython.declare(dict, visibility="readonly")  # each name's values
     may_pin: cython.bint  # a version
     _has_fields: cython.bint
     _wanted: Wanted | None

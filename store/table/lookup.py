@@ -228,3 +228,17 @@ def checked_key(key: Any) -> bytes:
     if not 0 < len(encoded) <= _MAX_KEY_BYTES:
         raise limits.key_error(encoded)
     return encoded
+
+
+def members_of(shards: Shards, key: bytes) -> dict[bytes, bytes] | None:
+    """Each one's JSON, as a server would find it, or None if there is no such object."""
+    value = Value()
+    if not (shards.find(key, len(key), 0, value) and value.open_object()):
+        return None
+    found = {}
+    for number in range(value.members.count):
+        if value.members.is_last_of_its_name(number):
+            member = value.members.at[number]
+            text, size = value.member(number)
+            found[member.name[: member.name_size]] = text[:size]
+    return found

@@ -5,10 +5,10 @@ import click
 
 from . import (
     accuracy,
+    beyond_memory,
     builds,
     clients,
     commands,
-    fuzz,
     http,
     lookups,
     resp,
@@ -18,6 +18,7 @@ from . import (
     soak,
     whole_stores,
 )
+from .fuzzing import loop
 from .harness import Bench
 
 USUAL: dict[str, Callable[[Bench], None]] = {
@@ -33,6 +34,7 @@ USUAL: dict[str, Callable[[Bench], None]] = {
     "small-files": builds.small_files,
     "load": builds.load,
     "lookups": lookups.run,
+    "cold": beyond_memory.multi_get,
     "commands": commands.run,
     "clients": clients.run,
     "whole-stores": whole_stores.run,
@@ -45,8 +47,8 @@ ON_REQUEST: dict[str, Callable[[Bench], None]] = {
     "shuffles": shuffles.run,
     "accuracy": accuracy.run,
     "soak": soak.run,
-    "fuzz": fuzz.run,
-    "fuzz-parser": fuzz.parser,
+    "beyond-memory": beyond_memory.serving,
+    "fuzz": loop.run,
 }
 SUITES = USUAL | ON_REQUEST
 
@@ -68,7 +70,7 @@ SUITES = USUAL | ON_REQUEST
 def main(
     suites: tuple[str, ...], rounds: int, size: float, folder: Path, data: Path | None
 ) -> None:
-    """Run the named suites; by default all but the shapes, shuffles, accuracy, soak and fuzz."""
+    """Run the named suites; by default the usual ones."""
     folder.mkdir(parents=True, exist_ok=True)
     bench = Bench(folder.absolute(), rounds, size, data)
     for name in suites or USUAL:

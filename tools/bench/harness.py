@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from typing import Any
 import psutil
 
 from ...store import Store
+from ...store.storage import Folder
 from ..console import show, table
 
 NIGHTKV = str(Path(sys.executable).with_name("nightkv"))
@@ -112,6 +114,13 @@ def memory_of(pid: int, store: Path | None = None) -> tuple[int, int]:
 
 def cpu_seconds(pid: int) -> float:
     return sum(sum(process.cpu_times()[:2]) for process in family(pid))
+
+
+def with_warm_files[T](folder: Path, measure: Callable[[], T]) -> T:
+    """Some hosts take back page cache that has lain idle while a rival had its turn."""
+    for file in folder.rglob("*.sst"):
+        deque(Folder(str(file.parent)).stream(file.name), maxlen=0)
+    return measure()
 
 
 def free_port() -> int:

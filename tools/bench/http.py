@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -17,17 +18,19 @@ from .harness import (
     NIGHTKV,
     ON_ONE_CORE,
     Bench,
+    cpu_seconds,
     free_port,
     memory_of,
     report,
     report_costs,
     service,
+    with_warm_files,
 )
 from .harness import run as run_command
 
 type Rivals = dict[str, Callable[[], wrk.Load]]
 PEER = "Redis + Webdis"
-_SECONDS = 5
+_SECONDS = 3
 TOKEN = "Authorization: Bearer bench\r\n"
 # As `requests` sends them, with a request ID that differs each time.
 _REAL_HEADERS = (
@@ -44,10 +47,12 @@ def run(bench: Bench) -> None:
     with servers_of(bench, store) as servers, ExitStack() as stack:
         folder, ours, load = servers.folder, servers.ours, servers.load
         nginx = free_port()
-        stack.enter_context(service(_nginx(folder, nginx, store), nginx))
+        constant = stack.enter_context(service(_nginx(folder, nginx, store), nginx))
+        servers.pids[nginx] = [constant.pid]
         traced = {
             "nightkv": (ours, "/v1/bench/keys/user/%d", TOKEN + _REAL_HEADERS),
             PEER: (servers.webdis, "/GET/user%%2F%d.raw", _REAL_HEADERS),
+            "nginx, a constant": (nginx, "/%d", _REAL_HEADERS),
         }
         with_id = {
             name: load(
@@ -114,10 +119,18 @@ class _Servers:
     redis: int
     our_pid: int
     redis_pid: int
+    root: Path
+    pids: dict[int, list[int]]  # of all that works behind each port
 
     def load(self, port: int, script: str) -> Callable[[], wrk.Load]:
         wrk.load(self.folder, script, port, 2)  # to warm up
-        return lambda: wrk.load(self.folder, script, port, _SECONDS)
+
+        def measure() -> wrk.Load:
+            before = sum(map(cpu_seconds, self.pids[port]))
+            done = wrk.load(self.folder, script, port, _SECONDS)
+            return done._replace(cpu_seconds=sum(map(cpu_seconds, self.pids[port])) - before)
+
+        return partial(with_warm_files, self.root, measure) if port == self.ours else measure
 
     def singles(self, prefix: str, keys: int) -> Rivals:
         ours = wrk.single(f"/v1/bench/keys/{prefix}%d", keys, TOKEN)
@@ -144,13 +157,15 @@ class _Servers:
 @contextmanager
 def servers_of(bench: Bench, store: Path, root: Path | None = None) -> Iterator[_Servers]:
     folder, (ours, redis, webdis) = bench.fresh("servers"), (free_port() for _ in range(3))
-    command = [*ON_ONE_CORE, NIGHTKV, "serve", root or store.parent, "--port", ours]
+    root = root or store.parent
+    command = [*ON_ONE_CORE, NIGHTKV, "serve", root, "--port", ours]
     with (
         service(command, ours, env=os.environ | {"NIGHTKV_TOKEN": "bench"}) as server,
         _redis(folder, redis, store) as redis_server,
-        service(_webdis(folder, webdis), webdis),
+        service(_webdis(folder, webdis), webdis) as front,
     ):
-        yield _Servers(folder, store, ours, webdis, redis, server.pid, redis_server.pid)
+        pids = {ours: [server.pid], webdis: [front.pid, redis_server.pid]}
+        yield _Servers(folder, store, ours, webdis, redis, server.pid, redis_server.pid, root, pids)
 
 
 def _rates(results: dict[str, list[wrk.Load]], *, misses: bool = False) -> dict[str, float]:
@@ -162,16 +177,22 @@ def _rates(results: dict[str, list[wrk.Load]], *, misses: bool = False) -> dict[
 
 def report_loads(title: str, results: dict[str, list[wrk.Load]]) -> None:
     rates = _rates(results)
+    work = {
+        name: median(load.requests / load.cpu_seconds for load in loads)
+        for name, loads in results.items()
+    }
     rows = [
         (
             name,
             f"{rates[name]:,.0f}",
             f"{median(load.p99 for load in loads):.2f}",
             f"{rates[name] / rates[PEER]:.2f}x",
+            f"{work[name]:,.0f}",
+            f"{work[name] / work[PEER]:.2f}x",
         )
         for name, loads in results.items()
     ]
-    report(title, ("", "requests/s", "p99 ms", "ratio"), rows)
+    report(title, ("", "requests/s", "p99 ms", "ratio", "a CPU-second", "ratio"), rows)
 
 
 @contextmanager

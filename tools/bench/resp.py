@@ -28,10 +28,11 @@ from .harness import (
     run,
     seconds,
     service,
+    with_warm_files,
 )
 
 _PROGRAMS = Path("build/programs")  # where `make bench` puts conda-forge's servers
-_RANDOM = "__rand_int__"  # redis-benchmark writes twelve digits in its place
+RANDOM = "__rand_int__"  # redis-benchmark writes twelve digits in its place
 _FIELDS = [f"feature_{number}" for number in range(3, 50, 10)]
 
 
@@ -44,7 +45,7 @@ def run_all(bench: Bench) -> None:
         http, port = free_port(), free_port()
         command = [*ON_ONE_CORE, NIGHTKV, "serve", root, "--port", http, "--redis-port", port]
         servers = {"nightkv": (stack.enter_context(service(command, port)).pid, port)}
-        servers |= {n: stack.enter_context(_server(bench, n)) for n in ("redis", "valkey")}
+        servers |= {n: stack.enter_context(redis_server(bench, n)) for n in ("redis", "valkey")}
 
         def ours() -> float:
             shutil.rmtree(root / "s", ignore_errors=True)
@@ -54,7 +55,7 @@ def run_all(bench: Bench) -> None:
             return took + perf_counter() - started
 
         def theirs(name: str) -> float:
-            run([_program("redis", "cli"), "-p", servers[name][1], "flushall", "sync"])
+            run([program("redis", "cli"), "-p", servers[name][1], "flushall", "sync"])
             return seconds(_pipe(pairs, "s:", servers[name][1]))
 
         loads = {f"Polars into {name}": partial(theirs, name) for name in ("redis", "valkey")}
@@ -74,23 +75,28 @@ def run_all(bench: Bench) -> None:
                 for n, (pid, _) in servers.items()
             ],
         )
+        sizes = {"nightkv's tables": Store(root / "f").snapshot().manifest.size / 1e6}
         for name in ("redis", "valkey"):
+            before = _used_memory(servers[name][1])
             run(_pipe(features, "f:", servers[name][1]))
+            sizes[f"{name}'s hashes"] = (_used_memory(servers[name][1]) - before) / 1e6
+        report_costs(f"{rows:,} rows of 50 fields", "MB", sizes)
 
-        key, hmget = f"s:user/{_RANDOM}", ["HMGET", f"f:{_RANDOM}", *_FIELDS]
+        key, hmget = f"s:user/{RANDOM}", ["HMGET", f"f:{RANDOM}", *_FIELDS]
         for title, among, each, count, words in (
-            ("GET", keys, 1, 600_000, ["GET", key]),
-            ("GET, 16 to a pipeline", keys, 1, 3_000_000, ["-P", "16", "GET", key]),
-            ("MGET of 100", keys, 100, 40_000, ["MGET", *[key] * 100]),
-            ("HMGET of 5 of 50 fields", rows, 1, 400_000, hmget),
+            ("GET", keys, 1, 300_000, ["GET", key]),
+            ("GET, 16 to a pipeline", keys, 1, 1_600_000, ["-P", "16", "GET", key]),
+            ("MGET of 100", keys, 100, 20_000, ["MGET", *[key] * 100]),
+            ("HMGET of 5 of 50 fields", rows, 1, 300_000, hmget),
             ("HMGET, 16 to a pipeline", rows, 1, 1_000_000, ["-P", "16", *hmget]),
         ):
-            rivals = {n: partial(_load, *s, among, count, words) for n, s in servers.items()}
+            rivals = {n: partial(load, *s, among, count, words) for n, s in servers.items()}
             if words is hmget:
                 script = wrk.single(f"/v1/f/keys/%012d?fields={','.join(_FIELDS)}", rows)
                 rivals["nightkv, HTTP ?fields="] = partial(
                     _http, bench, servers["nightkv"][0], http, script
                 )
+            rivals["nightkv"] = partial(with_warm_files, root, rivals["nightkv"])
             _report(bench, title, each, dict(rivals))
 
 
@@ -110,13 +116,13 @@ def onto(bench: Bench) -> None:
         after.sink_parquet(folder / "after.parquet")
         after.filter(is_changed).sink_parquet(folder / "changes.parquet")
 
-        def load(name: str, *arguments: object, base: Path = base) -> float:
+        def build(name: str, *arguments: object, base: Path = base) -> float:
             run(["cp", "-al", base, store := bench.fresh(name) / "store"])
             return seconds([NIGHTKV, "build", "load", store, "--value", "value", *arguments])
 
         rivals: dict[str, Callable[[], float]] = {
-            "--onto live": partial(load, "onto", folder / "changes.parquet", "--onto", "live"),
-            "a whole load": partial(load, "whole", folder / "after.parquet"),
+            "--onto live": partial(build, "onto", folder / "changes.parquet", "--onto", "live"),
+            "a whole load": partial(build, "whole", folder / "after.parquet"),
         }
         title = f"1% of {keys:,} keys changed, values of {size} bytes"
         report_costs(title, "seconds", bench.medians(rivals))
@@ -132,34 +138,39 @@ def _padded(bench: Bench, keys: int) -> Path:
     return path
 
 
-def _program(name: str, part: str) -> Path:
+def program(name: str, part: str) -> Path:
     return (_PROGRAMS / f"{name}-server/bin/{name}-{part}").absolute()
 
 
 @contextmanager
-def _server(bench: Bench, name: str) -> Iterator[tuple[int, int]]:
+def redis_server(bench: Bench, name: str) -> Iterator[tuple[int, int]]:
     port = free_port()
-    command = [_program(name, "server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    command = [program(name, "server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
     with service([*ON_ONE_CORE, *command], port, cwd=bench.folder) as server:
         yield server.pid, port
 
 
+def _used_memory(port: int) -> int:
+    told = run([program("redis", "cli"), "-p", port, "info", "memory"])
+    return int(re.findall(r"used_memory:(\d+)", told)[0])
+
+
 def _pipe(source: Path, prefix: str, port: int) -> list[object]:
-    return [*peer("into_redis", source, prefix, _program("redis", "cli"), port)]
+    return [*peer("into_redis", source, prefix, program("redis", "cli"), port)]
 
 
-def _load(pid: int, port: int, keys: int, count: int, words: list[str]) -> tuple[float, float]:
+def load(pid: int, port: int, keys: int, count: int, words: list[str]) -> tuple[float, float]:
     """Commands a second, and for each of the server's CPU-seconds."""
-    command = ["taskset", "-c", "1", _program("redis", "benchmark"), "-p", port, "-c", 64, "--csv"]
+    command = ["taskset", "-c", "1", program("redis", "benchmark"), "-p", port, "-c", 64, "--csv"]
     before = cpu_seconds(pid)
     told = run([*command, "-r", keys, "-n", count, *words])  # it fails on any error reply
     return float(re.findall(r'","([\d.]+)"', told)[0]), count / (cpu_seconds(pid) - before)
 
 
 def _http(bench: Bench, pid: int, port: int, script: str) -> tuple[float, float]:
-    before, load = cpu_seconds(pid), wrk.load(bench.folder, script, port, 4)
-    assert not load.bad_statuses
-    return load.rate, load.requests / (cpu_seconds(pid) - before)
+    before, done = cpu_seconds(pid), wrk.load(bench.folder, script, port, 4)
+    assert not done.bad_statuses
+    return done.rate, done.requests / (cpu_seconds(pid) - before)
 
 
 def _report(

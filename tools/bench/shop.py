@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 
 import polars as pl
+import redis
 
 from ...builder import publish_frame
 from ...server import Reader
-from . import workloads, wrk
+from . import resp, workloads, wrk
 from .builds import EVENTS
 from .harness import NIGHTKV, Bench, report_costs
 from .harness import run as run_command
@@ -44,6 +45,7 @@ def run(bench: Bench) -> None:
         title = f"a shop's requests, on {rows:,} events with --top 50"
         report_loads(title, bench.interleaved(rivals))
         report_costs("private memory after all that", "MB", servers.megabytes())
+        _beside_zunionstore(bench, root / "plain", rivals["a basket of five"])
     with Reader(root / "plain") as reader:
         users = [f"u{number * 7919 % ranges['users']}" for number in range(100_000)]
         keys = [f"user/{user}" for user in users]
@@ -57,6 +59,29 @@ def run(bench: Bench) -> None:
             call()
         timers = {name: partial(timeit.timeit, call, number=1) for name, call in calls.items()}
         report_costs("100,000 calls from Python", "seconds", bench.medians(timers))
+
+
+def _beside_zunionstore(bench: Bench, store: Path, basket: Callable[[], wrk.Load]) -> None:
+    """Redis sums rows of 100 neighbours, where ours have 200, and sends none of the result."""
+    with (
+        resp.redis_server(bench, "redis") as (pid, port),
+        Reader(store) as reader,
+        redis.Redis("127.0.0.1", port) as client,
+    ):
+        for item in range(workloads.ITEMS):
+            entries = reader.similar(f"i{item}", 100)["items"]
+            client.zadd(f"i:{item:012}", {entry["item"]: entry["score"] for entry in entries})
+        union = ["ZUNIONSTORE", "basket", "5", *[f"i:{resp.RANDOM}"] * 5]
+
+        def ours() -> float:
+            done = basket()
+            return 1e6 * done.cpu_seconds / done.requests
+
+        def theirs() -> float:
+            return 1e6 / resp.load(pid, port, workloads.ITEMS, 10_000, union)[1]
+
+        rivals = {"nightkv": ours, "Redis, by ZUNIONSTORE": theirs}
+        report_costs("a basket of five", "µs of CPU", bench.medians(rivals))
 
 
 def _build(bench: Bench, root: Path, rows: int) -> None:

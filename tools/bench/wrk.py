@@ -22,6 +22,7 @@ class Load(NamedTuple):
     p99: float  # milliseconds
     bad_statuses: int
     socket_errors: int
+    cpu_seconds: float = 0  # the servers', if the caller knows them
 
     @property
     def rate(self) -> float:

@@ -1,4 +1,7 @@
-"""RocksDB: `rocksdb.py load PARQUET FOLDER`, `load-uncompressed` likewise, or `get KEYS FOLDER`."""
+"""RocksDB: `rocksdb.py load PARQUET FOLDER`, or `load-uncompressed` likewise.
+
+Then `get KEYS FOLDER` or `multi-get KEYS FOLDER`. The file has lines of keys.
+"""
 
 import sys
 import time
@@ -14,6 +17,7 @@ from rocksdict import (
     IngestExternalFileOptions,
     Options,
     Rdict,
+    ReadOptions,
     SstFileWriter,
 )
 
@@ -44,7 +48,7 @@ def load(source: str, output: str, settings: Options) -> None:
 
 
 def nanoseconds_a_get(keys: str, folder: str) -> float:
-    """The file has lines of keys. All are read once to warm the cache, and the first is timed."""
+    """All lines are read once to warm the cache, and the first is timed."""
     rounds = [line.split() for line in Path(keys).read_bytes().splitlines()]
     with Rdict(f"{folder}/db", options(), access_type=AccessType.read_only()) as database:
         for some in rounds:
@@ -54,9 +58,24 @@ def nanoseconds_a_get(keys: str, folder: str) -> float:
         return (time.perf_counter_ns() - started) / len(rounds[0])
 
 
+def milliseconds_a_multi_get(keys: str, folder: str) -> float:
+    """Its indexes and filters are read as it opens, which is not timed."""
+    batches = [line.split() for line in Path(keys).read_bytes().splitlines()]
+    reading = ReadOptions()
+    reading.set_async_io(True)
+    with Rdict(f"{folder}/db", options(), access_type=AccessType.read_only()) as database:
+        database.set_read_options(reading)
+        started = time.perf_counter()
+        for batch in batches:
+            assert all(database.get(batch))
+        return 1000 * (time.perf_counter() - started) / len(batches)
+
+
 if __name__ == "__main__":
     action, source, folder = sys.argv[1:]
     if action == "get":
         print(nanoseconds_a_get(source, folder))
+    elif action == "multi-get":
+        print(milliseconds_a_multi_get(source, folder))
     else:
         load(source, folder, options(compressed=action == "load"))
