@@ -1,16 +1,14 @@
-"""A table file, mapped, and the checks that vouch for its bytes."""
+"""A table file, mapped, and the checks of its footer and of the whole."""
 
-import mmap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 
 from xxhash import xxh3_128
 
 from ..errors import DamagedError
-from ..storage import Storage
+from ..storage import Mapped, Storage
 from ..version.manifest import TableInfo
-from .layout import BLOCK_SIZE, FOOTER_SIZE, Footer, block_checksum, blocks_in
+from .layout import FOOTER_SIZE, Footer
 lazy from .compression import Decompressor, expanded_size
 
 type Pace = Callable[[Iterable[bytes]], Iterable[bytes]]
@@ -29,20 +27,8 @@ class TableFile:
         footer_at = max(0, info.size - FOOTER_SIZE)
         self._mapped.need(footer_at, info.size)
         self.footer = _footer(self.name, self.data[footer_at : info.size], info)
-        self._checksums_at = self.footer.checksums_at
-        # One flag a block. The kernel supplies these zeros page by page, as they are touched.
-        self.checked = mmap.mmap(-1, blocks_in(self._checksums_at), flags=mmap.MAP_PRIVATE)
-
-    def check(self, block: int) -> None:
-        start = block * BLOCK_SIZE
-        end = min(start + BLOCK_SIZE, self._checksums_at)
-        at = self._checksums_at + 4 * block
-        self._mapped.need(start, end)
-        self._mapped.expect(start, end - start)  # one read of the disk, not one a page
-        self._mapped.need(at, at + 4)
-        if block_checksum(self.data[start:end]) != int.from_bytes(self.data[at : at + 4], "little"):
-            raise self.damaged(f"the checksum of the block at byte {start:,} does not match")
-        self.checked[block] = 1
+        self.is_local = type(self._mapped) is Mapped
+        self.need = self._mapped.need
 
     def whole(self) -> memoryview:
         """All its bytes, unchecked."""
@@ -55,13 +41,16 @@ class TableFile:
         if start < self._mapped.size:
             self._mapped.expect(start, min(size, self._mapped.size - start))
 
-    def expand(self, frame: bytes) -> bytes:
-        try:
-            return self._decompressor.expand(frame)
-        except DamagedError:
-            raise
-        except Exception as error:
-            raise self.damaged(f"a value does not decompress ({error})") from error
+    def expander(self, dictionary: bytes) -> Callable[[bytes], bytes]:
+        decompressor = Decompressor(dictionary)
+
+        def expand(frame: bytes) -> bytes:
+            try:
+                return decompressor.expand(frame)
+            except Exception as error:
+                raise self.damaged(f"a value does not decompress ({error})") from error
+
+        return expand
 
     def expanded_size(self, header: bytes) -> int:
         try:
@@ -71,17 +60,6 @@ class TableFile:
 
     def damaged(self, fault: str) -> DamagedError:
         return DamagedError(self.name, fault)
-
-    def dictionary(self) -> bytes:
-        """The codec's."""
-        start, end = self.footer.records_size, self.footer.sparse_index_at
-        for block in range(start // BLOCK_SIZE, blocks_in(end)):
-            self.check(block)
-        return self.data[start:end]
-
-    @cached_property
-    def _decompressor(self) -> Decompressor:
-        return Decompressor(self.dictionary())
 
 
 def verified[Chunk: (bytes, memoryview)](

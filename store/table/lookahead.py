@@ -88,5 +88,5 @@ class Lookahead:
             self.absent.append((table, hashed))
             return
         table.residence.probes -= 1
-        if table.first_absent(hashed) is not None:
+        if table.start_reading(hashed) is not None:
             self.absent = [(table, hashed)]

@@ -38,6 +38,8 @@ cdef extern from *:
     u64 byte_swapped "__builtin_bswap64"(u64) noexcept nogil
     int start_writeback(int descriptor) noexcept nogil
     int mincore(void *start, size_t size, void *pages) noexcept nogil
+    int MADV_WILLNEED
+    int madvise(void *start, size_t size, int advice) noexcept nogil
     int MSG_NOSIGNAL
     i64 send(int descriptor, const void *start, size_t size, int flags) noexcept nogil
     void touch(const void *) noexcept nogil

@@ -4,9 +4,12 @@ Compiled code has no bounds checks, so `Table._touch` guards every read.
 """
 
 import mmap
+from typing import Any
 
 import cython
+from cython.cimports.cpython.buffer import PyBUF_READ
 from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
+from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.libc.string import memcpy
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64, u32, u64
@@ -21,6 +24,7 @@ Record = cython.struct(key_at=u64, value_at=u64, end=u64)
 _RECORD_HEADER = cython.declare(u64, 6)  # at most
 _BLOCK_BITS = cython.declare(u64, layout.BLOCK_BITS)
 _FRAME_HEADER = cython.declare(u64, 19)  # a value's first byte, and the longest of zstd's headers
+_block_checksum = cython.declare(object, layout.block_checksum)
 _PAGE = cython.declare(u64, mmap.PAGESIZE)
 _ONE_READ = cython.declare(u64, 128 << 10)  # as much as any disk is asked for at once
 _PROBES_AN_ABSENCE = cython.declare(i64, 64)  # which take about as long as one read of the disk
@@ -48,6 +52,9 @@ class Table:
     _is_compressed: cython.bint
     _has_rows: cython.bint
     _shapes: list[Shape] | None  # they are read at the first row
+    _expand: Any  # it is made at the first value that is compressed
+    _is_local: cython.bint
+    _flags: mmap.mmap
     _checked: Bytes
     _sparse_index_at: u64
     _hash_index_at: u64
@@ -68,7 +75,10 @@ class Table:
         self._has_rows = footer.codec == layout.ROWS
         self.records_size = footer.records_size
         self.strides = footer.strides
-        self._checked = raw.address(file.checked)
+        # One flag a block. The kernel supplies these zeros page by page, as they are touched.
+        self._flags = mmap.mmap(-1, layout.blocks_in(footer.checksums_at), flags=mmap.MAP_PRIVATE)
+        self._checked = raw.address(self._flags)
+        self._is_local = file.is_local
         self._sparse_index_at = footer.sparse_index_at
         self._hash_index_at = footer.hash_index_at
         self._checksums_at = footer.checksums_at
@@ -97,8 +107,33 @@ class Table:
         block: u64 = start >> _BLOCK_BITS
         while block << _BLOCK_BITS < end:
             if not self._checked[block]:
-                self.file.check(block)
+                self._expect(block << _BLOCK_BITS, 1 << _BLOCK_BITS)  # one read, not one a page
+                self._check_block(block)
             block += 1
+
+    @cython.cfunc
+    @cython.final
+    def _check_block(self, block: u64) -> None:
+        start = block << _BLOCK_BITS
+        size = min(1 << _BLOCK_BITS, self._checksums_at - start)
+        checksum_at = self._checksums_at + 4 * block
+        if not self._is_local:
+            self.file.need(start, start + size)
+            self.file.need(checksum_at, checksum_at + 4)
+        view = PyMemoryView_FromMemory(
+            cython.cast(cython.p_char, self.data + start), size, PyBUF_READ
+        )
+        checksum: u32 = _block_checksum(view)
+        if checksum != cython.cast(u32, raw.word(self.data + checksum_at)):
+            raise self.file.damaged(f"the checksum of the block at byte {start:,} does not match")
+        self._checked[block] = 1
+
+    @cython.cfunc
+    @cython.final
+    @cython.exceptval(check=False)
+    def _expect(self, start: u64, size: u64) -> cython.void:
+        """Have the kernel start to read these bytes."""
+        raw.madvise(self.data + start - start % _PAGE, size + start % _PAGE, raw.MADV_WILLNEED)
 
     # Records.
 
@@ -193,7 +228,7 @@ class Table:
         if not self.data[start] & IS_ROW:
             return None
         if self._shapes is None:
-            self._shapes = shapes_in(self.file.dictionary())
+            self._shapes = shapes_in(self._dictionary())
         number = shape_number(self.data[start])
         Table.check_row(self, number < len(self._shapes))
         shape: Shape = self._shapes[number]
@@ -211,8 +246,17 @@ class Table:
         self._touch(start, end)
         value: bytes = self.data[min(start + 1, end) : end]
         if start < end and self.data[start]:
-            value = self.file.expand(value)
+            if self._expand is None:
+                self._expand = self.file.expander(self._dictionary())
+            value = self._expand(value)
         return value
+
+    @cython.cfunc
+    @cython.final
+    def _dictionary(self) -> bytes:
+        self._touch(self.records_size, self._sparse_index_at)
+        dictionary: bytes = self.data[self.records_size : self._sparse_index_at]
+        return dictionary
 
     # The hash index.
 
@@ -289,21 +333,24 @@ class Table:
     # The disk. A span is a start and a size.
 
     @cython.ccall
-    def first_absent(self, hashed: u64) -> tuple[int, int] | None:
-        """The first span that a key's lookup would wait for. What comes before it is checked."""
+    def start_reading(self, hashed: u64, arrived: u64 = 1) -> tuple[int, int] | None:
+        """Ask for the first span that a key's lookup would wait for, and give it.
+
+        What comes before it is checked. The span that starts at `arrived` is known to be there.
+        """
         found = cython.declare(Record)
         try:
             slot_at = self._home(hashed)
-            if span := self._absent(slot_at, slot_at + 64):
+            if span := self._absent(slot_at, slot_at + 64, arrived):
                 return span
             offset = self._offset_in(self._probe(slot_at, hashed))
             if not offset:
                 return None
             typical_end = offset + self._typical_record + _RECORD_HEADER
-            if span := self._absent(offset - 1, typical_end):
+            if span := self._absent(offset - 1, typical_end, arrived):
                 return span
             Table.record(self, offset - 1, cython.address(found))
-            return self._absent(typical_end, found.end)
+            return self._absent(typical_end, found.end, arrived)
         except DamagedError:
             return None  # the lookup will meet it too
 
@@ -323,10 +370,11 @@ class Table:
         return True
 
     def read_in(self, start: u64, size: u64) -> None:
-        """Other threads run meanwhile."""
+        """Wait for a span that `start_reading` gave. Other threads run meanwhile."""
         end = start + size
         while start < end:
-            self.file.expect(start, min(2 * _ONE_READ, end - start))
+            if size > _ONE_READ:
+                self._expect(start, min(2 * _ONE_READ, end - start))
             piece_end = min(end, start + _ONE_READ)
             with cython.nogil:
                 while start < piece_end:
@@ -335,22 +383,28 @@ class Table:
 
     @cython.cfunc
     @cython.final
-    def _absent(self, start: u64, end: u64) -> tuple[int, int] | None:
+    def _absent(self, start: u64, end: u64, arrived: u64) -> tuple[int, int] | None:
         """These bytes' blocks, or else their checksums, unless they are in memory."""
         end = min(end, self._checksums_at)
         if start >= end:
             return None
         first = start >> _BLOCK_BITS
         count = ((end - 1) >> _BLOCK_BITS) - first + 1
-        size = min(count << _BLOCK_BITS, self._checksums_at - (first << _BLOCK_BITS))
-        if not self.is_in_memory(first << _BLOCK_BITS, size):
+        start = first << _BLOCK_BITS
+        size = min(count << _BLOCK_BITS, self._checksums_at - start)
+        if start != arrived and not Table.is_in_memory(self, start, size):
             self.residence.note_absence()
-            return first << _BLOCK_BITS, size
-        if self._checked[first] and self._checked[first + count - 1]:
-            return None
-        if not self.is_in_memory(self._checksums_at + 4 * first, 4 * count):
-            return self._checksums_at + 4 * first, 4 * count
-        self._touch(start, min(end, start + _ONE_READ))
+            self._expect(start, size)
+            return start, size
+
+        # The rest of a large value is checked as it is used, as this must be quick.
+        for block in range(first, first + min(count, _ONE_READ >> _BLOCK_BITS)):
+            if not self._checked[block]:
+                checksum_at = self._checksums_at + 4 * block
+                if not Table.is_in_memory(self, checksum_at, 4):
+                    self._expect(checksum_at, 4)
+                    return checksum_at, 4
+                self._check_block(block)
         return None
 
     # The sparse index.

@@ -274,6 +274,10 @@ def test_a_large_download_delays_no_other_store(tmp_path, bucket, remote):
         night(small, "v2")
         server.wait_until_serving("v2", "small")
         assert server.status()["live"] == "v1"
+        fetched = wait_for(lambda: server.metric("download_bytes"))
+        whole = remote.manifest("large").size
+        assert fetched < server.metric("download_total_bytes") == whole
+        assert server.metric("cache_bytes") >= fetched + server.metric("version_bytes")
 
 
 def test_the_fetch_rate_and_the_embedded_reader(tmp_path, bucket, remote):

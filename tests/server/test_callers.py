@@ -61,6 +61,31 @@ def test_a_caller_sees_nothing_of_other_stores(root, tokens, tmp_path):
     ]
 
 
+def test_metrics_tell_of_callers_connections_and_bytes(root, tokens):
+    options = "--tokens", tokens, "--redis-port", 0, "--workers", 2
+    with serving(root, *options) as server, Line(server.redis_port) as line:
+
+        def metrics():
+            lines = server.ask("/metrics", headers=bearing("w")).body.decode().splitlines()
+            return dict(line.removeprefix("nightkv_").rsplit(" ", 1) for line in lines)
+
+        assert (line.ask("AUTH", "r"), line.ask("GET", "fraud:k")[1]) == (("+", b"OK"), b"fraud")
+        for _ in range(3):
+            assert server.ask("/v1/shop/keys/k", headers=bearing("w")).body == b"shop"
+        by_web = 'caller_requests_total{caller="web",store="shop"}'
+        wait_for(lambda: metrics().get(by_web) == "3.0")
+        wait_for(lambda: metrics()['connections{protocol="redis"}'] == "1.0")
+        found = metrics()
+        assert not [name for name in found if "risk" in name]
+        assert (
+            float(found['version_bytes{store="shop"}']) == Store(root / "shop").manifest("v1").size
+        )
+        assert 'request_seconds_bucket{le="0.005",route="keys",store="shop"}' in found
+        for worker in server.workers:
+            worker.kill()
+        wait_for(lambda: metrics()['connections{protocol="redis"}'] == "0.0")
+
+
 def test_tokens_change_under_open_connections(root, tokens):
     with (
         serving(root, "--tokens", tokens, "--redis-port", 0) as server,

@@ -69,7 +69,7 @@ def test_a_client_that_has_stopped_sending_still_gets_its_replies(server):
         assert (read_reply(stream).status, stream.read()) == (200, b"")
 
 
-def test_a_known_head_is_no_excuse_to_skip_the_parser(wire):
+def test_a_request_within_a_body_is_no_request(wire):
     send, stream = wire
     for request in (get(KEY), get(KEY), get(KEY) * 2):
         send(request)
@@ -119,12 +119,30 @@ def test_requests_that_are_answered_together_get_each_its_own_reply(root, store)
         ("Authorization: Bearer secret\r\n\r\nX-Request-Id: 2\r\n", [200, 400]),
     ],
 )
-def test_only_tracing_headers_may_differ_from_admitted_ones(guarded, headers, statuses):
+def test_a_kept_connection_is_admitted_anew_if_its_token_differs(guarded, headers, statuses):
     with guarded.socket() as connection, connection.makefile("rb") as stream:
         connection.sendall(get(KEY, "Authorization: Bearer secret\r\nX-Request-Id: 1\r\n"))
         assert read_reply(stream).status == 200
         connection.sendall(get(KEY, headers))
         assert [read_reply(stream).status for _ in statuses] == statuses
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        b"Content-Length: 14\r\nContent-Length: 14",
+        b"Content-Length: +14",
+        b"Content-Length : 14",
+        b"Content-Length: 14\r\nTransfer-Encoding: chunked",
+        b"Transfer-Encoding: gzip, chunked",
+        b"A: b\nContent-Length: 14",
+        b"A: b\r\n Content-Length: 14",
+    ],
+)
+def test_a_length_that_a_proxy_could_read_otherwise_ends_the_connection(wire, headers):
+    send, stream = wire
+    send(b"POST /v1/shop/lookup HTTP/1.1\r\n%b\r\n\r\n%b%b" % (headers, BODY, get(KEY)))
+    assert (read_reply(stream).status, stream.read()) == (400, b"")
 
 
 def test_the_ways_that_clients_send(wire):
