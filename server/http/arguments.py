@@ -75,7 +75,7 @@ class Arguments:
             number = 10 * number + digit - ord("0") if is_sound else -1
         if not least <= number <= most:
             raise Problem(400, f"{name.decode()} is a whole number from {least} to {most:,}")
-        return number
+        return int(number)
 
     @cython.cfunc
     def wanted(self) -> Wanted:

@@ -72,7 +72,7 @@ class Served:
 
     snapshot: Any
     hidden: Any
-    value_type: str
+    value_type: Any  # interned
     names: list[tuple[str, str]]
     json_head: Head
     value_head: Head

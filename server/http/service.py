@@ -187,7 +187,7 @@ class Service:
     @cython.final
     def _query_for(self, request: Request, start: Bytes, end: Bytes) -> Query:
         """`start` and `end` are those of the query string."""
-        route: Route = request.route
+        route: Route = cython.cast(Route, request.route)
         path = route.path
         is_get = request.method == b"GET" or request.method == b"HEAD"
         if not is_get and (request.method != b"POST" or path.post is None):
@@ -241,7 +241,7 @@ class Service:
             reply.size = 0
             reply.write(body)
         elif request.etags is not None and _is_unchanged(request, head):
-            head = request.served.not_modified
+            head = request.query.served.not_modified
             reply.size = 0
         return head
 
@@ -348,7 +348,7 @@ def _is_unchanged(request: Request, head: Head) -> cython.bint:
     etags = request.etags or b""
     if request.method == b"POST" or head.status != 200:
         return False
-    return request.served.etag in etags or etags.strip() == b"*"
+    return request.query.served.etag in etags or etags.strip() == b"*"
 
 
 def _routes_to(stores: dict[str, StoreView], view: Any) -> dict[bytes, Route]:

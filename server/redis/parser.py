@@ -5,6 +5,7 @@ It is compiled, and checks no bounds but those that it spells out.
 
 import re
 import shlex
+from typing import Any  # noqa: F401 (Cython takes a struct's type for mypy only as a comment)
 
 import cython
 from cython.cimports.libc.string import memchr
@@ -16,7 +17,7 @@ from ..worker.received import Received
 
 # `hashed` is for whoever hashes it as a key, so that this is done once.
 Word = cython.struct(start=Bytes, size=i64, hashed=u64)
-Command = cython.struct(words=cython.pointer[Word], count=i64, sent=Bytes, sent_size=i64)
+Command = cython.struct(words=cython.pointer[Word], count=i64, sent=Bytes, sent_size=i64)  # type: Any
 Span = cython.struct(first=i64, count=i64, end=i64)  # a command's words, and where it ends
 
 _COMMAND_BYTES = cython.declare(i64, limits.BODY_BYTES)

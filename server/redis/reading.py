@@ -25,7 +25,8 @@ class Source:
 
     store: StoreView
     prefix: bytes
-    live: Shards | None
+    live: Shards  # None while the store has no version loaded
+    snapshot: Any  # the same, for Python
     is_json: cython.bint
     meter: Meter
     # By the command under way, and then by those that are answered and not yet timed.
@@ -37,7 +38,8 @@ class Source:
     def __init__(self, store: StoreView, prefix: bytes, meter: Meter) -> None:
         self.store = store
         self.prefix = prefix
-        self.live = store.live
+        self.snapshot = store.live
+        self.live = self.snapshot
         self.is_json = store.live is not None and store.live.value_type == "json"
         self.meter = meter
 
@@ -155,7 +157,7 @@ class Reading:
             return Refusal(f"FAILED {reported(error, 'a command')}", 500)
         store = self.source.store
         if isinstance(error, DamagedError):
-            self.worker.view.request_recheck(store.name, store.live.version)
+            self.worker.view.request_recheck(store.name, self.source.snapshot.version)
         return Refusal(f"FAILED {reported(error, store.name)}", 500)
 
     @cython.cfunc

@@ -121,7 +121,7 @@ def dbsize(reading: Reading) -> None:
     keys: i64 = 0
     prefix: bytes
     for prefix in prefixes:
-        keys += reading.use(prefix, len(prefix)).store.live.manifest.keys
+        keys += reading.use(prefix, len(prefix)).snapshot.manifest.keys
     _write_head(reading.reply, ord(":"), keys)
 
 
@@ -146,7 +146,7 @@ def scan(reading: Reading) -> None:
     source: Source = reading.use(prefix, len(prefix))
     found, cursor = scans.unordered_page(
         source.store,
-        source.store.live,
+        source.snapshot,
         prefix[len(source.prefix) :],
         int(words[1]),
         min(int(count), limits.SCAN_ITEMS),

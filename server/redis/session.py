@@ -240,7 +240,7 @@ class Session:
     @cython.cfunc
     @cython.final
     def _run(self, reading: Reading, command: Command) -> None:
-        kind: Kind = self._kind_of(command)
+        kind: Kind = cython.cast(Kind, self._kind_of(command))
         if kind.read is not None:
             reading.command = command
             kind.read(reading)

@@ -24,7 +24,7 @@ def steps_to_read(absent: list[tuple[Table, int]]) -> Iterator[Wait | None]:
             table, hashed, done, count = reads.popleft()
             if not table.is_in_memory(*done):
                 yield partial(table.read_in, *done)
-            span = table.start_reading(hashed, done[0])
+            span = table.start_reading(hashed, done)
         if span and count < _MOST_READS:
             reads.append((table, hashed, span, count + 1))
         yield None

@@ -59,7 +59,8 @@ class Table:
     _sparse_index_at: u64
     _hash_index_at: u64
     _checksums_at: u64
-    _typical_record: u64
+    _mean_record: u64
+    _typical_record: u64  # as much of it as is prefetched
     _home_slots: u64
     _slot_size: u64
     _offset_bits: u64
@@ -82,7 +83,8 @@ class Table:
         self._sparse_index_at = footer.sparse_index_at
         self._hash_index_at = footer.hash_index_at
         self._checksums_at = footer.checksums_at
-        self._typical_record = min(1024, footer.records_size // max(1, footer.keys))
+        self._mean_record = footer.records_size // max(1, footer.keys)
+        self._typical_record = min(1024, self._mean_record)
         self._home_slots = footer.home_slots
         self._slot_size, offset_bits, tag_bits = layout.slot_shape(footer.records_size)
         self._offset_bits = offset_bits
@@ -333,10 +335,12 @@ class Table:
     # The disk. A span is a start and a size.
 
     @cython.ccall
-    def start_reading(self, hashed: u64, arrived: u64 = 1) -> tuple[int, int] | None:
+    def start_reading(
+        self, hashed: u64, arrived: tuple[int, int] | None = None
+    ) -> tuple[int, int] | None:
         """Ask for the first span that a key's lookup would wait for, and give it.
 
-        What comes before it is checked. The span that starts at `arrived` is known to be there.
+        What comes before it is checked. The span that has `arrived` is known to be there.
         """
         found = cython.declare(Record)
         try:
@@ -346,7 +350,7 @@ class Table:
             offset = self._offset_in(self._probe(slot_at, hashed))
             if not offset:
                 return None
-            typical_end = offset + self._typical_record + _RECORD_HEADER
+            typical_end = offset + min(self._mean_record, _ONE_READ) + _RECORD_HEADER
             if span := self._absent(offset - 1, typical_end, arrived):
                 return span
             Table.record(self, offset - 1, cython.address(found))
@@ -383,7 +387,9 @@ class Table:
 
     @cython.cfunc
     @cython.final
-    def _absent(self, start: u64, end: u64, arrived: u64) -> tuple[int, int] | None:
+    def _absent(
+        self, start: u64, end: u64, arrived: tuple[int, int] | None
+    ) -> tuple[int, int] | None:
         """These bytes' blocks, or else their checksums, unless they are in memory."""
         end = min(end, self._checksums_at)
         if start >= end:
@@ -392,7 +398,8 @@ class Table:
         count = ((end - 1) >> _BLOCK_BITS) - first + 1
         start = first << _BLOCK_BITS
         size = min(count << _BLOCK_BITS, self._checksums_at - start)
-        if start != arrived and not Table.is_in_memory(self, start, size):
+        is_known = arrived is not None and arrived[0] <= start and start + size <= sum(arrived)
+        if not is_known and not Table.is_in_memory(self, start, size):
             self.residence.note_absence()
             self._expect(start, size)
             return start, size

@@ -16,6 +16,7 @@ import polars as pl
 from ...server.waiting import wait_until_served
 from ...store import Manifest, NightkvError, Store, clock
 from ...store.gates.gates import Gates
+from ...store.log.record import Release
 from ...store.releases.draft import Draft
 from ...store.table.writer import hash_keys, write_table
 from . import workloads
@@ -117,7 +118,12 @@ def _stage(store: Store, version: str, keys: int) -> None:
 
 def _make_live(store: Store, version: str) -> None:
     """As a build on another machine would: `publish` would read all of it here first."""
-    store.log.change(lambda release: (release.make_live(version), release.describe("publish")))
+
+    def change(release: Release) -> None:
+        release.make_live(version)
+        release.describe("publish")
+
+    store.log.change(change)
 
 
 def _is_served(store: Store, servers: list[str]) -> bool:

@@ -21,8 +21,8 @@ _SECONDS = 120  # for each target
 _SECONDS_AN_INPUT = 20
 _FIXTURES = Path(__file__).resolve().parents[3] / "tests/fixtures"
 _NOT_A_NUMBER, _INFINITY = b"\0\0\xc0\x7f", b"\0\0\x80\x7f"  # as float32
-_EDGES = (_NOT_A_NUMBER, _INFINITY, b"\xff" * 8, b"9" * 10, b"null", b"\r\n")
-_EDGES += tuple(bytes([byte]) for byte in b'\0\x7f\x80\xff-0 "\\{}[],:%')
+_EDGES = [_NOT_A_NUMBER, _INFINITY, b"\xff" * 8, b"9" * 10, b"null", b"\r\n"]
+_EDGES += [bytes([byte]) for byte in b'\0\x7f\x80\xff-0 "\\{}[],:%']
 
 
 class Target(NamedTuple):
