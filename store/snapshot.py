@@ -21,7 +21,6 @@ class Snapshot(Shards):
         self.model = None
         if manifest.serving:
             self.model = Model([TableFile(folder, t) for t in manifest.model], manifest.serving)
-        self.largest_value = max(table.largest_value for table in manifest.tables)
 
     @classmethod
     def of_table(cls, folder: Storage, manifest: Manifest, table: TableInfo) -> Snapshot:

@@ -33,8 +33,8 @@ class Arguments:
         while at < end:
             pair_end = first_of(at, end, ord("&"))
             name_end = first_of(at, pair_end, ord("="))
-            name = unescaped(at, name_end, True)
-            value = unescaped(min(name_end + 1, pair_end), pair_end, True)
+            name = percent_decoded(at, name_end, True)
+            value = percent_decoded(min(name_end + 1, pair_end), pair_end, True)
             values = self.by_name.get(name)
             if values is None:
                 self.by_name[name] = [value]
@@ -111,7 +111,7 @@ class Arguments:
 
 
 @cython.cfunc
-def unescaped(start: Bytes, end: Bytes, is_form: cython.bint) -> bytes:
+def percent_decoded(start: Bytes, end: Bytes, is_form: cython.bint) -> bytes:
     """A percent sign without two digits stays as it is. In a form, a plus is a space."""
     text: bytes = PyBytes_FromStringAndSize(cython.NULL, end - start)
     first: Bytes = text

@@ -18,7 +18,7 @@ from ...store.table.buffer import Buffer
 from ..worker.connection import Connection, Connections
 from ..worker.turns import Turn
 from .guard import admit
-from .parser import Parser
+from .parser import Parser, headers_in
 from .replies import PROBES, Head, Problem, Response
 from .service import Request, Service, is_for_data, new_request
 from .wsgi import FlaskThreads, WholeRequest
@@ -147,9 +147,10 @@ class HttpConnection(Connection):
 
     @cython.cfunc
     def answer(self, turn: Turn) -> cython.bint:
-        request, self._request = self._request, None
+        request = self._request
         if request is not None:
-            if self.is_free():  # else it has closed meanwhile
+            if self.is_free():
+                self._request = None
                 self._answer_data(request, turn)
         elif (self._has_next() or self._parser.awaits_continue) and self.is_free():
             self._answer_other()
@@ -203,7 +204,7 @@ class HttpConnection(Connection):
         """Give a `Problem`, or None. A client mostly sends the same headers each time."""
         lines = self._parser.admission
         if self._admitted is None or not _is_same(self._admitted, lines.start, lines.size):
-            asker = admit(self._service.worker, self._parser.headers().get)
+            asker = admit(self._service.worker, headers_in(lines.copy_of_all()).get)
             if isinstance(asker, Problem):
                 return asker
             self._caller, self._least_release = asker
@@ -244,7 +245,7 @@ class HttpConnection(Connection):
     def _make_large(
         self, request: Request, is_head: bool, is_last: bool, again: bool = False
     ) -> tuple[bytes, bytes]:
-        return self._framed(self._service.make_large(request, again), is_head, is_last)
+        return self._framed(self._service.respond(request, again), is_head, is_last)
 
 
 @cython.cfunc

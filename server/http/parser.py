@@ -49,7 +49,7 @@ class Parser(Received):
     keeps_alive = cython.declare(cython.bint, visibility="readonly")
     awaits_continue: cython.bint
     is_conditional: cython.bint
-    admission: Buffer  # the lines of the headers that `admit` reads
+    admission: Buffer  # the lines of the only headers that `admit` gets
 
     _state: i64
     _at: i64  # how far it has read. This and the next three are offsets in what was received
@@ -109,14 +109,7 @@ class Parser(Received):
 
     @cython.ccall
     def headers(self) -> dict[bytes, bytes]:
-        """By their names in lower case. Few requests need them as objects."""
-        found: dict[bytes, bytes] = {}
-        lines: bytes = self.start[self._headers_at : self._body_at - 2]
-        for line in lines.splitlines():
-            name, _, value = line.partition(b":")
-            name, value = name.lower(), value.strip(b" \t")
-            found[name] = found[name] + b", " + value if name in found else value
-        return found
+        return headers_in(self.start[self._headers_at : self._body_at - 2])
 
     @cython.ccall
     def body(self) -> bytes:
@@ -319,6 +312,16 @@ class Parser(Received):
         if self._state == _REQUEST_LINE:
             return Problem(*URL_TOO_LONG)
         return Problem(*(HEADERS_TOO_LARGE if self._state == _HEADER else BODY_TOO_LARGE))
+
+
+def headers_in(lines: bytes) -> dict[bytes, bytes]:
+    """By their names in lower case. Few requests need them as objects."""
+    found: dict[bytes, bytes] = {}
+    for line in lines.splitlines():
+        name, _, value = line.partition(b":")
+        name, value = name.lower(), value.strip(b" \t")
+        found[name] = found[name] + b", " + value if name in found else value
+    return found
 
 
 @cython.cfunc

@@ -18,7 +18,7 @@ from ..queries.scans import ScanCursor
 from ..swap.store_view import StoreView
 from ..worker.meter import Meter
 from ..worker.state import Worker
-from .arguments import Arguments, first_of, unescaped
+from .arguments import Arguments, first_of, percent_decoded
 from .guard import NO_TOKEN, Asker
 from .paths import PATHS, Path
 from .replies import CONTENT_TYPES, Head, Problem, Response, Served
@@ -111,10 +111,10 @@ class Service:
         lookahead = Lookahead()
         self.look_ahead(request, target, len(target), lookahead)
         wait_for(lookahead)
-        return self.make_large(request)
+        return self.respond(request)
 
-    def make_large(self, request: Request, again: bool = False) -> Response:
-        """With `again`, it is not counted a second time."""
+    def respond(self, request: Request, again: bool = False) -> Response:
+        """However large the reply is. With `again`, it is not counted a second time."""
         reply = Reply(True)
         head = self._write(request, reply)
         if not again:
@@ -134,7 +134,7 @@ class Service:
         try:
             self._find_route(request)
             query = self._query_for(request, min(path_end + 1, end), end)
-            query.subject = unescaped(subject_at, path_end, False)
+            query.subject = percent_decoded(subject_at, path_end, False)
             query.look_ahead(lookahead)
             request.query = query
         except Exception as error:  # every request gets a reply
@@ -142,7 +142,7 @@ class Service:
 
     @cython.cfunc
     def write(self, request: Request, reply: Reply) -> Head | None:
-        """The body goes into `reply`. Without a head, it takes `make_large`."""
+        """The body goes into `reply`. Without a head, it takes `respond`."""
         try:
             head = self._write(request, reply)
         except Deferred:

@@ -101,7 +101,7 @@ class Parser(Received):
             self._commands = Buffer()
 
     def take(self) -> list[list[bytes]]:
-        """The next commands as objects, which are finished with that."""
+        """For tests: the next commands as objects, which are finished with that."""
         self.parse(_ENOUGH_WORDS)
         commands = [words_of(self.command(number)) for number in range(self.count)]
         self.finish(self.count)

@@ -80,7 +80,7 @@ class Reading:
         if not self._is_of_latest(key.start, key.size):
             try:
                 self._turn_to(key.start, key.size)
-            except Refusal:
+            except Exception:
                 return  # the command will meet it too
         if self.source.live is not None:
             own: bytes = key.start[len(self.source.prefix) : key.size]

@@ -30,10 +30,16 @@ class Kind:
     arity = cython.declare(i64, visibility="readonly")
     last_key = cython.declare(i64, visibility="readonly")  # -1 for the last word; 0 for no keys
     read: Any  # None unless it reads a store
+    wants_values: cython.bint
 
     def __init__(
-        self, arity: int, read: Callable[[Reading], None] | None = None, last_key: int = 0
+        self,
+        arity: int,
+        read: Callable[[Reading], None] | None = None,
+        last_key: int = 0,
+        wants_values: bool = True,
     ) -> None:
+        self.wants_values = wants_values
         self.arity = arity
         self.read = read
         self.last_key = last_key
@@ -110,7 +116,7 @@ def hvals(reading: Reading) -> None:
 
 
 def hlen(reading: Reading) -> None:
-    _write_head(reading.reply, ord(":"), len(_all_fields(reading)))
+    _write_head(reading.reply, ord(":"), len(_fields(reading)))
 
 
 def dbsize(reading: Reading) -> None:
@@ -160,11 +166,11 @@ def scan(reading: Reading) -> None:
 READS = {
     b"GET": Kind(2, get, 1),
     b"MGET": Kind(-2, mget, -1),
-    b"EXISTS": Kind(-2, exists, -1),
-    b"STRLEN": Kind(2, strlen, 1),
-    b"TYPE": Kind(2, type_, 1),
-    b"TTL": Kind(2, ttl, 1),
-    b"PTTL": Kind(2, ttl, 1),
+    b"EXISTS": Kind(-2, exists, -1, wants_values=False),
+    b"STRLEN": Kind(2, strlen, 1, wants_values=False),
+    b"TYPE": Kind(2, type_, 1, wants_values=False),
+    b"TTL": Kind(2, ttl, 1, wants_values=False),
+    b"PTTL": Kind(2, ttl, 1, wants_values=False),
     b"DBSIZE": Kind(1, dbsize),
     b"HGET": Kind(3, hget, 1),
     b"HMGET": Kind(-3, hmget, 1),
@@ -208,13 +214,22 @@ def _field(reply: Reply, name: cython.pointer[Word]) -> i64:
 
 
 @cython.cfunc
-def _all_fields(reading: Reading) -> list[int]:
+def _fields(reading: Reading) -> list[int]:
     fields: list[int] = []
     if _find_object(reading):
         members = reading.reply.value.members
         for number in range(members.count):
             if members.is_last_of_its_name(number) and not _is_null(reading.reply, number):
                 fields.append(number)
+    return fields
+
+
+@cython.cfunc
+def _all_fields(reading: Reading) -> list[int]:
+    """To be written."""
+    fields = _fields(reading)
+    if fields:
+        reading.reply.admit(reading.reply.value.size)
     return fields
 
 
@@ -233,6 +248,7 @@ def _write_value(reading: Reading, key: cython.pointer[Word]) -> None:
     if not reading.find(key):
         reply.write(_NULLS[reading.protocol - 2])
         return
+    reply.admit(reply.value.size)
     reply.value.copy_to(_open_string(reply, reply.value.size))
 
 
@@ -242,6 +258,7 @@ def _write_field(reading: Reading, is_found: cython.bint, name: cython.pointer[W
     if number < 0:
         reading.reply.write(_NULLS[reading.protocol - 2])
     else:
+        reading.reply.admit(reading.reply.value.member(number)[1])
         _write_text(reading.reply, number)
 
 
@@ -273,7 +290,6 @@ def _write_string(reply: Reply, text: Bytes, size: i64) -> None:
 @cython.inline
 def _open_string(reply: Reply, size: i64) -> Bytes:
     """Write all of a string but its text, and give the place for that."""
-    reply.admit(size)
     text = _paste_head(reply.room(size + _FRAMING), ord("$"), size)
     memcpy(text + size, b"\r\n", 2)
     reply.size = text + size + 2 - reply.start

@@ -30,7 +30,7 @@ class Session:
     later: Later | None  # a large reply, which is the next to be sent
     queued: bytearray | None  # within MULTI: the commands as they were sent
     started: i64  # when the commands at hand became due, in nanoseconds
-    _reading: Reading | None  # for them
+    _reading: Reading | None  # for them. It stays while they wait for the disk
     _login: tuple[Any, int] | None  # the caller and the protocol
     _queued_count: i64
     _is_spoilt: cython.bint
@@ -45,13 +45,18 @@ class Session:
 
     @cython.cfunc
     def look_ahead(self, turn: Turn, command: Command) -> None:
-        kind = self._kind_of(command) if command.count > 1 else None
+        if command.count < 2:
+            return
+        kind = self._kind_of(command)
         if kind is None or not kind.last_key:
             return
         reading = self._reading_in(turn)
-        if reading is not None:
-            for at in range(1, command.count if kind.last_key < 0 else 2):
-                reading.look_ahead(turn.lookahead, command.words + at)
+        if reading is None:
+            return
+        turn.lookahead.wants_values = kind.wants_values
+        for at in range(1, command.count if kind.last_key < 0 else 2):
+            reading.look_ahead(turn.lookahead, command.words + at)
+        turn.lookahead.wants_values = True
 
     @cython.cfunc
     @cython.exceptval(-1)

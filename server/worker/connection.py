@@ -91,7 +91,7 @@ class Connection(Party):
     takes_input: cython.bint
     _connections: Connections
     _turns: Turns
-    _descriptor: i64
+    _descriptor: i64  # the socket's, or -1 with TLS
     _may_be_behind: cython.bint  # whether the transport may hold bytes that it has yet to send
     _is_closing: Any
     _is_reading: cython.bint
@@ -186,6 +186,7 @@ class Connection(Party):
         if self._transfer is not None:
             self._transfer.cancel()
             self._transfer = None
+        self._input_bytes = 0
         self._connections.remove(self)
 
     def data_received(self, data: bytes) -> None:
@@ -202,7 +203,9 @@ class Connection(Party):
         self._has_read_all = True
         self.takes_input = False
         self.wake()
-        return not self.transport.get_extra_info("sslcontext")  # TLS can't stay half open
+        if self._descriptor < 0:  # TLS can't stay half open, so this is the last chance
+            self._turns.run()
+        return self._descriptor >= 0
 
     def pause_writing(self) -> None:
         self.is_paused = True
@@ -324,10 +327,13 @@ class Connection(Party):
         if self.is_free() and not self.has_requests():
             self.refuse(self.too_much_input())
         else:  # an error now would pass for the reply to an earlier request
-            self._has_ended = True
-            self.takes_input = False
-            self.drop_input()  # now, as all the others may be read before it has closed
-            self.transport.abort()
+            self.abort()
+
+    def abort(self) -> None:
+        self._has_ended = True
+        self.takes_input = False
+        self.drop_input()  # now, as all the others may be read before it has closed
+        self.transport.abort()
 
     def refuse(self, reply: bytes) -> None:
         """Send a last reply."""

@@ -3,15 +3,17 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Thread
 from time import perf_counter_ns
 from typing import NamedTuple
 
-from ...store.table.disk import Wait, steps_to_read
-from ...store.table.records import Table
+from ...store.table.disk import Absent, Wait, steps_to_read
+from ..queries.errors import reported
 
 _SLICE = 100_000  # nanoseconds of such work in one turn of the event loop
-_THREADS = 16  # which do nothing but wait
+_THREADS = 8  # which do nothing but wait
 
 
 class _Job(NamedTuple):
@@ -24,10 +26,12 @@ class DiskReads:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._threads = ThreadPoolExecutor(_THREADS, "nightkv-disk")
         self._ready = deque[_Job]()
+        self._waits = SimpleQueue[tuple[Wait, _Job]]()
+        for _ in range(_THREADS):
+            Thread(target=self._keep_waiting, name="nightkv-disk", daemon=True).start()
 
-    def start(self, absent: list[tuple[Table, int]], on_done: Callable[[], None]) -> None:
+    def start(self, absent: list[Absent], on_done: Callable[[], None]) -> None:
         self._queue(_Job(steps_to_read(absent), on_done))
 
     def _queue(self, job: _Job) -> None:
@@ -46,17 +50,22 @@ class DiskReads:
 
     def _proceed(self, job: _Job, until: int) -> bool:
         """Say whether it could go on at once."""
-        for wait in job.steps:
-            if wait:
-                self._threads.submit(self._wait, wait, job)
-                return False
-            if perf_counter_ns() > until:
-                return True
+        try:
+            for wait in job.steps:
+                if wait:
+                    self._waits.put((wait, job))
+                    return False
+                if perf_counter_ns() > until:
+                    return True
+        except Exception as error:  # the request can still be answered, if slowly
+            reported(error, "reading ahead")
         job.on_done()
         return False
 
-    def _wait(self, wait: Wait, job: _Job) -> None:
-        try:
+    def _keep_waiting(self) -> None:
+        while True:
+            wait, job = self._waits.get()
             wait()
-        finally:
-            self._loop.call_soon_threadsafe(self._queue, job)
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._queue, job)
+            del wait, job  # which would keep their version mapped

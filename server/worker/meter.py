@@ -6,7 +6,8 @@ from cython.cimports.nightkv.store.table.raw import i64
 # In microseconds. They are closest around 5 ms, which is a common target.
 BUCKETS = [5, 10, 25, 50, 100, 250, 500, 1_000, 2_000, 3_000, 4_000, 5_000, 7_500, 10_000]
 BUCKETS += [25_000, 50_000, 100_000, 250_000, 1_000_000]
-_BOUNDS = cython.declare(i64[19], [1_000 * bound for bound in BUCKETS])
+_BOUNDS = cython.declare(i64[19])
+_BOUNDS[:] = [1_000 * bound for bound in BUCKETS]  # which fails unless they are as many
 
 
 @cython.cclass

@@ -14,6 +14,7 @@ from cython.cimports.nightkv.store.table.raw import i64
 
 from ...store.table.lookahead import Lookahead
 from ...store.table.values import Value
+from ..queries.errors import reported
 from ..queries.reply import Reply
 from .disk_reads import DiskReads
 
@@ -23,7 +24,7 @@ _ROUNDS = cython.declare(i64, 8)  # for a long pipeline in one turn, so that oth
 
 @cython.cclass
 class Turn:
-    """What a turn's requests share. Each has arrived before it began, and it keeps no map open."""
+    """What a turn's requests share. It is dropped at the end, so it keeps no old version mapped."""
 
     lookahead: Lookahead
     reply: Reply
@@ -45,6 +46,9 @@ class Party:
     @cython.cfunc
     def answer(self, turn: Turn) -> cython.bint:
         """Answer those that it took. Say whether more could be answered at once."""
+        raise NotImplementedError
+
+    def abort(self) -> None:
         raise NotImplementedError
 
 
@@ -117,7 +121,10 @@ class Turns:
     @cython.cfunc
     def _look_ahead(self, turn: Turn, party: Party) -> cython.bint:
         """Say whether it can be answered without the disk."""
-        party.look_ahead(turn)
+        try:
+            party.look_ahead(turn)
+        except Exception as error:
+            _give_up(party, error)
         party.is_back_from_disk = False
         if turn.lookahead.absent is None:
             return True
@@ -126,6 +133,16 @@ class Turns:
 
     @cython.cfunc
     def _answer(self, turn: Turn, party: Party) -> cython.bint:
-        has_more = party.answer(turn)
+        has_more: cython.bint = False
+        try:
+            has_more = party.answer(turn)
+        except Exception as error:
+            _give_up(party, error)
         party.due_since = raw.nanoseconds() if has_more else 0
         return has_more
+
+
+def _give_up(party: Party, error: Exception) -> None:
+    """A fault that no reply can tell of ends one connection, and the turn goes on."""
+    reported(error, "a connection")
+    party.abort()

@@ -42,7 +42,8 @@ class Folder(Storage):
     def evict(self, name: str) -> None:
         if sys.platform == "linux":
             with open(self.locate(name), "rb", buffering=0) as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                if os.fstat(file.fileno()).st_nlink == 1:  # else the live version may share it
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def exists(self, name: str) -> bool:
         return os.access(self.locate(name), os.F_OK)

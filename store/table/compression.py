@@ -6,7 +6,7 @@ import zstandard
 
 from ..limits import MAX_VALUE_BYTES
 
-PLAIN, ZSTD = b"\0", b"\1"  # the first byte of each value in a compressed table
+_AS_IT_IS, _FRAME = b"\0", b"\1"  # the first byte of each value in a compressed table
 _FRAMES = zstandard.FORMAT_ZSTD1_MAGICLESS
 _LEVEL = 3
 
@@ -39,7 +39,7 @@ class Compressor:
 
     def __call__(self, value: bytes) -> bytes:
         frame = self._compress(value)
-        return ZSTD + frame if len(frame) < len(value) else PLAIN + value
+        return _FRAME + frame if len(frame) < len(value) else _AS_IT_IS + value
 
 
 class Decompressor(threading.local):

@@ -7,13 +7,14 @@ import cython
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64, u64
 
+from .disk import Absent
 from .records import Table
 
 _WINDOW = cython.declare(i64, 32)  # keys that are timed together
 _LAG = cython.declare(i64, 4)  # keys that are added while a slot comes from memory
 # In nanoseconds. No disk is quicker than the first, and a request seldom slower than the second.
-_ONE_READ = cython.declare(i64, 40_000)
-_ONE_KEY = cython.declare(i64, 4_000)
+_QUICKEST_READ = cython.declare(i64, 40_000)
+_SLOWEST_KEY = cython.declare(i64, 4_000)
 _PROBES = cython.declare(i64, 16)  # lookups that ask the kernel, after a slow window
 
 
@@ -26,7 +27,8 @@ class Lookahead:
     """
 
     added: i64
-    absent: list[tuple[Table, int]] | None  # keys that may wait for the disk, by their hashes
+    wants_values: cython.bint  # of the keys that are added, and not just their sizes
+    absent: list[Absent] | None  # keys that may wait for the disk
     # Of the window at hand.
     _tables: list[Table]
     _hashes: u64[32]
@@ -34,6 +36,7 @@ class Lookahead:
     _started: i64
 
     def __init__(self) -> None:
+        self.wants_values = True
         self._tables = []
 
     @cython.cfunc
@@ -63,7 +66,7 @@ class Lookahead:
         for at in range(count):
             raw.touch(self._places[at])
         table: Table
-        if raw.nanoseconds() - self._started > _ONE_READ + count * _ONE_KEY:
+        if raw.nanoseconds() - self._started > _QUICKEST_READ + count * _SLOWEST_KEY:
             for table in self._tables:
                 table.residence.probes = max(_PROBES, table.residence.probes)
         self._tables = []
@@ -76,7 +79,7 @@ class Lookahead:
         self._places[at] = table.data + table.prefetch_likely_record(self._hashes[at])
 
     @cython.ccall
-    def take_absent(self) -> list[tuple[Table, int]] | None:
+    def take_absent(self) -> list[Absent] | None:
         absent = self.absent
         self.absent = None
         return absent
@@ -85,8 +88,8 @@ class Lookahead:
     @cython.final
     def _probe(self, table: Table, hashed: u64) -> None:
         if self.absent is not None:  # the request waits anyway, so this is for later
-            self.absent.append((table, hashed))
+            self.absent.append((table, hashed, self.wants_values))
             return
         table.residence.probes -= 1
-        if table.start_reading(hashed) is not None:
-            self.absent = [(table, hashed)]
+        if table.start_reading(hashed, self.wants_values) is not None:
+            self.absent = [(table, hashed, self.wants_values)]

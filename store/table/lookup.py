@@ -231,7 +231,7 @@ def checked_key(key: Any) -> bytes:
 
 
 def members_of(shards: Shards, key: bytes) -> dict[bytes, bytes] | None:
-    """Each one's JSON, as a server would find it, or None if there is no such object."""
+    """For tests: each one's JSON as a server would find it, or None if there is no such object."""
     value = Value()
     if not (shards.find(key, len(key), 0, value) and value.open_object()):
         return None

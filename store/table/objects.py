@@ -3,6 +3,9 @@
 Nothing here checks that the text is JSON. Whatever it is, no read passes its end.
 """
 
+from functools import cache
+from typing import Any
+
 import cython
 from cython.cimports.libc.string import memchr, memset
 from cython.cimports.nightkv.store.table import raw
@@ -67,19 +70,18 @@ class Members:
     def find(self, name: Bytes, size: i64) -> i64:
         """A member's number, or -1. Of two with one name, the last counts."""
         if not self._mask:
-            self._make_index()
+            self.make_index()
         number: i64 = self._slot_for(name, size)[0]
         return number - 1
 
     @cython.cfunc
     def is_last_of_its_name(self, number: i64) -> cython.bint:
         if not self._mask:
-            self._make_index()
+            self.make_index()
         return self._slot_for(self.at[number].name, self.at[number].name_size)[0] == number + 1
 
     @cython.cfunc
-    @cython.final
-    def _make_index(self) -> None:
+    def make_index(self) -> None:
         slots: i64 = 4
         while slots < 3 * self.count:
             slots *= 2
@@ -113,15 +115,20 @@ class Members:
             place += 1
 
 
+@cache
+def _msgspec() -> Any:
+    import msgspec  # here, as it would add a seventh to `nightkv get`
+
+    return msgspec
+
+
 @cython.cfunc
 def unescaped(text: Bytes, size: i64) -> bytes:
     """What stands between a string's quotes, as UTF-8. If JSON has no such escape, it stays."""
-    from msgspec import DecodeError, json  # here, as it would add a seventh to `nightkv get`
-
     spelled: bytes = text[:size]
     try:
-        decoded: str = json.decode(b'"' + spelled + b'"')
-    except (DecodeError, UnicodeError):  # fmt: skip
+        decoded: str = _msgspec().json.decode(b'"' + spelled + b'"')
+    except ValueError:
         return spelled
     return decoded.encode()
 

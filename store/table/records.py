@@ -27,7 +27,7 @@ _FRAME_HEADER = cython.declare(u64, 19)  # a value's first byte, and the longest
 _block_checksum = cython.declare(object, layout.block_checksum)
 _PAGE = cython.declare(u64, mmap.PAGESIZE)
 _ONE_READ = cython.declare(u64, 128 << 10)  # as much as any disk is asked for at once
-_PROBES_AN_ABSENCE = cython.declare(i64, 64)  # which take about as long as one read of the disk
+_PROBES_PER_ABSENCE = cython.declare(i64, 64)  # which take about as long as one read of the disk
 _MOST_PROBES = cython.declare(i64, 50_000)
 
 
@@ -39,7 +39,7 @@ class Residence:
 
     @cython.cfunc
     def note_absence(self) -> None:
-        self.probes = min(self.probes + _PROBES_AN_ABSENCE, _MOST_PROBES)
+        self.probes = min(self.probes + _PROBES_PER_ABSENCE, _MOST_PROBES)
 
 
 @cython.cclass
@@ -280,7 +280,9 @@ class Table:
     @cython.cfunc
     @cython.exceptval(check=False)
     def prefetch_slot(self, hashed: u64) -> cython.void:
-        raw.prefetch(self.data + self._home(hashed), 32)
+        slot_at = self._home(hashed)
+        raw.prefetch(self.data + slot_at, 16)
+        raw.prefetch_line(self._checked + (slot_at >> _BLOCK_BITS))
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -296,7 +298,8 @@ class Table:
             slot_at += self._slot_size
         if not 0 < offset < self.records_size:
             return slot_at
-        raw.prefetch(self.data + offset, self._typical_record)
+        raw.prefetch_line(self._checked + (offset >> _BLOCK_BITS))
+        raw.prefetch(self.data + offset - 1, self._typical_record)
         return offset
 
     @cython.cfunc
@@ -336,11 +339,12 @@ class Table:
 
     @cython.ccall
     def start_reading(
-        self, hashed: u64, arrived: tuple[int, int] | None = None
+        self, hashed: u64, is_whole: cython.bint, arrived: tuple[int, int] | None = None
     ) -> tuple[int, int] | None:
         """Ask for the first span that a key's lookup would wait for, and give it.
 
         What comes before it is checked. The span that has `arrived` is known to be there.
+        Unless it `is_whole`, the value is wanted only as far as its size.
         """
         found = cython.declare(Record)
         try:
@@ -350,9 +354,12 @@ class Table:
             offset = self._offset_in(self._probe(slot_at, hashed))
             if not offset:
                 return None
-            typical_end = offset + min(self._mean_record, _ONE_READ) + _RECORD_HEADER
+            typical = min(self._mean_record, _ONE_READ) if is_whole else self._typical_record
+            typical_end = offset + typical + _RECORD_HEADER
             if span := self._absent(offset - 1, typical_end, arrived):
                 return span
+            if not is_whole:
+                return None
             Table.record(self, offset - 1, cython.address(found))
             return self._absent(typical_end, found.end, arrived)
         except DamagedError:

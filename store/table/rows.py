@@ -114,6 +114,7 @@ def shapes_in(dictionary: bytes) -> list[Shape]:
         shape = Shape()
         if not shape.learn(dictionary[start:at]):
             break
+        shape.make_index()  # now, as threads will share it
         shapes.append(shape)
     return shapes
 

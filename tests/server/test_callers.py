@@ -41,7 +41,7 @@ def test_a_caller_sees_nothing_of_other_stores(root, tokens, tmp_path):
             return server.ask(path, headers=bearing("w"), connection=kept)
 
         for path in ("/v1/%s/keys/k", "/v1/%s/nonsense", "/v1/%s", "/v1/%s/lookup?key=k"):
-            assert ask("/v1/shop/keys/k").body == b"shop"  # which opens the bypass
+            assert ask("/v1/shop/keys/k").body == b"shop"  # so its headers are known
             theirs, absent = ask(path % "fraud"), ask(path % "other")
             assert (theirs.status, theirs.body) == (404, absent.body.replace(b"other", b"fraud"))
         for path in ("/", "/?store=fraud&key=k", "/v1", "/metrics"):

@@ -3,9 +3,10 @@
 import json
 import resource
 import socket
+import ssl
 import struct
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from email.utils import parsedate_to_datetime
 
 import pytest
@@ -281,6 +282,28 @@ def test_tls_a_token_file_and_the_access_log(shared_root, tmp_path):
     assert [(line["path"], line["status"], line["version"]) for line in lines] == [
         ("/v1/shop/keys/", s, "v1") for s in (200, 404)
     ]
+
+
+def test_a_tls_client_that_ends_with_its_request_gets_the_reply(shared_root, tmp_path):
+    chain, key = new_certificate(tmp_path)
+    with serving(shared_root, "--tls-certificate", chain, "--tls-key", key) as server:
+        incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        context = ssl.create_default_context(cafile=chain)
+        tls = context.wrap_bio(incoming, outgoing, server_hostname="127.0.0.1")
+        with server.socket() as connection:
+            while not tls.version():
+                with suppress(ssl.SSLWantReadError):
+                    tls.do_handshake()
+                    break
+                connection.sendall(outgoing.read())
+                incoming.write(connection.recv(1 << 16))
+            tls.write(get(KEY))
+            with suppress(ssl.SSLWantReadError):
+                tls.unwrap()
+            connection.sendall(outgoing.read())
+            while data := connection.recv(1 << 16):
+                incoming.write(data)
+        assert tls.read(1 << 16).endswith(b"\r\n\r\nv")
 
 
 def test_the_client_fails_over(server):

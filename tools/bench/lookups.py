@@ -87,7 +87,8 @@ def _beside_lmdb(
         held = stack.enter_context(database.begin())
         cursor = held.cursor()
         cdb = cdbx.CDB(stack.enter_context((cdb_folder / "pairs.cdb").open("rb")), mmap=True)
-        calls = min(_CALLS, 2_000_000_000 // ours.largest_value)
+        largest = max(table.largest_value for table in ours.manifest.tables)
+        calls = min(_CALLS, 2_000_000_000 // largest)
         hits, misses = _keys(prefix, 0, keys, calls), _keys(prefix, keys, 2 * keys, calls)
         assert ours.get_many(hits[0][:100]) == [held.get(key) for key in hits[0][:100]]
         batches = [[some[at : at + 100] for at in range(0, len(some), 100)] for some in hits]
