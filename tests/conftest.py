@@ -23,7 +23,6 @@ pytest.register_assert_rewrite(
 # These files start first, so that none of them is left to run alone at the end.
 LONGEST = [
     "test_spark",
-    "test_install",
     "test_builds",
     "test_container",
     "test_bucket",

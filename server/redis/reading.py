@@ -119,9 +119,10 @@ class Reading:
             if not source.is_used:
                 continue
             source.untimed += 1
-            source.meter.hits += source.hits
-            source.meter.misses += source.misses
-            if status != 200:
+            if status == 200:
+                source.meter.hits += source.hits
+                source.meter.misses += source.misses
+            else:
                 source.meter.count_error(status)
             if self._log is not None:
                 self._write_log(source, words_of(command), (status, size), started)

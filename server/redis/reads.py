@@ -189,6 +189,7 @@ READS = {
 @cython.cfunc
 def _count_from(reading: Reading, first: i64) -> i64:
     if reading.command.count - first > _BATCH_KEYS:
+        reading.use(reading.command.words[1].start, reading.command.words[1].size)  # to be counted
         raise too_many_keys()
     return reading.command.count - first
 
@@ -215,13 +216,12 @@ def _field(reply: Reply, name: cython.pointer[Word]) -> i64:
 
 @cython.cfunc
 def _fields(reading: Reading) -> list[int]:
-    fields: list[int] = []
-    if _find_object(reading):
-        members = reading.reply.value.members
-        for number in range(members.count):
-            if members.is_last_of_its_name(number) and not _is_null(reading.reply, number):
-                fields.append(number)
-    return fields
+    """As in a dict, a name that repeats has its first place and its last value."""
+    if not _find_object(reading):
+        return []
+    members = reading.reply.value.members
+    lasts = dict.fromkeys([members.last_of_its_name(number) for number in range(members.count)])
+    return [number for number in lasts if not _is_null(reading.reply, number)]
 
 
 @cython.cfunc

@@ -205,7 +205,8 @@ class Connection(Party):
         self.wake()
         if self._descriptor < 0:  # TLS can't stay half open, so this is the last chance
             self._turns.run()
-        return self._descriptor >= 0
+            return False
+        return True
 
     def pause_writing(self) -> None:
         self.is_paused = True

@@ -4,8 +4,6 @@ import threading
 
 import zstandard
 
-from ..limits import MAX_VALUE_BYTES
-
 _AS_IT_IS, _FRAME = b"\0", b"\1"  # the first byte of each value in a compressed table
 _FRAMES = zstandard.FORMAT_ZSTD1_MAGICLESS
 _LEVEL = 3
@@ -19,13 +17,6 @@ def train(samples: list[bytes]) -> bytes:
     except zstandard.ZstdError:
         return b""  # too little to learn from
     return trained.as_bytes()
-
-
-def expanded_size(header: bytes) -> int:
-    size = zstandard.get_frame_parameters(header, format=_FRAMES).content_size
-    if size > MAX_VALUE_BYTES:
-        raise ValueError("its size is past the limit")
-    return size
 
 
 class Compressor:

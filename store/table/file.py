@@ -9,7 +9,7 @@ from ..errors import DamagedError
 from ..storage import Mapped, Storage
 from ..version.manifest import TableInfo
 from .layout import FOOTER_SIZE, Footer
-lazy from .compression import Decompressor, expanded_size
+lazy from .compression import Decompressor
 
 type Pace = Callable[[Iterable[bytes]], Iterable[bytes]]
 _READ_AHEAD = 2 << 20  # the kernel takes no more at once
@@ -51,12 +51,6 @@ class TableFile:
                 raise self.damaged(f"a value does not decompress ({error})") from error
 
         return expand
-
-    def expanded_size(self, header: bytes) -> int:
-        try:
-            return expanded_size(header)
-        except Exception as error:
-            raise self.damaged(f"a value does not decompress ({error})") from error
 
     def damaged(self, fault: str) -> DamagedError:
         return DamagedError(self.name, fault)

@@ -10,7 +10,7 @@ from ..errors import DamagedError
 from ..storage.documents import check_format
 
 PLAIN, ZSTD, ROWS = range(3)  # the codecs of values
-FORMAT = 2  # of tables. One without rows still says 1, and so keeps its bytes
+FORMAT = 3  # of tables. One without rows still says 1, and so keeps its bytes
 BLOCK_BITS = 13
 BLOCK_SIZE = 1 << BLOCK_BITS
 

@@ -237,7 +237,7 @@ def members_of(shards: Shards, key: bytes) -> dict[bytes, bytes] | None:
         return None
     found = {}
     for number in range(value.members.count):
-        if value.members.is_last_of_its_name(number):
+        if value.members.last_of_its_name(number) == number:
             member = value.members.at[number]
             text, size = value.member(number)
             found[member.name[: member.name_size]] = text[:size]

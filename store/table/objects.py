@@ -75,10 +75,10 @@ class Members:
         return number - 1
 
     @cython.cfunc
-    def is_last_of_its_name(self, number: i64) -> cython.bint:
+    def last_of_its_name(self, number: i64) -> i64:
         if not self._mask:
             self.make_index()
-        return self._slot_for(self.at[number].name, self.at[number].name_size)[0] == number + 1
+        return self.find(self.at[number].name, self.at[number].name_size)
 
     @cython.cfunc
     def make_index(self) -> None:

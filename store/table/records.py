@@ -14,6 +14,7 @@ from cython.cimports.libc.string import memcpy
 from cython.cimports.nightkv.store.table import raw
 from cython.cimports.nightkv.store.table.raw import Bytes, i64, u32, u64
 
+from .. import limits
 from ..errors import DamagedError
 from . import layout
 from .file import TableFile
@@ -25,6 +26,7 @@ _RECORD_HEADER = cython.declare(u64, 6)  # at most
 _BLOCK_BITS = cython.declare(u64, layout.BLOCK_BITS)
 _FRAME_HEADER = cython.declare(u64, 19)  # a value's first byte, and the longest of zstd's headers
 _block_checksum = cython.declare(object, layout.block_checksum)
+_MAX_VALUE_BYTES = cython.declare(u64, limits.MAX_VALUE_BYTES)
 _PAGE = cython.declare(u64, mmap.PAGESIZE)
 _ONE_READ = cython.declare(u64, 128 << 10)  # as much as any disk is asked for at once
 _PROBES_PER_ABSENCE = cython.declare(i64, 64)  # which take about as long as one read of the disk
@@ -196,11 +198,8 @@ class Table:
             return size
         if not self._is_compressed or start == end:
             return end - start
-        header_end = min(end, start + _FRAME_HEADER)
-        self._touch(start, header_end)
-        if self.data[start]:
-            return self.file.expanded_size(self.data[start + 1 : header_end])
-        return end - start - 1
+        self._touch(start, min(end, start + _FRAME_HEADER))
+        return self._size_in_frame(start + 1, end) if self.data[start] else end - start - 1
 
     @cython.cfunc
     def copy_value(self, start: u64, end: u64, target: Bytes, size: i64) -> None:
@@ -248,10 +247,27 @@ class Table:
         self._touch(start, end)
         value: bytes = self.data[min(start + 1, end) : end]
         if start < end and self.data[start]:
+            self._size_in_frame(start + 1, end)  # as zstd would set aside whatever it claims
             if self._expand is None:
                 self._expand = self.file.expander(self._dictionary())
             value = self._expand(value)
         return value
+
+    @cython.cfunc
+    @cython.final
+    def _size_in_frame(self, start: u64, end: u64) -> u64:
+        """As RFC 8878 has it. To ask the library would take half as long as expanding the value."""
+        descriptor = self.data[start]
+        width: u64 = 1 << (descriptor >> 6)
+        has_window: u64 = not descriptor & 32
+        size: u64 = 0
+        memcpy(cython.address(size), self.data + start + 1 + has_window, width)
+        if width == 2:
+            size += 256
+        is_as_written = not descriptor & 3 and not (has_window and width == 1)
+        if not is_as_written or start + 1 + has_window + width > end or size > _MAX_VALUE_BYTES:
+            raise self.file.damaged("a compressed value does not state a sound size")
+        return size
 
     @cython.cfunc
     @cython.final

@@ -259,10 +259,28 @@ def test_one_store_without_a_prefix_and_its_metrics_and_log(root, store, tmp_pat
         assert line.ask("MGET", "user:1", "other:k") == ("*", [("$", b"a"), ("$", b"-1")])
         assert (line.ask("DBSIZE"), line.ask("SCAN", 0)) == ((":", b"501"), ("-", b"NOPERM"))
         assert [server.metric(f"{n}_total") for n in ("requests", "hits", "misses")] == [2, 1, 1]
+        assert line.ask("MGET", *["user:1"] * 1_001) == ("-", b"LIMIT")
+        assert line.ask("MGET", "user:1", "k" * 5_000) == ("-", b"LIMIT")
+        assert [server.metric(f"{n}_total") for n in ("refused", "hits")] == [2, 1]
         entry = json.loads(log.read_text().splitlines()[0])
         assert (entry["method"], entry["path"], entry["version"]) == ("MGET", "shop", "v1")
         flip(tables_of(store, "v1")[0], 3)
         wait_for(lambda: line.ask("GET", "k0") == ("-", b"FAILED"))
+
+
+def test_a_name_that_repeats_has_its_first_place_and_its_last_value(root, store):
+    put(store, dict.fromkeys("pr", '{"a":1,"b":2,"\\u0061":3}'), value_type="json")
+    with serving(root, *REDIS) as server, redis.Redis("127.0.0.1", server.redis_port) as client:
+        for key in ("shop:p", "shop:r"):  # the second is stored as a row
+            assert list(client.hgetall(key).items()) == [(b"a", b"3"), (b"b", b"2")]
+
+
+def test_the_size_of_a_compressed_value_is_known_without_reading_it(root, store):
+    sizes = [0, 1, 40, 255, 256, 257, 65_791, 65_792, 1 << 20, 3_000_000]
+    put(store, {str(size): "x" * size for size in sizes}, compress=True)
+    with serving(root, *REDIS) as server, redis.Redis("127.0.0.1", server.redis_port) as client:
+        assert [client.strlen(f"shop:{size}") for size in sizes] == sizes
+        assert [client.get(f"shop:{size}") for size in sizes] == [b"x" * size for size in sizes]
 
 
 def test_tls(root, store, tmp_path):

@@ -70,7 +70,7 @@ def test_they_lie_as_the_specification_says(store):
     shapes = b'\x0e\0\0\0{"x": 0,"y":0}'
     assert data.startswith(records + shapes)
     assert struct.unpack("<4Q", data[-80:-48]) == (2, len(records), 2, len(shapes))
-    assert struct.unpack("<I", data[-12:-8]) == (2,)
+    assert struct.unpack("<I", data[-12:-8]) == (3,)
 
 
 def test_bytes_that_could_pass_for_a_row_are_not_stored_as_json(store):

@@ -1,15 +1,10 @@
-"""The package as users get it. `fleet/test_container.py` builds its wheel, and installs that."""
+"""The package as users get it. `fleet/test_container.py` builds its wheel, and runs the demo."""
 
 import os
 import subprocess
 import sys
 
-from support import NIGHTKV
-from support.installs import check_the_demo, copy_of_sources
-
-
-def test_the_demo(tmp_path):
-    check_the_demo(NIGHTKV, tmp_path)
+from support.installs import copy_of_sources
 
 
 def test_an_install_from_source_says_that_it_needs_a_compiler(tmp_path):
