@@ -43,7 +43,9 @@ def pairs_as_json(pairs: list[tuple[bytes, bytes]], value_type: ValueType) -> by
     value: bytes
     for key, value in pairs:
         out.write(b"," if out.size else b"[")
-        _write_pair(out, key, len(key), value, len(value), intern(value_type))
+        _open_pair(out, key, len(key))
+        _write_bytes(out, value, len(value), intern(value_type))
+        out.write(b"}")
     out.write(b"]" if pairs else b"[]")
     return out.take()
 
@@ -58,8 +60,9 @@ def dump_lines(scan: Scan, value_type: ValueType, about: i64) -> bytes:
         if cursor is None:
             break
         value.point_at(cursor.table, cursor.value_at, cursor.end)
-        _write_pair(out, cursor.key, cursor.key_size, value.whole(), value.size, kind)
-        out.add(1)[0] = ord("\n")
+        _open_pair(out, cursor.key, cursor.key_size)
+        write_as_json(out, value, kind)
+        memcpy(out.add(2), b"}\n", 2)
         scan.take()
     return out.take()
 
@@ -72,10 +75,8 @@ def as_python(value: bytes | None, value_type: ValueType) -> Any:
 
 
 @cython.cfunc
-def _write_pair(
-    out: Buffer, key: Bytes, key_size: i64, value: Bytes, value_size: i64, value_type: str
-) -> None:
-    """A key that is not UTF-8 comes as `key_base64`."""
+def _open_pair(out: Buffer, key: Bytes, key_size: i64) -> None:
+    """All that precedes its value. A key that is not UTF-8 comes as `key_base64`."""
     start = out.size
     memcpy(out.add(7), b'{"key":', 7)
     if not _write_plain_string(out, key, key_size):
@@ -85,8 +86,6 @@ def _write_pair(
             out.size = start
             out.write(b'{"key_base64":' + _encode(key[:key_size]))
     memcpy(out.add(9), b',"value":', 9)
-    _write_bytes(out, value, value_size, value_type)
-    out.add(1)[0] = ord("}")
 
 
 @cython.cfunc

@@ -53,9 +53,7 @@ class Shards:
 
     @cython.cfunc
     def value_of(self, key: bytes) -> bytes | None:
-        hashed = hash_of(key)
-        self._shard(hashed).prefetch_likely_record(hashed)  # so that its lines come side by side
-        return self._get(key, hashed)
+        return self._get(key, hash_of(key))
 
     @cython.cfunc
     @cython.exceptval(0, check=True)

@@ -178,8 +178,12 @@ class Table:
     def value(self, start: u64, end: u64) -> bytes:
         if self._is_compressed:
             return self._expanded(start, end)
+        value: bytes
+        if not self._has_rows:
+            value = Table.checked(self, start, end)[: end - start]
+            return value
         size = Table.value_size(self, start, end)
-        value: bytes = PyBytes_FromStringAndSize(cython.NULL, size)
+        value = PyBytes_FromStringAndSize(cython.NULL, size)
         Table.copy_value(self, start, end, value, size)
         return value
 
@@ -286,6 +290,7 @@ class Table:
         """Say whether the key has a record."""
         slot_at = self._probe(self._home(hashed), hashed)
         while offset := self._offset_in(slot_at):
+            raw.prefetch(self.data + offset, self._typical_record)  # unless it was looked ahead
             Table.record(self, offset - 1, found)
             is_as_long: cython.bint = found.value_at - found.key_at == size
             if is_as_long and raw.is_same(self.data + found.key_at, key, size):
