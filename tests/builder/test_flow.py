@@ -296,7 +296,7 @@ def test_a_value_is_stored_as_it_was_when_yielded(combines):
         ([(["a"], 1)], JobError, "is a list"),
         ([(("a", None), 1)], JobError, "can't be stored: expected str or bytes, not NoneType"),
         ([("a", object())], JobError, "JSON has no form"),
-        ([("a", memoryview(b""))], JobError, "can't go to another task"),
+        ([("a", (n for n in ()))], JobError, "can't go to another task"),
         ([("a", 1), ("a", 2)], InputError, "'a' has two different values"),
         (["not a pair"], JobError, "(?s)is no pair.*The record at line 1"),
     ],
