@@ -296,7 +296,6 @@ def test_a_value_is_stored_as_it_was_when_yielded(combines):
         ([(["a"], 1)], JobError, "is a list"),
         ([(("a", None), 1)], JobError, "can't be stored: expected str or bytes, not NoneType"),
         ([("a", object())], JobError, "JSON has no form"),
-        ([("a", (n for n in ()))], JobError, "can't go to another task"),
         ([("a", 1), ("a", 2)], InputError, "'a' has two different values"),
         (["not a pair"], JobError, "(?s)is no pair.*The record at line 1"),
     ],
@@ -311,6 +310,18 @@ def test_what_cannot_be_stored_is_refused(pairs, error, message):
 
     with pytest.raises(error, match=message):
         run_in_memory(Gives(), ["x"])
+
+
+def test_a_value_that_cannot_be_pickled_is_named():
+    class Lazy(Job):
+        def map(self, record):
+            yield "a", (letter for letter in "bc")
+
+        def reduce(self, key, values):
+            yield key, 1
+
+    with pytest.raises(JobError, match=r"<generator .* can't go to another task"):
+        run_in_memory(Lazy(), ["x"])
 
 
 def test_a_job_that_never_converges_fails(tmp_path):
