@@ -42,7 +42,10 @@ class TableFile:
             self._mapped.expect(start, min(size, self._mapped.size - start))
 
     def expander(self, dictionary: bytes) -> Callable[[bytes], bytes]:
-        decompressor = Decompressor(dictionary)
+        try:
+            decompressor = Decompressor(dictionary)
+        except Exception as error:
+            raise self.damaged(f"its dictionary makes no sense ({error})") from error
 
         def expand(frame: bytes) -> bytes:
             try:
